@@ -10,10 +10,10 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
-	"github.com/gpudev-go/gpudev/internal/journal"
 	"github.com/gpudev-go/gpudev/internal/provider"
+	"github.com/gpudev-go/gpudev/internal/provider/watchdog"
 	"github.com/gpudev-go/gpudev/internal/remote"
-	"github.com/gpudev-go/gpudev/internal/watchdog"
+	"github.com/gpudev-go/gpudev/internal/state/journal"
 )
 
 func (s *Sandbox) findAccess(ctx context.Context) (provider.Access, error) {

@@ -15,7 +15,7 @@ import (
 
 	"github.com/gpudev-go/gpudev"
 	"github.com/gpudev-go/gpudev/internal/provider"
-	"github.com/gpudev-go/gpudev/internal/sshserver"
+	"github.com/gpudev-go/gpudev/internal/ssh/sshserver"
 )
 
 // rerouted is a rented provider whose dials lead to the first machine's address, or to the second's once swapped.

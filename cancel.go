@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/gpudev-go/gpudev/internal/journal"
+	"github.com/gpudev-go/gpudev/internal/state/journal"
 )
 
 const (

@@ -6,9 +6,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/gpudev-go/gpudev/internal/catalog"
-	"github.com/gpudev-go/gpudev/internal/money"
+	"github.com/gpudev-go/gpudev/internal/base/money"
 	"github.com/gpudev-go/gpudev/internal/provider"
+	"github.com/gpudev-go/gpudev/internal/provider/catalog"
 )
 
 // GPUType is a kind of machine that [Spec.GPU] can name, on any provider that has it.

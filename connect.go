@@ -6,9 +6,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/gpudev-go/gpudev/internal/journal"
 	"github.com/gpudev-go/gpudev/internal/provider"
-	"github.com/gpudev-go/gpudev/internal/sshtarget"
+	"github.com/gpudev-go/gpudev/internal/ssh/sshtarget"
+	"github.com/gpudev-go/gpudev/internal/state/journal"
 )
 
 // Connect returns a handle on a machine of your own, for commands, jobs and

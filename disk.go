@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/gpudev-go/gpudev/internal/human"
+	"github.com/gpudev-go/gpudev/internal/base/human"
 	"github.com/gpudev-go/gpudev/internal/provider"
 )
 

@@ -7,9 +7,9 @@ import (
 	"io"
 	"time"
 
-	"github.com/gpudev-go/gpudev/internal/journal"
 	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/remote"
+	"github.com/gpudev-go/gpudev/internal/state/journal"
 )
 
 const (

@@ -14,9 +14,9 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
-	"github.com/gpudev-go/gpudev/internal/journal"
-	"github.com/gpudev-go/gpudev/internal/sshkeys"
+	"github.com/gpudev-go/gpudev/internal/ssh/sshkeys"
 	"github.com/gpudev-go/gpudev/internal/state"
+	"github.com/gpudev-go/gpudev/internal/state/journal"
 )
 
 // Config configures a [Client]. The zero value works.

@@ -4,8 +4,8 @@ import (
 	"context"
 	"time"
 
-	"github.com/gpudev-go/gpudev/internal/journal"
 	"github.com/gpudev-go/gpudev/internal/provider"
+	"github.com/gpudev-go/gpudev/internal/state/journal"
 )
 
 // maxSteps bounds the history of a request that waits for days.

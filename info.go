@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/gpudev-go/gpudev/internal/catalog"
 	"github.com/gpudev-go/gpudev/internal/provider"
+	"github.com/gpudev-go/gpudev/internal/provider/catalog"
 )
 
 // Status is a sandbox's state. A provider may report others, which are live ones.

@@ -3,7 +3,7 @@ package gpudev
 import (
 	"fmt"
 
-	"github.com/gpudev-go/gpudev/internal/money"
+	"github.com/gpudev-go/gpudev/internal/base/money"
 	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/provider/local"
 )

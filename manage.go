@@ -7,9 +7,9 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/gpudev-go/gpudev/internal/human"
-	"github.com/gpudev-go/gpudev/internal/journal"
+	"github.com/gpudev-go/gpudev/internal/base/human"
 	"github.com/gpudev-go/gpudev/internal/provider"
+	"github.com/gpudev-go/gpudev/internal/state/journal"
 )
 
 // Extend moves the sandbox's deadline later, and returns once the new one

@@ -3,7 +3,7 @@ package gpudev
 import (
 	"fmt"
 
-	"github.com/gpudev-go/gpudev/internal/money"
+	"github.com/gpudev-go/gpudev/internal/base/money"
 )
 
 // USD is an amount in US dollars, so that MaxSpend: 5 means $5.

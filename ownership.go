@@ -4,9 +4,9 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/gpudev-go/gpudev/internal/journal"
 	"github.com/gpudev-go/gpudev/internal/provider"
-	"github.com/gpudev-go/gpudev/internal/watchdog"
+	"github.com/gpudev-go/gpudev/internal/provider/watchdog"
+	"github.com/gpudev-go/gpudev/internal/state/journal"
 )
 
 // Detach lets the sandbox outlive its context, the client and this process,

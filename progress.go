@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/term"
 
-	"github.com/gpudev-go/gpudev/internal/human"
+	"github.com/gpudev-go/gpudev/internal/base/human"
 )
 
 // Progress returns an event listener that writes a line to w for each event:

@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/gpudev-go/gpudev/internal/journal"
 	"github.com/gpudev-go/gpudev/internal/provider"
+	"github.com/gpudev-go/gpudev/internal/state/journal"
 )
 
 // reapEvery keeps a sweep's many reservations from each asking after every detached sandbox.

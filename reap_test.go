@@ -12,8 +12,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gpudev-go/gpudev"
-	"github.com/gpudev-go/gpudev/internal/journal"
 	"github.com/gpudev-go/gpudev/internal/provider"
+	"github.com/gpudev-go/gpudev/internal/state/journal"
 )
 
 func TestReapEndsOrphansAndSparesTheRest(t *testing.T) {

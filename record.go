@@ -8,8 +8,8 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/gpudev-go/gpudev/internal/journal"
 	"github.com/gpudev-go/gpudev/internal/provider"
+	"github.com/gpudev-go/gpudev/internal/state/journal"
 )
 
 // snapshot returns the entry, whose maps and slices are not to be changed.

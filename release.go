@@ -5,9 +5,9 @@ import (
 	"errors"
 	"time"
 
-	"github.com/gpudev-go/gpudev/internal/human"
-	"github.com/gpudev-go/gpudev/internal/journal"
+	"github.com/gpudev-go/gpudev/internal/base/human"
 	"github.com/gpudev-go/gpudev/internal/provider"
+	"github.com/gpudev-go/gpudev/internal/state/journal"
 )
 
 func (s *Sandbox) recordEnd(cause error) {

@@ -14,7 +14,7 @@ import (
 	"strings"
 	"text/tabwriter"
 
-	"github.com/gpudev-go/gpudev/internal/human"
+	"github.com/gpudev-go/gpudev/internal/base/human"
 )
 
 // Order says which end of a metric is best.

@@ -8,11 +8,11 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/gpudev-go/gpudev/internal/human"
-	"github.com/gpudev-go/gpudev/internal/journal"
-	"github.com/gpudev-go/gpudev/internal/money"
+	"github.com/gpudev-go/gpudev/internal/base/human"
+	"github.com/gpudev-go/gpudev/internal/base/money"
 	"github.com/gpudev-go/gpudev/internal/provider"
-	"github.com/gpudev-go/gpudev/internal/watchdog"
+	"github.com/gpudev-go/gpudev/internal/provider/watchdog"
+	"github.com/gpudev-go/gpudev/internal/state/journal"
 )
 
 // request journals one attempt and makes it. Beside an error it returns the

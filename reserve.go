@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/gpudev-go/gpudev/internal/human"
-	"github.com/gpudev-go/gpudev/internal/money"
+	"github.com/gpudev-go/gpudev/internal/base/human"
+	"github.com/gpudev-go/gpudev/internal/base/money"
 	"github.com/gpudev-go/gpudev/internal/provider"
 )
 

@@ -18,9 +18,9 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"github.com/gpudev-go/gpudev"
-	"github.com/gpudev-go/gpudev/internal/journal"
 	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/provider/local"
+	"github.com/gpudev-go/gpudev/internal/state/journal"
 )
 
 // rigPatience suits a loaded machine. A test that passes never waits that long.

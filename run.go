@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/gpudev-go/gpudev/internal/runstore"
+	"github.com/gpudev-go/gpudev/internal/state/runstore"
 )
 
 // Run uploads a folder, runs a command in it, fetches the outputs and releases

@@ -12,8 +12,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/gpudev-go/gpudev/internal/runscript"
-	"github.com/gpudev-go/gpudev/internal/runstore"
+	"github.com/gpudev-go/gpudev/internal/runner/runscript"
+	"github.com/gpudev-go/gpudev/internal/state/runstore"
 )
 
 const (

@@ -11,9 +11,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/gpudev-go/gpudev/internal/journal"
-	"github.com/gpudev-go/gpudev/internal/runscript"
+	"github.com/gpudev-go/gpudev/internal/runner/runscript"
 	"github.com/gpudev-go/gpudev/internal/state"
+	"github.com/gpudev-go/gpudev/internal/state/journal"
 )
 
 const (

@@ -11,9 +11,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/gpudev-go/gpudev/internal/human"
-	"github.com/gpudev-go/gpudev/internal/runscript"
-	"github.com/gpudev-go/gpudev/internal/runstore"
+	"github.com/gpudev-go/gpudev/internal/base/human"
+	"github.com/gpudev-go/gpudev/internal/runner/runscript"
+	"github.com/gpudev-go/gpudev/internal/state/runstore"
 )
 
 // runDriver takes a run from wherever its record stands to its end. Each step

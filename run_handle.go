@@ -10,7 +10,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/gpudev-go/gpudev/internal/runstore"
+	"github.com/gpudev-go/gpudev/internal/state/runstore"
 )
 
 // Run is a handle on a run, from [Client.StartRun], [Client.GetRun] or

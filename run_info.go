@@ -7,9 +7,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/gpudev-go/gpudev/internal/journal"
-	"github.com/gpudev-go/gpudev/internal/money"
-	"github.com/gpudev-go/gpudev/internal/runstore"
+	"github.com/gpudev-go/gpudev/internal/base/money"
+	"github.com/gpudev-go/gpudev/internal/state/journal"
+	"github.com/gpudev-go/gpudev/internal/state/runstore"
 )
 
 // RunStatus is a run's state.

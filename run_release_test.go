@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gpudev-go/gpudev"
-	"github.com/gpudev-go/gpudev/internal/runstore"
+	"github.com/gpudev-go/gpudev/internal/state/runstore"
 )
 
 func (r *rig) storedRun(id string) (gpudev.RunStatus, gpudev.RunResult) {

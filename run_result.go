@@ -11,8 +11,8 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/gpudev-go/gpudev/internal/pyjson"
-	"github.com/gpudev-go/gpudev/internal/runstore"
+	"github.com/gpudev-go/gpudev/internal/runner/pyjson"
+	"github.com/gpudev-go/gpudev/internal/state/runstore"
 )
 
 // RunResult is what came of a run, or of one trial of a sweep.

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/gpudev-go/gpudev/internal/remote"
-	"github.com/gpudev-go/gpudev/internal/runstore"
+	"github.com/gpudev-go/gpudev/internal/state/runstore"
 )
 
 // RunSpec describes a run. Set Command or Entry.

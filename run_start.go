@@ -12,12 +12,12 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/gpudev-go/gpudev/internal/catalog"
-	"github.com/gpudev-go/gpudev/internal/human"
-	"github.com/gpudev-go/gpudev/internal/logtail"
-	"github.com/gpudev-go/gpudev/internal/money"
-	"github.com/gpudev-go/gpudev/internal/runscript"
-	"github.com/gpudev-go/gpudev/internal/runstore"
+	"github.com/gpudev-go/gpudev/internal/base/human"
+	"github.com/gpudev-go/gpudev/internal/base/money"
+	"github.com/gpudev-go/gpudev/internal/provider/catalog"
+	"github.com/gpudev-go/gpudev/internal/runner/logtail"
+	"github.com/gpudev-go/gpudev/internal/runner/runscript"
+	"github.com/gpudev-go/gpudev/internal/state/runstore"
 )
 
 // start makes sure that an attempt's command has been started.

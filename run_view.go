@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/gpudev-go/gpudev/internal/logtail"
+	"github.com/gpudev-go/gpudev/internal/runner/logtail"
 )
 
 // viewGrace is how long a call whose context has ended waits for the caller's writers.

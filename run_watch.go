@@ -10,11 +10,11 @@ import (
 	"sync"
 	"time"
 
-	"github.com/gpudev-go/gpudev/internal/human"
-	"github.com/gpudev-go/gpudev/internal/logtail"
+	"github.com/gpudev-go/gpudev/internal/base/human"
 	"github.com/gpudev-go/gpudev/internal/remote"
-	"github.com/gpudev-go/gpudev/internal/runscript"
-	"github.com/gpudev-go/gpudev/internal/sshconn"
+	"github.com/gpudev-go/gpudev/internal/runner/logtail"
+	"github.com/gpudev-go/gpudev/internal/runner/runscript"
+	"github.com/gpudev-go/gpudev/internal/ssh/sshconn"
 )
 
 // supervise follows the command until it is over, its machine is lost or it is to be stopped.

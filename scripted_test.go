@@ -11,10 +11,10 @@ import (
 	"time"
 
 	"github.com/gpudev-go/gpudev"
-	"github.com/gpudev-go/gpudev/internal/money"
+	"github.com/gpudev-go/gpudev/internal/base/money"
+	"github.com/gpudev-go/gpudev/internal/base/shell"
 	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/provider/local"
-	"github.com/gpudev-go/gpudev/internal/shell"
 )
 
 // script is a provider whose sandboxes are the local provider's, on a pretend

@@ -9,9 +9,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/gpudev-go/gpudev/internal/catalog"
-	"github.com/gpudev-go/gpudev/internal/money"
+	"github.com/gpudev-go/gpudev/internal/base/money"
 	"github.com/gpudev-go/gpudev/internal/provider"
+	"github.com/gpudev-go/gpudev/internal/provider/catalog"
 )
 
 // candidate is an offer that fits a wish.

@@ -8,8 +8,8 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/gpudev-go/gpudev/internal/money"
-	"github.com/gpudev-go/gpudev/internal/runstore"
+	"github.com/gpudev-go/gpudev/internal/base/money"
+	"github.com/gpudev-go/gpudev/internal/state/runstore"
 )
 
 // SweepSpec describes many runs of one template.

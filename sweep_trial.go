@@ -10,8 +10,8 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/gpudev-go/gpudev/internal/logtail"
-	"github.com/gpudev-go/gpudev/internal/runstore"
+	"github.com/gpudev-go/gpudev/internal/runner/logtail"
+	"github.com/gpudev-go/gpudev/internal/state/runstore"
 )
 
 func (s *sweep) runTrial(ctx context.Context, trial *sweepTrial) {

@@ -9,8 +9,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/gpudev-go/gpudev/internal/base/human"
 	"github.com/gpudev-go/gpudev/internal/filesync"
-	"github.com/gpudev-go/gpudev/internal/human"
 	"github.com/gpudev-go/gpudev/internal/remote"
 )
 

@@ -18,12 +18,12 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"github.com/gpudev-go/gpudev"
-	"github.com/gpudev-go/gpudev/internal/catalog"
-	"github.com/gpudev-go/gpudev/internal/money"
+	"github.com/gpudev-go/gpudev/internal/base/money"
+	"github.com/gpudev-go/gpudev/internal/base/tree"
 	"github.com/gpudev-go/gpudev/internal/provider"
+	"github.com/gpudev-go/gpudev/internal/provider/catalog"
 	"github.com/gpudev-go/gpudev/internal/provider/local"
-	"github.com/gpudev-go/gpudev/internal/sshserver"
-	"github.com/gpudev-go/gpudev/internal/tree"
+	"github.com/gpudev-go/gpudev/internal/ssh/sshserver"
 )
 
 const (

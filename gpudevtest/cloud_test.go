@@ -13,7 +13,7 @@ import (
 
 	"github.com/gpudev-go/gpudev"
 	"github.com/gpudev-go/gpudev/gpudevtest"
-	"github.com/gpudev-go/gpudev/internal/sshserver"
+	"github.com/gpudev-go/gpudev/internal/ssh/sshserver"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

@@ -11,8 +11,8 @@ import (
 	"github.com/gpudev-go/gpudev"
 	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/provider/osdc/osdctest"
+	"github.com/gpudev-go/gpudev/internal/ssh/tunnel"
 	"github.com/gpudev-go/gpudev/internal/testkit/relay"
-	"github.com/gpudev-go/gpudev/internal/tunnel"
 )
 
 // link is a way to the one sshd, named as in the tables.

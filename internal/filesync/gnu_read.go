@@ -12,7 +12,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/gpudev-go/gpudev/internal/shell"
+	"github.com/gpudev-go/gpudev/internal/base/shell"
 )
 
 //go:embed gnu.sh

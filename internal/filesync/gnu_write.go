@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/gpudev-go/gpudev/internal/shell"
+	"github.com/gpudev-go/gpudev/internal/base/shell"
 )
 
 func (t *gnuTree) apply(ctx context.Context, steps []step) error {

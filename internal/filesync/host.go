@@ -5,7 +5,7 @@ import (
 	"io"
 
 	"github.com/gpudev-go/gpudev/internal/remote"
-	"github.com/gpudev-go/gpudev/internal/sshconn"
+	"github.com/gpudev-go/gpudev/internal/ssh/sshconn"
 )
 
 // OverSSH is the Remote of a real machine.

@@ -21,8 +21,8 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"github.com/gpudev-go/gpudev/internal/remote"
-	"github.com/gpudev-go/gpudev/internal/sshconn"
-	"github.com/gpudev-go/gpudev/internal/sshkeys"
+	"github.com/gpudev-go/gpudev/internal/ssh/sshconn"
+	"github.com/gpudev-go/gpudev/internal/ssh/sshkeys"
 	"github.com/gpudev-go/gpudev/internal/testkit/folders"
 	"github.com/gpudev-go/gpudev/internal/testkit/relay"
 	"github.com/gpudev-go/gpudev/internal/testkit/sshd"

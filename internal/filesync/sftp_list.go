@@ -13,7 +13,7 @@ import (
 
 	"github.com/pkg/sftp"
 
-	"github.com/gpudev-go/gpudev/internal/shell"
+	"github.com/gpudev-go/gpudev/internal/base/shell"
 )
 
 // leftoverSearch bounds the look through a large folder for one file's temporary files.

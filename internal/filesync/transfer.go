@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/gpudev-go/gpudev/internal/provider"
-	"github.com/gpudev-go/gpudev/internal/sshconn"
+	"github.com/gpudev-go/gpudev/internal/ssh/sshconn"
 )
 
 // errMoved says that something changed under an attempt, and that another may succeed.

@@ -3,7 +3,7 @@ package provider
 import (
 	_ "embed"
 
-	"github.com/gpudev-go/gpudev/internal/shell"
+	"github.com/gpudev-go/gpudev/internal/base/shell"
 )
 
 //go:embed flush.sh

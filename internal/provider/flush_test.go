@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/gpudev-go/gpudev/internal/shell"
+	"github.com/gpudev-go/gpudev/internal/base/shell"
 )
 
 func TestAFlushReportsOnlyWhatShrinksAndKeepsItsStatus(t *testing.T) {

@@ -7,7 +7,7 @@ import (
 	"io"
 	"strings"
 
-	"github.com/gpudev-go/gpudev/internal/sshconn"
+	"github.com/gpudev-go/gpudev/internal/ssh/sshconn"
 )
 
 // Command is a request that runs while its caller waits.

@@ -5,7 +5,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/gpudev-go/gpudev/internal/sshconn"
+	"github.com/gpudev-go/gpudev/internal/ssh/sshconn"
 )
 
 // ExitError is a script's failure.

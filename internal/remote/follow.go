@@ -12,9 +12,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/gpudev-go/gpudev/internal/base/shell"
 	"github.com/gpudev-go/gpudev/internal/provider"
-	"github.com/gpudev-go/gpudev/internal/shell"
-	"github.com/gpudev-go/gpudev/internal/sshconn"
+	"github.com/gpudev-go/gpudev/internal/ssh/sshconn"
 )
 
 // ErrJobLost says that a job left no exit status.

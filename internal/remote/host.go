@@ -18,10 +18,10 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/gpudev-go/gpudev/internal/base/shell"
 	"github.com/gpudev-go/gpudev/internal/provider"
-	"github.com/gpudev-go/gpudev/internal/shell"
-	"github.com/gpudev-go/gpudev/internal/sshconn"
-	"github.com/gpudev-go/gpudev/internal/sshkeys"
+	"github.com/gpudev-go/gpudev/internal/ssh/sshconn"
+	"github.com/gpudev-go/gpudev/internal/ssh/sshkeys"
 )
 
 // Config describes a Host.

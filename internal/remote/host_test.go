@@ -18,8 +18,8 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"github.com/gpudev-go/gpudev/internal/provider"
-	"github.com/gpudev-go/gpudev/internal/sshconn"
-	"github.com/gpudev-go/gpudev/internal/sshkeys"
+	"github.com/gpudev-go/gpudev/internal/ssh/sshconn"
+	"github.com/gpudev-go/gpudev/internal/ssh/sshkeys"
 	"github.com/gpudev-go/gpudev/internal/testkit"
 	"github.com/gpudev-go/gpudev/internal/testkit/relay"
 	"github.com/gpudev-go/gpudev/internal/testkit/sshd"

@@ -10,8 +10,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/gpudev-go/gpudev/internal/shell"
-	"github.com/gpudev-go/gpudev/internal/sshconn"
+	"github.com/gpudev-go/gpudev/internal/base/shell"
+	"github.com/gpudev-go/gpudev/internal/ssh/sshconn"
 )
 
 const (

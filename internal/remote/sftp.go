@@ -9,7 +9,7 @@ import (
 	"io"
 
 	"github.com/gpudev-go/gpudev/internal/provider"
-	"github.com/gpudev-go/gpudev/internal/sshconn"
+	"github.com/gpudev-go/gpudev/internal/ssh/sshconn"
 )
 
 const maxNoise = 1 << 20

@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/gpudev-go/gpudev/internal/sshconn"
+	"github.com/gpudev-go/gpudev/internal/ssh/sshconn"
 )
 
 const (

@@ -29,7 +29,7 @@ import (
 	"github.com/gpudev-go/gpudev/internal/provider/runpod/runpodtest"
 	"github.com/gpudev-go/gpudev/internal/provider/vastai"
 	"github.com/gpudev-go/gpudev/internal/provider/vastai/vastaitest"
-	"github.com/gpudev-go/gpudev/internal/sshserver"
+	"github.com/gpudev-go/gpudev/internal/ssh/sshserver"
 	"github.com/gpudev-go/gpudev/internal/testkit"
 )
 

@@ -15,7 +15,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/gpudev-go/gpudev/internal/provider"
-	"github.com/gpudev-go/gpudev/internal/watchdog"
+	"github.com/gpudev-go/gpudev/internal/provider/watchdog"
 )
 
 func (d *driver) Access(ctx context.Context, ref provider.Ref) (provider.Access, error) {

@@ -17,8 +17,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/gpudev-go/gpudev/internal/provider"
-	"github.com/gpudev-go/gpudev/internal/sshserver"
-	"github.com/gpudev-go/gpudev/internal/watchdog"
+	"github.com/gpudev-go/gpudev/internal/provider/watchdog"
+	"github.com/gpudev-go/gpudev/internal/ssh/sshserver"
 )
 
 //go:embed boot.sh

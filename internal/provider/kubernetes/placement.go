@@ -7,7 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/gpudev-go/gpudev/internal/catalog"
+	"github.com/gpudev-go/gpudev/internal/provider/catalog"
 )
 
 const (

@@ -12,7 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gpudev-go/gpudev/internal/provider"
-	"github.com/gpudev-go/gpudev/internal/watchdog"
+	"github.com/gpudev-go/gpudev/internal/provider/watchdog"
 )
 
 const (

@@ -10,10 +10,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/gpudev-go/gpudev/internal/box"
-	"github.com/gpudev-go/gpudev/internal/catalog"
+	"github.com/gpudev-go/gpudev/internal/base/tree"
 	"github.com/gpudev-go/gpudev/internal/provider"
-	"github.com/gpudev-go/gpudev/internal/tree"
+	"github.com/gpudev-go/gpudev/internal/provider/catalog"
+	"github.com/gpudev-go/gpudev/internal/provider/local/box"
 )
 
 // namespacesVariable turns namespaces off, for sudo and other programs that do not work in them.

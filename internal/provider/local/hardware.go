@@ -17,9 +17,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/gpudev-go/gpudev/internal/catalog"
-	"github.com/gpudev-go/gpudev/internal/money"
+	"github.com/gpudev-go/gpudev/internal/base/money"
 	"github.com/gpudev-go/gpudev/internal/provider"
+	"github.com/gpudev-go/gpudev/internal/provider/catalog"
 )
 
 const (

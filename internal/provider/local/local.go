@@ -13,7 +13,7 @@ package local
 import (
 	"time"
 
-	"github.com/gpudev-go/gpudev/internal/money"
+	"github.com/gpudev-go/gpudev/internal/base/money"
 )
 
 // lag is how long a supervisor may take to notice its deadline.

@@ -13,8 +13,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/gpudev-go/gpudev/internal/box"
-	"github.com/gpudev-go/gpudev/internal/shell"
+	"github.com/gpudev-go/gpudev/internal/base/shell"
+	"github.com/gpudev-go/gpudev/internal/provider/local/box"
 )
 
 const (

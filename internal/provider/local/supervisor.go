@@ -11,12 +11,12 @@ import (
 	"os"
 	"time"
 
-	"github.com/gpudev-go/gpudev/internal/box"
+	"github.com/gpudev-go/gpudev/internal/base/tree"
 	"github.com/gpudev-go/gpudev/internal/provider"
-	"github.com/gpudev-go/gpudev/internal/sshserver"
+	"github.com/gpudev-go/gpudev/internal/provider/local/box"
+	"github.com/gpudev-go/gpudev/internal/provider/watchdog"
+	"github.com/gpudev-go/gpudev/internal/ssh/sshserver"
 	"github.com/gpudev-go/gpudev/internal/state"
-	"github.com/gpudev-go/gpudev/internal/tree"
-	"github.com/gpudev-go/gpudev/internal/watchdog"
 )
 
 const (

@@ -6,7 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gpudev-go/gpudev/internal/box"
+	"github.com/gpudev-go/gpudev/internal/provider/local/box"
 )
 
 const locale = "C.UTF-8"

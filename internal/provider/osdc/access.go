@@ -13,9 +13,9 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
+	"github.com/gpudev-go/gpudev/internal/base/shell"
 	"github.com/gpudev-go/gpudev/internal/provider"
-	"github.com/gpudev-go/gpudev/internal/shell"
-	"github.com/gpudev-go/gpudev/internal/tunnel"
+	"github.com/gpudev-go/gpudev/internal/ssh/tunnel"
 )
 
 //go:embed verify.sh

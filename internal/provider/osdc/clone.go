@@ -10,8 +10,8 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/gpudev-go/gpudev/internal/diskcopy"
 	"github.com/gpudev-go/gpudev/internal/provider"
+	"github.com/gpudev-go/gpudev/internal/provider/diskcopy"
 	"github.com/gpudev-go/gpudev/internal/state"
 )
 

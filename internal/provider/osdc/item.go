@@ -8,8 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/gpudev-go/gpudev/internal/catalog"
 	"github.com/gpudev-go/gpudev/internal/provider"
+	"github.com/gpudev-go/gpudev/internal/provider/catalog"
 )
 
 // neverMinutes is the server's estimate when nothing is free.

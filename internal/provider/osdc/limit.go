@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/gpudev-go/gpudev/internal/provider"
+	"github.com/gpudev-go/gpudev/internal/provider/watchdog"
 	"github.com/gpudev-go/gpudev/internal/state"
-	"github.com/gpudev-go/gpudev/internal/watchdog"
 )
 
 // spendLimit is the longest duration that MaxSpend pays for. 0: no limit.

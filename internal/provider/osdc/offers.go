@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/gpudev-go/gpudev/internal/money"
+	"github.com/gpudev-go/gpudev/internal/base/money"
 	"github.com/gpudev-go/gpudev/internal/provider"
 )
 

@@ -9,8 +9,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/gpudev-go/gpudev/internal/catalog"
 	"github.com/gpudev-go/gpudev/internal/provider"
+	"github.com/gpudev-go/gpudev/internal/provider/catalog"
 )
 
 const (

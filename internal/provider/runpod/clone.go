@@ -13,9 +13,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/gpudev-go/gpudev/internal/diskcopy"
 	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/provider/cloud"
+	"github.com/gpudev-go/gpudev/internal/provider/diskcopy"
 	"github.com/gpudev-go/gpudev/internal/state"
 )
 

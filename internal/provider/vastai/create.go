@@ -9,9 +9,9 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/gpudev-go/gpudev/internal/base/shell"
 	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/provider/cloud"
-	"github.com/gpudev-go/gpudev/internal/shell"
 )
 
 const (

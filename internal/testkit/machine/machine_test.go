@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/crypto/ssh"
 
-	"github.com/gpudev-go/gpudev/internal/sshserver"
+	"github.com/gpudev-go/gpudev/internal/ssh/sshserver"
 	"github.com/gpudev-go/gpudev/internal/testkit/machine"
 )
 

@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gpudev-go/gpudev/internal/box"
+	"github.com/gpudev-go/gpudev/internal/provider/local/box"
 )
 
 const profile = `for file in /etc/profile.d/*.sh; do [ ! -r "$file" ] || . "$file"; done` + "\n"

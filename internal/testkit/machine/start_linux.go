@@ -15,9 +15,9 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
-	"github.com/gpudev-go/gpudev/internal/box"
-	"github.com/gpudev-go/gpudev/internal/sshserver"
-	"github.com/gpudev-go/gpudev/internal/tree"
+	"github.com/gpudev-go/gpudev/internal/base/tree"
+	"github.com/gpudev-go/gpudev/internal/provider/local/box"
+	"github.com/gpudev-go/gpudev/internal/ssh/sshserver"
 )
 
 const role = "test-machine"

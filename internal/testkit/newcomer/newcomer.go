@@ -12,8 +12,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/gpudev-go/gpudev/internal/base/tree"
 	"github.com/gpudev-go/gpudev/internal/testkit"
-	"github.com/gpudev-go/gpudev/internal/tree"
 )
 
 const nobody = 65534

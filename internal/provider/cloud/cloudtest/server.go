@@ -16,8 +16,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/gpudev-go/gpudev/internal/base/tree"
 	"github.com/gpudev-go/gpudev/internal/provider/cloud"
-	"github.com/gpudev-go/gpudev/internal/tree"
 )
 
 // Quick suits a stand-in. Its limits on calls are long, for a loaded machine.

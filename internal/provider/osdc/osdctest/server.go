@@ -22,9 +22,9 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"github.com/gpudev-go/gpudev"
+	"github.com/gpudev-go/gpudev/internal/base/tree"
 	"github.com/gpudev-go/gpudev/internal/provider/osdc"
 	"github.com/gpudev-go/gpudev/internal/testkit/machine"
-	"github.com/gpudev-go/gpudev/internal/tree"
 )
 
 // The deployment's regions, and who its user is.

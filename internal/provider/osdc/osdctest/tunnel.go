@@ -14,7 +14,7 @@ import (
 
 	"github.com/coder/websocket"
 
-	"github.com/gpudev-go/gpudev/internal/tunnel"
+	"github.com/gpudev-go/gpudev/internal/ssh/tunnel"
 )
 
 // The real tunnel's limits.

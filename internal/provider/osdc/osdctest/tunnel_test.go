@@ -14,9 +14,9 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/crypto/ssh"
 
+	"github.com/gpudev-go/gpudev/internal/ssh/tunnel"
 	"github.com/gpudev-go/gpudev/internal/testkit/relay"
 	"github.com/gpudev-go/gpudev/internal/testkit/sshd"
-	"github.com/gpudev-go/gpudev/internal/tunnel"
 )
 
 // BenchmarkBulk moves data over one OpenSSH channel, without the tunnel and through it with TLS.

@@ -11,9 +11,9 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
+	"github.com/gpudev-go/gpudev/internal/base/shell"
 	"github.com/gpudev-go/gpudev/internal/provider/cloud"
 	"github.com/gpudev-go/gpudev/internal/provider/cloud/cloudtest"
-	"github.com/gpudev-go/gpudev/internal/shell"
 	"github.com/gpudev-go/gpudev/internal/testkit/machine"
 )
 

@@ -15,7 +15,7 @@ import (
 
 	"github.com/gpudev-go/gpudev/internal/provider/cloud"
 	"github.com/gpudev-go/gpudev/internal/provider/cloud/cloudtest"
-	"github.com/gpudev-go/gpudev/internal/sshserver"
+	"github.com/gpudev-go/gpudev/internal/ssh/sshserver"
 	"github.com/gpudev-go/gpudev/internal/testkit/machine"
 )
 

@@ -20,7 +20,7 @@ import (
 	"github.com/gpudev-go/gpudev"
 	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/provider/cloud/cloudtest"
-	"github.com/gpudev-go/gpudev/internal/sshserver"
+	"github.com/gpudev-go/gpudev/internal/ssh/sshserver"
 )
 
 // Patience bounds a wait on a loaded machine.

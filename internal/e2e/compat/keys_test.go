@@ -1,0 +1,46 @@
+package compat
+
+import (
+	"os"
+	"reflect"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/gpudev-go/gpudev/internal/state/journal"
+	"github.com/gpudev-go/gpudev/internal/state/runstore"
+)
+
+// storedKeys lists the JSON of a type, as "path:kind".
+func storedKeys(path string, of reflect.Type) (keys []string) {
+	switch kind := of.Kind(); {
+	case of == reflect.TypeFor[time.Time]():
+		return []string{path + ":time"}
+	case kind == reflect.Pointer:
+		return storedKeys(path, of.Elem())
+	case kind == reflect.Slice:
+		return storedKeys(path+"[]", of.Elem())
+	case kind == reflect.Map:
+		return storedKeys(path+"{}", of.Elem())
+	case kind != reflect.Struct:
+		return []string{path + ":" + kind.String()}
+	}
+	for field := range of.Fields() {
+		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+		keys = append(keys, storedKeys(strings.TrimSuffix(path+"."+name, "."), field.Type)...)
+	}
+	return keys
+}
+
+// No fixture holds every key: some are written only after a provider's fault.
+func TestStoredKeysKeepTheirNamesAndKinds(t *testing.T) {
+	pinned, err := os.ReadFile("testdata/keys.txt")
+	require.NoError(t, err)
+	keys := storedKeys("entry", reflect.TypeFor[journal.Entry]())
+	keys = append(keys, storedKeys("run", reflect.TypeFor[runstore.Record]())...)
+	keys = append(keys, storedKeys("trial", reflect.TypeFor[runstore.Trial]())...)
+	assert.ElementsMatch(t, strings.Fields(string(pinned)), keys, "add a line for a new key; any other change needs a new state.Format")
+}

@@ -1,0 +1,135 @@
+//go:build linux || darwin
+
+package compat
+
+import (
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/gpudev-go/gpudev"
+	"github.com/gpudev-go/gpudev/internal/state/runstore"
+	"github.com/gpudev-go/gpudev/internal/testkit"
+)
+
+func TestMain(m *testing.M) { os.Exit(testkit.Isolated(m.Run)) }
+
+// openFixture works on a copy. A fixture is what that format's code wrote,
+// less its keys, caches and its machine's paths, and is never changed.
+func openFixture(t *testing.T, name string) *gpudev.Client {
+	dir := filepath.Join(t.TempDir(), "state")
+	require.NoError(t, os.CopyFS(dir, os.DirFS(filepath.Join("testdata", name))))
+	restoreTimes(t, dir)
+	client, err := gpudev.New(gpudev.Config{StateDir: dir, Providers: []gpudev.Provider{gpudev.Local(gpudev.LocalConfig{HourlyPrice: 4.95})}})
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, client.Close()) })
+	return client
+}
+
+// restoreTimes puts back what git does not keep: a checkpoint's files are known by their times.
+func restoreTimes(t *testing.T, dir string) {
+	folders, err := runstore.Open(dir).Folders(false)
+	require.NoError(t, err)
+	for _, folder := range folders {
+		record, err := folder.Load()
+		require.NoError(t, err)
+		for name, stamp := range record.Saved {
+			require.NoError(t, os.Chtimes(filepath.Join(folder.Outputs(), record.Plan.Checkpoint, name), time.Time{}, time.Unix(0, stamp.ModTime)))
+		}
+	}
+}
+
+func TestAStateFolderOfFormat1OpensWhole(t *testing.T) {
+	ctx, client := t.Context(), openFixture(t, "format-1")
+
+	t.Run("a dead owner's sandbox is reaped", func(t *testing.T) {
+		reaped, err := client.Reap(ctx)
+		require.NoError(t, err)
+		require.Len(t, reaped, 1)
+		assert.Equal(t, "orphan", reaped[0].Name)
+		assert.Equal(t, gpudev.USD(4.95), reaped[0].HourlyPrice)
+	})
+	t.Run("ended sandboxes are known", func(t *testing.T) {
+		ended, err := client.List(ctx, gpudev.StatusCancelled, gpudev.StatusFailed, gpudev.StatusExpired)
+		require.NoError(t, err)
+		require.Len(t, ended, 8)
+		assert.Equal(t, "setup", ended[0].Info().Name)
+		require.ErrorIs(t, ended[0].Err(), gpudev.ErrCancelled)
+		require.ErrorIs(t, ended[3].Err(), gpudev.ErrPreempted)
+		steps, err := ended[0].History(ctx)
+		require.NoError(t, err)
+		assert.NotEmpty(t, steps)
+	})
+	t.Run("disks hold their data", func(t *testing.T) {
+		disks, err := client.Disks(ctx)
+		require.NoError(t, err)
+		require.Len(t, disks, 2)
+		for _, disk := range disks {
+			sb, err := client.Reserve(ctx, gpudev.Spec{GPU: "cpu", Disk: disk.Name, RequireDisk: true})
+			require.NoError(t, err)
+			data, err := sb.ReadFile(ctx, "data")
+			require.NoError(t, err)
+			assert.Equal(t, "100\n", string(data))
+			require.NoError(t, sb.Cancel())
+		}
+	})
+	t.Run("a sweep gives its stored results", func(t *testing.T) {
+		results, err := client.Sweep(ctx, gpudev.SweepSpec{
+			Name: "search", MaxSpend: 5, Trials: gpudev.Grid(map[string][]string{"N": {"1", "2"}}),
+			Run: gpudev.RunSpec{
+				Spec:    gpudev.Spec{GPU: "cpu", Disk: "project"},
+				Command: `echo "out $N"; echo "err $N" >&2; echo "{\"loss\": $N}" >> "$GPUDEV_METRICS"; echo $(($(cat data) + N)) > "$GPUDEV_RESULT"; exit $((N - 1))`,
+			},
+		})
+		require.ErrorAs(t, err, new(*gpudev.ExitError))
+		require.Len(t, results, 2)
+		assert.Equal(t, []string{"run-44ke", "run-ev63"}, []string{results[0].ID, results[1].ID})
+		assert.Equal(t, "101", string(results[0].Value))
+		assert.Equal(t, gpudev.USD(0.001375), results[0].Spent)
+		assert.Equal(t, 1, results[1].ExitCode)
+		assert.Equal(t, map[string][]float64{"loss": {2}}, results[1].Series())
+	})
+	t.Run("logs are readable", func(t *testing.T) {
+		run, err := client.GetRun(ctx, "run-ev63")
+		require.NoError(t, err)
+		assert.Equal(t, gpudev.RunFailed, run.Info().Status)
+		var stdout, stderr strings.Builder
+		require.NoError(t, run.Log(ctx, &stdout, &stderr))
+		assert.Equal(t, "out 2\nerr 2\n", stdout.String()+stderr.String())
+	})
+	t.Run("outputs are where they were put", func(t *testing.T) {
+		run, err := client.GetRun(ctx, "incomplete")
+		require.NoError(t, err)
+		result, err := run.Wait(ctx)
+		require.ErrorIs(t, err, fs.ErrNotExist)
+		assert.Equal(t, "/srv/results", result.OutputDir)
+		run, err = client.GetRun(ctx, "run-rfnz")
+		require.NoError(t, err)
+		assert.Equal(t, gpudev.RunStopped, run.Info().Status)
+		assert.FileExists(t, filepath.Join(run.Info().OutputDir, "ckpt", "cut"))
+	})
+	t.Run("a trial that was stopped twice goes on from its checkpoint", func(t *testing.T) {
+		var stdout strings.Builder
+		_, err := client.Sweep(ctx, gpudev.SweepSpec{Name: "stopped", Trials: []gpudev.Trial{{Name: "a"}}, Run: gpudev.RunSpec{
+			Spec: gpudev.Spec{GPU: "cpu"}, Command: `eval "$SCRIPT"`, Env: map[string]string{"SCRIPT": "cd ckpt; grep -H . *"},
+			Checkpoint: "ckpt", Stdout: &stdout,
+		}})
+		require.NoError(t, err)
+		assert.Equal(t, "[a] config:c\n[a] step:2\n", stdout.String())
+	})
+	t.Run("an interrupted run goes on", func(t *testing.T) {
+		runs, err := client.Runs(ctx, gpudev.RunInterrupted)
+		require.NoError(t, err)
+		require.Len(t, runs, 1)
+		var stdout strings.Builder
+		_, err = runs[0].Follow(ctx, &stdout, nil)
+		require.NoError(t, err)
+		assert.Equal(t, "again\n", stdout.String())
+	})
+}

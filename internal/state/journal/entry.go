@@ -1,0 +1,71 @@
+package journal
+
+import (
+	"time"
+
+	"github.com/gpudev-go/gpudev/internal/base/money"
+)
+
+// Entry is all that the state folder knows of one reservation. Its JSON is
+// part of the state format.
+type Entry struct {
+	ID       string            `json:"id"`
+	Provider string            `json:"provider"`
+	Notes    map[string]string `json:"notes,omitempty"`
+	HostKey  string            `json:"host_key,omitempty"` // pinned at first contact
+
+	Owner  string   `json:"owner,omitempty"` // "": detached
+	Spared bool     `json:"spared,omitzero"` // the owner's death ends nothing
+	Jobs   []string `json:"jobs,omitempty"`  // those that nobody has waited for
+
+	Name     string `json:"name,omitempty"`
+	GPU      string `json:"gpu,omitempty"`
+	GPUCount int    `json:"gpu_count,omitzero"`
+	Disk     string `json:"disk,omitempty"`
+	Image    string `json:"image,omitempty"`
+	Spot     bool   `json:"spot,omitzero"`
+
+	Rate        money.Rate    `json:"rate,omitzero"`
+	MaxSpend    money.Micros  `json:"max_spend,omitzero"`
+	Duration    time.Duration `json:"duration,omitzero"`
+	MaxDuration time.Duration `json:"max_duration,omitzero"` // what MaxSpend affords; 0: no limit
+
+	CreatedAt time.Time `json:"created_at"`
+	StartedAt time.Time `json:"started_at,omitzero"`
+	ExpiresAt time.Time `json:"expires_at,omitzero"`
+	EndedAt   time.Time `json:"ended_at,omitzero"` // when the bill stopped
+
+	// Requested says that the provider has answered the create call.
+	Requested bool `json:"requested,omitzero"`
+
+	Steps []Step `json:"steps,omitempty"`
+	// End is set as soon as the sandbox is meant to end.
+	End *End `json:"end,omitempty"`
+	// FlushingAt is when a flush before the release last got further.
+	FlushingAt time.Time `json:"flushing_at,omitzero"`
+	// Released says that the provider has confirmed the end.
+	Released bool `json:"released,omitzero"`
+}
+
+// Step is one line of the set-up history.
+type Step struct {
+	Time    time.Time `json:"time"`
+	Message string    `json:"message"`
+}
+
+// End is when and why a sandbox came to its end.
+type End struct {
+	Time time.Time `json:"time"`
+	Failure
+}
+
+// Spent is what the reservation has cost by now.
+func (e Entry) Spent(now time.Time) money.Micros {
+	if e.StartedAt.IsZero() {
+		return 0
+	}
+	if !e.EndedAt.IsZero() {
+		now = e.EndedAt
+	}
+	return e.Rate.Cost(now.Sub(e.StartedAt))
+}

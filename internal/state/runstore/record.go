@@ -1,0 +1,137 @@
+package runstore
+
+import (
+	"time"
+
+	"github.com/gpudev-go/gpudev/internal/base/money"
+	"github.com/gpudev-go/gpudev/internal/state/journal"
+)
+
+// Record is a run's plan and how far it has got: enough for any process to
+// carry on. Its JSON is part of the state format.
+type Record struct {
+	ID        string            `json:"id"`
+	Name      string            `json:"name,omitempty"`
+	Sweep     string            `json:"sweep,omitempty"`
+	Params    map[string]string `json:"params,omitempty"`
+	CreatedAt time.Time         `json:"created_at"`
+	Plan      Plan              `json:"plan"`
+
+	// Stale holds the files in the checkpoint's copy that are not to be restored:
+	// they lay there before this run, or the command's end may have cut them off.
+	Stale map[string]Stamp `json:"stale,omitempty"`
+	// Saved holds the others, once a trial of a named sweep has ended unfinished.
+	Saved map[string]Stamp `json:"saved,omitempty"`
+	// Continues lists the trial's earlier runs that have Saved files, oldest first.
+	Continues []string `json:"continues,omitempty"`
+	// Cloned says that Plan.Machine.Disk has been made from Plan.CloneOf.
+	Cloned bool `json:"cloned,omitzero"`
+	// Sandboxes lists every one that may have been billed, each before it is asked for.
+	Sandboxes []string  `json:"sandboxes,omitempty"`
+	Attempts  []Attempt `json:"attempts,omitempty"`
+	Restarts  int       `json:"restarts,omitzero"` // how many are used up
+
+	Outcome *Outcome `json:"outcome,omitempty"`
+	// Collected says that the sandbox holds nothing more that can be had.
+	Collected bool `json:"collected,omitzero"`
+	// OutputsLost says that the sandbox went before they were fetched.
+	OutputsLost bool             `json:"outputs_lost,omitzero"`
+	Problem     *journal.Failure `json:"problem,omitempty"` // what went wrong after the outcome
+	// Unconfirmed is a release that failed. It holds only while the journal has one of Sandboxes as live.
+	Unconfirmed *journal.Failure `json:"unconfirmed,omitempty"`
+
+	EndedAt time.Time    `json:"ended_at,omitzero"`
+	Spent   money.Micros `json:"spent,omitzero"` // once it has ended
+	// RanOn outlasts the journal's entry. It is set once the run has ended.
+	RanOn Hardware `json:"ran_on,omitzero"`
+}
+
+// Hardware describes a run's latest sandbox.
+type Hardware struct {
+	Sandbox  string `json:"sandbox"`
+	Provider string `json:"provider"`
+	GPU      string `json:"gpu,omitempty"`
+	GPUCount int    `json:"gpu_count,omitzero"`
+}
+
+// Plan is a gpudev.RunSpec with its defaults filled in. Its variables are kept apart.
+type Plan struct {
+	Machine    Machine  `json:"machine"`
+	Dir        string   `json:"dir,omitempty"`
+	Command    string   `json:"command,omitempty"`
+	Entry      string   `json:"entry,omitempty"`
+	Outputs    []string `json:"outputs,omitempty"`
+	OutputDir  string   `json:"output_dir"`
+	OutputRoot string   `json:"output_root,omitempty"` // holds OutputDir, and is never uploaded; "": OutputDir is Folder.Outputs
+	Checkpoint string   `json:"checkpoint,omitempty"`
+	Restarts   int      `json:"restarts"`
+
+	CheckpointEvery time.Duration `json:"checkpoint_every"`
+	CollectWithin   time.Duration `json:"collect_within"` // negative: until the deadline
+	FetchMargin     time.Duration `json:"fetch_margin,omitzero"`
+
+	// Providers are those that a machine may come from, whichever client asks for it.
+	Providers []string `json:"providers,omitempty"`
+
+	CloneOn   string `json:"clone_on,omitempty"` // the provider of both disks
+	CloneOf   string `json:"clone_of,omitempty"`
+	KeepClone bool   `json:"keep_clone,omitzero"`
+}
+
+// Machine is the part of a gpudev.Spec that a run needs again for a restart.
+type Machine struct {
+	GPU            string        `json:"gpu,omitempty"`
+	GPUCount       int           `json:"gpu_count,omitzero"`
+	MinGPUMemoryGB int           `json:"min_gpu_memory_gb,omitzero"`
+	Duration       time.Duration `json:"duration"`
+	Disk           string        `json:"disk,omitempty"`
+	RequireDisk    bool          `json:"require_disk,omitzero"`
+	Spot           bool          `json:"spot,omitzero"`
+	Image          string        `json:"image,omitempty"`
+	Ref            string        `json:"ref,omitempty"`
+	Jupyter        bool          `json:"jupyter,omitzero"`
+	MaxSpend       money.Micros  `json:"max_spend,omitzero"`
+	MaxHourlyPrice money.Micros  `json:"max_hourly_price,omitzero"`
+	ReadyTimeout   time.Duration `json:"ready_timeout,omitzero"`
+	OrphanTimeout  time.Duration `json:"orphan_timeout,omitzero"`
+}
+
+// Attempt is one start of the command. It is recorded before the command may start.
+type Attempt struct {
+	Sandbox string `json:"sandbox"`
+	// Stdout and Stderr are where this attempt's output begins in the run's logs.
+	Stdout  int64 `json:"stdout,omitzero"`
+	Stderr  int64 `json:"stderr,omitzero"`
+	Started bool  `json:"started,omitzero"` // the command is known to have started
+	Lost    bool  `json:"lost,omitzero"`    // its sandbox went, and is to be replaced
+}
+
+// Outcome is how the command ended, or why it is being stopped.
+type Outcome struct {
+	// Exited says that the command ended by itself, with ExitCode.
+	Exited   bool             `json:"exited,omitzero"`
+	ExitCode int              `json:"exit_code"`
+	Signal   string           `json:"signal,omitempty"`
+	Stderr   string           `json:"stderr,omitempty"`
+	Failure  *journal.Failure `json:"failure,omitempty"` // unless it exited
+}
+
+// Stamp tells one version of a file from the next.
+type Stamp struct {
+	Size    int64 `json:"size"`
+	ModTime int64 `json:"mod_time"`
+}
+
+// Ended reports whether nothing is left to do.
+func (r *Record) Ended() bool { return !r.EndedAt.IsZero() }
+
+// Finished reports whether the run has ended with nothing to gain from a repeat.
+func (r *Record) Finished() bool { return r.Ended() && r.Outcome.Exited && !r.OutputsLost }
+
+// Current returns the attempt whose sandbox may still be there, or nil.
+func (r *Record) Current() *Attempt {
+	if n := len(r.Attempts); n > 0 && !r.Attempts[n-1].Lost {
+		return &r.Attempts[n-1]
+	}
+	return nil
+}
