@@ -100,9 +100,16 @@ func (s *Sandbox) awaitRelease(ctx context.Context) error {
 	return s.unconfirmed()
 }
 
+func (s *Sandbox) confirmTimeout() time.Duration {
+	if s.connected() || s.backend.traits.ConfirmTimeout == 0 {
+		return defaultConfirmPatience
+	}
+	return s.backend.traits.ConfirmTimeout
+}
+
 // outwait reports whether the patience for a release ran out. A flush's progress renews it.
 func (s *Sandbox) outwait(ctx context.Context) bool {
-	for left := s.client.confirmPatience; left > 0; {
+	for left := s.confirmTimeout(); left > 0; {
 		if !pause(ctx, left, s.released) || isClosed(s.released) {
 			return false
 		}
@@ -110,7 +117,7 @@ func (s *Sandbox) outwait(ctx context.Context) bool {
 		if moved == nil {
 			break
 		}
-		left = s.client.confirmPatience - time.Since(*moved)
+		left = s.confirmTimeout() - time.Since(*moved)
 	}
 	return true
 }

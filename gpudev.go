@@ -51,8 +51,6 @@ type Client struct {
 	logger   *slog.Logger
 	events   *eventQueue
 	backends *backends
-	// confirmPatience is how long a caller waits for a release.
-	confirmPatience time.Duration
 
 	// accepting ends as Close begins, and alive as it gives up on releases.
 	accepting, alive         context.Context
@@ -85,14 +83,13 @@ func New(config Config) (*Client, error) {
 		return nil, err
 	}
 	c := &Client{
-		stateDir:        stateDir,
-		journal:         journal.Open(stateDir),
-		keys:            sshkeys.NewRing(config.Signers, filepath.Join(stateDir, "id_ed25519")),
-		logger:          logger,
-		events:          newEventQueue(config.OnEvent),
-		backends:        backends,
-		confirmPatience: defaultConfirmPatience,
-		active:          map[*Sandbox]struct{}{},
+		stateDir: stateDir,
+		journal:  journal.Open(stateDir),
+		keys:     sshkeys.NewRing(config.Signers, filepath.Join(stateDir, "id_ed25519")),
+		logger:   logger,
+		events:   newEventQueue(config.OnEvent),
+		backends: backends,
+		active:   map[*Sandbox]struct{}{},
 	}
 	c.accepting, c.stopAccepting = context.WithCancelCause(context.Background())
 	c.alive, c.stopAlive = context.WithCancelCause(context.Background())

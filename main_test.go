@@ -1,16 +1,10 @@
-package gpudev_test
+package gpudev
 
 import (
 	"os"
 	"testing"
 
-	"github.com/gpudev-go/gpudev"
-	"github.com/gpudev-go/gpudev/internal/provider/conformance"
 	"github.com/gpudev-go/gpudev/internal/testkit"
 )
 
-func TestMain(m *testing.M) {
-	conformance.ServeAsOwner(func() gpudev.Provider { return gpudev.Local(gpudev.LocalConfig{}) })
-	serveAsProgram()
-	os.Exit(testkit.Isolated(m.Run))
-}
+func TestMain(m *testing.M) { os.Exit(testkit.Isolated(m.Run)) }

@@ -103,7 +103,7 @@ func (s *Sandbox) confirmEnd() bool {
 		s.client.logger.Debug("the end is not confirmed", "sandbox", s.id, "error", err)
 		s.setTrouble(s.backend.wrap(err))
 		most := 2 * time.Second
-		if time.Since(start) > 2*s.client.confirmPatience {
+		if time.Since(start) > 2*s.confirmTimeout() {
 			most = 15 * time.Second
 		}
 		if !pause(s.client.alive, backoff(start, most), nil) {

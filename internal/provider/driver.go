@@ -63,6 +63,8 @@ type Traits struct {
 	// Verdict is how long the provider may need, after a connection drops,
 	// until Get can tell why. The client keeps dialling meanwhile.
 	Verdict time.Duration
+	// ConfirmTimeout is how long a caller waits for End to confirm. 0 means 30 seconds.
+	ConfirmTimeout time.Duration
 	// Vanished is the cause given for a machine that disappears before its
 	// deadline, though this state folder did not end it. Nil means ErrCancelled.
 	Vanished error

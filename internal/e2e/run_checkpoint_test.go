@@ -1,0 +1,168 @@
+package e2e
+
+import (
+	"context"
+	"errors"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/gpudev-go/gpudev"
+	"github.com/gpudev-go/gpudev/internal/testkit/folders"
+)
+
+func checkpointed(b *runBench, command string, stdout *transcript) gpudev.RunSpec {
+	return gpudev.RunSpec{
+		Spec: gpudev.Spec{Spot: true}, Dir: b.t.TempDir(), Command: command, Stdout: stdout,
+		Checkpoint: "ckpt", CheckpointEvery: 100 * time.Millisecond, OutputDir: b.out,
+	}
+}
+
+func TestAPreemptedRunGoesOnFromItsOwnCheckpoint(t *testing.T) {
+	b := newRunBench(t, 4.95)
+	b.out = folders.New(t, folders.Content{"ckpt/step [99]": "from an earlier run", "ckpt/step-98/model": "so is this"})
+	var stdout transcript
+	wait := b.inBackground(t.Context(), checkpointed(b, `
+		if [ "$GPUDEV_ATTEMPT" = 1 ]; then echo first; echo 5 > ckpt/step; sleep 600; fi
+		ls ckpt; cat ckpt/step`, &stdout))
+	b.until("the checkpoint", func() bool { return b.output("ckpt/step") == "5\n" && stdout.has("first")() })
+	b.preempt()
+	result := wait()
+	require.NoError(t, result.Err)
+	assert.Equal(t, 2, result.Attempts)
+	assert.Equal(t, "first\nstep\n5\n", stdout.String())
+	assert.Equal(t, "from an earlier run", b.output("ckpt/step [99]"))
+}
+
+func TestWithoutRestartsAPreemptionEndsTheRun(t *testing.T) {
+	b := newRunBench(t, 0)
+	var stdout transcript
+	spec := checkpointed(b, "echo so far; sleep 600", &stdout)
+	spec.Restarts = -1
+	wait := b.inBackground(t.Context(), spec)
+	b.until("the start", stdout.has("so far"))
+	b.preempt()
+	result := wait()
+	require.ErrorIs(t, result.Err, gpudev.ErrPreempted)
+	assert.Equal(t, 1, result.Attempts)
+}
+
+func TestAHalfWrittenCheckpointNeverReplacesAGoodOne(t *testing.T) {
+	b := newRunBench(t, 0)
+	gates := t.TempDir()
+	var stdout transcript
+	spec := checkpointed(b, `
+		pass() { until [ -e "$GATES/$1" ]; do sleep 0.05; done; }
+		echo good > ckpt/model; echo old > ckpt/removed; pass 1
+		rm ckpt/removed; exec 7> ckpt/model; printf ha >&7; echo later > ckpt/marker; pass 2
+		printf l >&7; echo new > ckpt/fresh; exit 1`, &stdout)
+	spec.Env, spec.Outputs = map[string]string{"GATES": gates}, []string{"."}
+	wait := b.inBackground(t.Context(), spec)
+
+	b.until("the good copy", func() bool { return b.output("ckpt/model") == "good\n" && b.output("ckpt/removed") != "" })
+	require.NoError(t, os.WriteFile(filepath.Join(gates, "1"), nil, 0o644))
+	b.until("a later round", func() bool { return b.output("ckpt/marker") != "" })
+	assert.Equal(t, "good\n", b.output("ckpt/model"), "while it is open")
+	require.NoError(t, os.WriteFile(filepath.Join(gates, "2"), nil, 0o644))
+
+	result := wait()
+	assert.Equal(t, 1, result.ExitCode)
+	assert.Equal(t, "good\n", b.output("ckpt/model"), "after its writer died")
+	assert.Equal(t, "hal", b.output("ckpt.unverified-"+result.ID+"/model"))
+	assert.Equal(t, "new\n", b.output("ckpt/fresh"))
+	assert.Equal(t, "old\n", b.output("ckpt/removed"))
+}
+
+func TestACheckpointThatIsRewrittenAllTheTimeIsStillCopied(t *testing.T) {
+	b := newRunBench(t, 0)
+	var stdout transcript
+	spec := checkpointed(b, `until [ -e "$COPY" ]; do echo whole > next; mv next ckpt/state; sleep 0.15; done`, &stdout)
+	spec.Env, spec.CheckpointEvery = map[string]string{"COPY": filepath.Join(b.out, "ckpt", "state")}, 2*time.Second
+	spec.Spec.Duration = runTimeout
+	_, err := b.Run(t.Context(), spec)
+	require.NoError(t, err)
+	assert.Equal(t, "whole\n", b.output("ckpt/state"))
+}
+
+func TestALateCollectorDoesNotTrustWhatAKilledCommandWasWriting(t *testing.T) {
+	b := newRunBench(t, 0)
+	b.out = folders.New(t, folders.Content{"ckpt/model": "good", "weights": "in the way"})
+	spec := checkpointed(b, `mkdir weights; echo w > weights/a; printf ha > ckpt/model
+		until [ -e "${GPUDEV_RESULT%/run/*}/release-at" ]; do touch ckpt/model; sleep 0.05; done &
+		kill -9 $$`, new(transcript))
+	spec.Outputs, spec.CheckpointEvery = []string{"weights"}, time.Hour
+	result, err := b.Run(t.Context(), spec)
+	require.ErrorContains(t, err, "could not be fetched")
+	time.Sleep(4 * time.Second)
+	require.NoError(t, os.Remove(filepath.Join(b.out, "weights")))
+	_, err = b.run(result.ID).Wait(t.Context())
+	require.Error(t, err)
+	assert.Equal(t, "good", b.output("ckpt/model"))
+}
+
+func TestARoundTrustsNothingOnceTheCommandHasDiedUnnoticed(t *testing.T) {
+	b := newRunBench(t, 0)
+	gate := filepath.Join(t.TempDir(), "gate")
+	spec := checkpointed(b, `echo good > ckpt/model; until [ -e "$GATE" ]; do sleep 0.05; done
+		exec 7> ckpt/model; printf ha >&7; echo dying >&2; exit 1`, new(transcript))
+	spec.Env = map[string]string{"GATE": gate}
+	wait := b.inBackground(t.Context(), spec)
+	b.until("the good copy", func() bool { return b.output("ckpt/model") == "good\n" })
+
+	// A log that takes nothing keeps the news of the end away, as a backlog or a lost link does.
+	records, err := filepath.Glob(filepath.Join(b.stateDir, "runs", "*", "run.json"))
+	require.NoError(t, err)
+	log := filepath.Join(filepath.Dir(records[0]), "stderr")
+	require.NoError(t, exec.Command("mkfifo", log).Run())
+	require.NoError(t, os.WriteFile(gate, nil, 0o644))
+	time.Sleep(15 * spec.CheckpointEvery)
+	_, err = os.ReadFile(log)
+	require.NoError(t, errors.Join(err, os.Remove(log)))
+
+	result := wait()
+	assert.Equal(t, 1, result.ExitCode)
+	assert.Equal(t, "good\n", b.output("ckpt/model"))
+	assert.Equal(t, "ha", b.output("ckpt.unverified-"+result.ID+"/model"))
+}
+
+func TestAFirstCollectorThatComesLateDoesNotTrustAKilledCommandsLastWrite(t *testing.T) {
+	t.Parallel()
+	leave := func(b *runBench, command string) *gpudev.Run {
+		b.out = folders.New(b.t, folders.Content{"ckpt/model": "good"})
+		id, _ := leftRun(b, func(spec *gpudev.RunSpec) {
+			spec.Command, spec.Outputs, spec.Checkpoint, spec.Env["OUT"] = command, nil, "ckpt", b.out
+		})
+		return b.run(id)
+	}
+	collect := func(b *runBench, run *gpudev.Run) {
+		result, err := run.Wait(b.t.Context())
+		require.Error(b.t, err)
+		assert.Equal(b.t, "good", b.output("ckpt/model"))
+		assert.Equal(b.t, "ha", b.output("ckpt.unverified-"+result.ID+"/model"))
+	}
+	t.Run("killed with nobody attached", func(t *testing.T) {
+		b := newRunBench(t, 0)
+		run := leave(b, `printf ha > ckpt/model; kill -9 $$`)
+		b.awaitStatus(run.ID(), gpudev.RunUncollected)
+		time.Sleep(5 * time.Second)
+		collect(b, run)
+	})
+	t.Run("killed by a stop that was left", func(t *testing.T) {
+		b := newRunBench(t, 0)
+		run := leave(b, `trap 'echo > "$OUT/term"' TERM; printf ha > ckpt/model; echo > "$OUT/up"; while :; do touch ckpt/model; sleep 0.1; done`)
+		b.until("the trap", func() bool { return b.output("up") != "" })
+		ctx, leaveStop := context.WithCancel(t.Context())
+		defer leaveStop()
+		stopped := inBackground(func() error { _, err := run.Stop(ctx); return err })
+		b.until("TERM", func() bool { return b.output("term") != "" })
+		leaveStop()
+		_ = stopped() // on a slow machine the stop may be through first
+		time.Sleep(10 * time.Second)
+		collect(b, run)
+	})
+}
