@@ -4,9 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/state/journal"
 )
 
@@ -134,18 +134,12 @@ func (s *Sandbox) unconfirmed() error {
 	if s.client.alive.Err() != nil && trouble == nil {
 		trouble = errClosed
 	}
-	reason := ""
+	var reason errs.Text
 	if trouble != nil {
-		reason = " (" + trouble.Error() + ")"
+		reason = errs.Sprintf(" (%v)", trouble)
 	}
-	return s.named(fmt.Errorf("%w%s%s%s", ErrUnconfirmed, reason, stillBilling, s.backend.name))
+	return s.named(errs.Errorf("%w in time by %s%s", ErrUnconfirmed, s.backend.name, reason).
+		TemporaryHint("it may still be billing, so call Reap or run `gpudev reap`, and check with %s", s.backend.name))
 }
 
-const stillBilling = ": it may still be billing; call Reap or run `gpudev reap`, and check with "
-
-// lastingFailure records err in words that stay true once an unconfirmed release in it has been confirmed.
-func lastingFailure(err error) journal.Failure {
-	failure := journal.NewFailure(err).Without(ErrUnconfirmed)
-	failure.Message = strings.ReplaceAll(failure.Message, stillBilling, " in time by ")
-	return failure
-}
+func lastingFailure(err error) journal.Failure { return journal.NewFailure(err).Lasting() }

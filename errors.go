@@ -4,7 +4,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/gpudev-go/gpudev/internal/provider"
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/state/journal"
 )
 
@@ -12,35 +12,35 @@ import (
 // [errors.ErrUnsupported], and a missing file is [io/fs.ErrNotExist].
 var (
 	// ErrInvalid means that a request was refused as written, before anything was done.
-	ErrInvalid = provider.ErrInvalid
+	ErrInvalid = errs.ErrInvalid
 	// ErrAuth means that an API key, a credential or an SSH key is missing or was refused.
-	ErrAuth = provider.ErrAuth
+	ErrAuth = errs.ErrAuth
 	// ErrNotFound means that there is no such sandbox, disk, job or run.
-	ErrNotFound = provider.ErrNotFound
+	ErrNotFound = errs.ErrNotFound
 	// ErrNoCapacity means that the provider has no such machine, and no queue for one.
-	ErrNoCapacity = provider.ErrNoCapacity
+	ErrNoCapacity = errs.ErrNoCapacity
 	// ErrNoCredit means that the account's balance is too low.
-	ErrNoCredit = provider.ErrNoCredit
+	ErrNoCredit = errs.ErrNoCredit
 	// ErrTimeout means that Spec.ReadyTimeout passed. The request has been cancelled.
-	ErrTimeout = provider.ErrTimeout
+	ErrTimeout = errs.ErrTimeout
 	// ErrFailed means that the machine did not start, or broke down.
-	ErrFailed = provider.ErrFailed
+	ErrFailed = errs.ErrFailed
 	// ErrUnconfirmed means that a machine may still be running. [Client.Reap] tries again.
-	ErrUnconfirmed = provider.ErrUnconfirmed
+	ErrUnconfirmed = errs.ErrUnconfirmed
 	// ErrDiskExists means that a clone's target name is taken.
-	ErrDiskExists = provider.ErrDiskExists
+	ErrDiskExists = errs.ErrDiskExists
 	// ErrDiskInUse means that a sandbox, or a clone, needs the disk.
-	ErrDiskInUse = provider.ErrDiskInUse
+	ErrDiskInUse = errs.ErrDiskInUse
 	// ErrConnectionLost means that the link broke, and the outcome is unknown.
-	ErrConnectionLost = provider.ErrConnectionLost
+	ErrConnectionLost = errs.ErrConnectionLost
 	// ErrCancelled means that the sandbox or run was ended on request, or for want of an owner.
-	ErrCancelled = provider.ErrCancelled
+	ErrCancelled = errs.ErrCancelled
 	// ErrExpired means that the sandbox's duration ran out.
-	ErrExpired = provider.ErrExpired
+	ErrExpired = errs.ErrExpired
 	// ErrPreempted means that the provider took the machine back.
-	ErrPreempted = provider.ErrPreempted
+	ErrPreempted = errs.ErrPreempted
 	// ErrSpendLimit means that a MaxSpend was reached, or would be.
-	ErrSpendLimit = provider.ErrSpendLimit
+	ErrSpendLimit = errs.ErrSpendLimit
 )
 
 var errClosed = fmt.Errorf("%w: the client is closed; make a new one with New", ErrInvalid)
@@ -71,3 +71,5 @@ type namedError struct {
 func (e *namedError) Error() string { return e.label + ": " + e.err.Error() }
 
 func (e *namedError) Unwrap() error { return e.err }
+
+func (e *namedError) Text() errs.Text { return errs.Sprintf("%s: %v", e.label, e.err) }

@@ -107,16 +107,16 @@ func (r *rig) ourBurst(over link) contender {
 func echoAtOnce(run func(script string) (string, error)) (failures int, err error) {
 	var running sync.WaitGroup
 	var failed atomic.Int64
-	errs := make([]error, burstSize)
+	problems := make([]error, burstSize)
 	for i := range burstSize {
 		running.Go(func() {
-			if errs[i] = echo(run, strconv.Itoa(i)); errs[i] != nil {
+			if problems[i] = echo(run, strconv.Itoa(i)); problems[i] != nil {
 				failed.Add(1)
 			}
 		})
 	}
 	running.Wait()
-	return int(failed.Load()), errors.Join(errs...)
+	return int(failed.Load()), errors.Join(problems...)
 }
 
 func echo(run func(script string) (string, error), word string) error {

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/gpudev-go/gpudev/internal/provider"
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 )
 
 // Limits on a tree, whichever side lists it.
@@ -19,7 +19,7 @@ const (
 
 var (
 	errProtocol = errors.New("the sandbox sent a malformed answer")
-	errTooMany  = fmt.Errorf("%w: more than %d files and folders; exclude some, or copy the folder in parts", provider.ErrInvalid, maxEntries)
+	errTooMany  = fmt.Errorf("%w: more than %d files and folders; exclude some, or copy the folder in parts", errs.ErrInvalid, maxEntries)
 )
 
 type kind uint8
@@ -138,7 +138,7 @@ func within(root, path string) (string, bool) {
 // checkPath refuses a listed path that could lead out of its tree, or that passes the limits.
 func checkPath(path string) error {
 	if len(path) > maxPath || depth(path) > maxDepth {
-		return fmt.Errorf("%w: %.100q… is longer than %d bytes or deeper than %d folders; exclude it", provider.ErrInvalid, path, maxPath, maxDepth)
+		return fmt.Errorf("%w: %.100q… is longer than %d bytes or deeper than %d folders; exclude it", errs.ErrInvalid, path, maxPath, maxDepth)
 	}
 	for name := range strings.SplitSeq(path, "/") {
 		if name == "" || name == "." || name == ".." || strings.ContainsRune(name, 0) {

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/gpudev-go/gpudev/internal/provider"
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/remote"
 )
 
@@ -32,13 +32,13 @@ func renamed(err error, temp, final string) error {
 
 // diagnose finds the cause of a script's failure in what its tools printed.
 func diagnose(err error) error {
-	if err == nil || errors.Is(err, provider.ErrConnectionLost) {
+	if err == nil || errors.Is(err, errs.ErrConnectionLost) {
 		return err
 	}
 	message := err.Error()
 	if exit, ok := errors.AsType[*remote.ExitError](err); ok && (exit.Signal != "" || exit.Code > 128) {
 		// Its machine is probably going down, which the next attempt will show.
-		return fmt.Errorf("%w: %s", provider.ErrConnectionLost, message)
+		return fmt.Errorf("%w: %s", errs.ErrConnectionLost, message)
 	}
 	for _, known := range []struct {
 		text  string

@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/gpudev-go/gpudev/internal/provider"
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/testkit/folders"
 	"github.com/gpudev-go/gpudev/internal/testkit/sshd"
 )
@@ -197,7 +197,7 @@ func TestLinkThatStaysDownIsAClearError(t *testing.T) {
 	r.put(t, folders.Content{"copy/model": "old"})
 	r.link.After(1<<20, func() { r.link.Refuse(true); r.link.Cut() })
 	_, err := r.Upload(t.Context(), folders.New(t, folders.Content{"model": folders.Noise(1, 3<<20)}), "copy", Options{})
-	require.ErrorIs(t, err, provider.ErrConnectionLost)
+	require.ErrorIs(t, err, errs.ErrConnectionLost)
 	require.ErrorContains(t, err, "call again")
 	require.Equal(t, "old", folders.Read(t, r.path("copy"))["model"])
 }
@@ -213,12 +213,12 @@ func (b breaking) readRange(ctx context.Context, path string, part span) (io.Rea
 	return struct {
 		io.Reader
 		io.Closer
-	}{io.MultiReader(data, iotest.ErrReader(provider.ErrConnectionLost)), data}, err
+	}{io.MultiReader(data, iotest.ErrReader(errs.ErrConnectionLost)), data}, err
 }
 
 func (b breaking) list(ctx context.Context, q query) (*listing, error) {
 	if b.after == 0 {
-		return nil, provider.ErrConnectionLost
+		return nil, errs.ErrConnectionLost
 	}
 	return b.tree.list(ctx, q)
 }

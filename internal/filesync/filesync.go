@@ -16,7 +16,7 @@ import (
 	"time"
 )
 
-// Remote is the way to a sandbox. A lost connection is provider.ErrConnectionLost.
+// Remote is the way to a sandbox. A lost connection is errs.ErrConnectionLost.
 type Remote interface {
 	// Home returns the home folder, as an absolute path.
 	Home(ctx context.Context) (string, error)

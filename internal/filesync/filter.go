@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/filesync/ignore"
-	"github.com/gpudev-go/gpudev/internal/provider"
 )
 
 const (
@@ -139,7 +139,7 @@ func (f *filter) rootIsIgnored(levels int) bool {
 func readRules(ctx context.Context, from reader, files []*entry) (map[string]ignore.Rules, error) {
 	for _, file := range files {
 		if file.size > maxIgnoreFile {
-			return nil, fmt.Errorf("%w: %s is larger than 1 MiB, the limit for an ignore file", provider.ErrInvalid, file.path)
+			return nil, fmt.Errorf("%w: %s is larger than 1 MiB, the limit for an ignore file", errs.ErrInvalid, file.path)
 		}
 	}
 	rules := map[string]ignore.Rules{}

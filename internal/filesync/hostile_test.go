@@ -16,7 +16,7 @@ import (
 	"github.com/pkg/sftp"
 	"github.com/stretchr/testify/require"
 
-	"github.com/gpudev-go/gpudev/internal/provider"
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/testkit/folders"
 )
 
@@ -109,10 +109,10 @@ func TestListingsPastTheLimitsAreRefused(t *testing.T) {
 	t.Parallel()
 	for _, path := range []string{strings.Repeat("a/", maxDepth) + "a", strings.Repeat("a", maxPath+1)} {
 		_, err := answering(listingOf(record("f", path, "")), "", "").Download(t.Context(), "/src", t.TempDir(), Options{})
-		require.ErrorIs(t, err, provider.ErrInvalid)
+		require.ErrorIs(t, err, errs.ErrInvalid)
 	}
 	full := &listing{count: maxEntries}
-	require.ErrorIs(t, full.add(&entry{path: "one more"}), provider.ErrInvalid)
+	require.ErrorIs(t, full.add(&entry{path: "one more"}), errs.ErrInvalid)
 }
 
 func TestDownloadDoesNotWriteThroughALinkInTheDestination(t *testing.T) {

@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
-	"github.com/gpudev-go/gpudev/internal/provider"
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 )
 
 const (
@@ -36,11 +36,11 @@ func (a *attempt) copyLarge(ctx context.Context, jobs []*job) error {
 	channels := semaphore.NewWeighted(int64(a.stripes))
 	return each(ctx, a.stripes, jobs, func(groupCtx context.Context, j *job) error {
 		if j.size > maxFile {
-			return fmt.Errorf("%w: %q is larger than 16 TiB; exclude it", provider.ErrInvalid, j.path)
+			return fmt.Errorf("%w: %q is larger than 16 TiB; exclude it", errs.ErrInvalid, j.path)
 		}
 		temp := tempFor(j.to, j.stamp, a.token).beside(j.to)
 		err := a.copyStripes(groupCtx, j, temp, channels)
-		if err == nil || groupCtx.Err() != nil || errors.Is(err, provider.ErrConnectionLost) {
+		if err == nil || groupCtx.Err() != nil || errors.Is(err, errs.ErrConnectionLost) {
 			return err // what has arrived stays, to go on from
 		}
 		cleanCtx, cancel := context.WithTimeout(ctx, 10*time.Second)

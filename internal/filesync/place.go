@@ -10,7 +10,7 @@ import (
 	"runtime"
 	"strings"
 
-	"github.com/gpudev-go/gpudev/internal/provider"
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 )
 
 // place is a path that the caller gave, on its machine.
@@ -28,11 +28,11 @@ type place struct {
 func CheckPath(side, name string) error {
 	switch {
 	case name == "":
-		return fmt.Errorf(`%w: the %s path is empty; write "." for the current folder`, provider.ErrInvalid, side)
+		return fmt.Errorf(`%w: the %s path is empty; write "." for the current folder`, errs.ErrInvalid, side)
 	case strings.ContainsRune(name, 0):
-		return fmt.Errorf("%w: the %s path %q holds a NUL byte", provider.ErrInvalid, side, name)
+		return fmt.Errorf("%w: the %s path %q holds a NUL byte", errs.ErrInvalid, side, name)
 	case len(name) > maxPath:
-		return fmt.Errorf("%w: the %s path is longer than %d bytes", provider.ErrInvalid, side, maxPath)
+		return fmt.Errorf("%w: the %s path is longer than %d bytes", errs.ErrInvalid, side, maxPath)
 	}
 	return nil
 }
@@ -106,7 +106,7 @@ func (p place) checkMirror(ctx context.Context, real string) error {
 		_, refused = within(p.key(real), p.key(home[0]))
 	}
 	if refused {
-		return fmt.Errorf("%w: Mirror would delete from %s, which is or holds a home folder; name a folder inside it", provider.ErrInvalid, real)
+		return fmt.Errorf("%w: Mirror would delete from %s, which is or holds a home folder; name a folder inside it", errs.ErrInvalid, real)
 	}
 	return nil
 }

@@ -6,7 +6,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/gpudev-go/gpudev/internal/provider"
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 )
 
 func TestRemotePathsStartAtTheHomeFolder(t *testing.T) {
@@ -21,7 +21,7 @@ func TestRemotePathsStartAtTheHomeFolder(t *testing.T) {
 
 func TestMirrorRefusesTheRootAndAnyonesHome(t *testing.T) {
 	for _, real := range []string{"/", "/root", "/home", "/home/other", "/Users/other", "C:/", "C:/Users/other"} {
-		require.ErrorIs(t, place{}.checkMirror(t.Context(), real), provider.ErrInvalid, real)
+		require.ErrorIs(t, place{}.checkMirror(t.Context(), real), errs.ErrInvalid, real)
 	}
 	require.NoError(t, place{}.checkMirror(t.Context(), "/home/other/project"))
 }

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/gpudev-go/gpudev/internal/provider"
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 )
 
 // abandonedAfter is when a temporary file that belongs to no file of this transfer is removed.
@@ -156,11 +156,11 @@ func (p *planner) makeWay(ctx context.Context, old *entry) error {
 		return nil
 	}
 	if !p.mirrors() {
-		return fmt.Errorf("%w: %q is a folder on one side and a file on the other; remove one, or copy their folder with Mirror", provider.ErrInvalid, old.path)
+		return fmt.Errorf("%w: %q is a folder on one side and a file on the other; remove one, or copy their folder with Mirror", errs.ErrInvalid, old.path)
 	}
 	doomed, all, err := p.expand(ctx, []*entry{old})
 	if err == nil && !all {
-		err = fmt.Errorf("%w: %q is in the way, and Mirror does not delete what is excluded; remove it", provider.ErrInvalid, old.path)
+		err = fmt.Errorf("%w: %q is in the way, and Mirror does not delete what is excluded; remove it", errs.ErrInvalid, old.path)
 	}
 	p.clear = append(p.clear, doomed...)
 	return err

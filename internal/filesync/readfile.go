@@ -9,7 +9,7 @@ import (
 	"io/fs"
 	"slices"
 
-	"github.com/gpudev-go/gpudev/internal/provider"
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 )
 
 const maxWhole = 1 << 30
@@ -66,9 +66,9 @@ func checkWhole(name string, e *entry) error {
 	case e.kind == symlink:
 		return &fs.PathError{Op: "read", Path: name, Err: fs.ErrNotExist}
 	case e.kind != regular:
-		return fmt.Errorf("%w: %s is not a regular file; Download copies a folder", provider.ErrInvalid, name)
+		return fmt.Errorf("%w: %s is not a regular file; Download copies a folder", errs.ErrInvalid, name)
 	case e.size > maxWhole:
-		return fmt.Errorf("%w: %s is larger than 1 GiB; use Download", provider.ErrInvalid, name)
+		return fmt.Errorf("%w: %s is larger than 1 GiB; use Download", errs.ErrInvalid, name)
 	}
 	return nil
 }

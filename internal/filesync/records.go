@@ -50,14 +50,14 @@ func readRecord(r *bufio.Reader) (e *entry, letter byte, err error) {
 	}
 	e = &entry{path: strings.Clone(strings.TrimPrefix(rest, "./")), kind: special}
 	var perm uint64
-	var errs [6]error
-	perm, errs[0] = strconv.ParseUint(fields[1], 8, 32)
-	e.size, errs[1] = strconv.ParseInt(fields[2], 10, 64)
-	e.mtime, errs[2] = parseTime(fields[3])
-	e.ctime, errs[3] = parseTime(fields[4])
-	e.inode, errs[4] = strconv.ParseUint(fields[5], 10, 64)
-	e.link, errs[5] = readField(r)
-	if cmp.Or(errs[:]...) != nil || len(fields[0]) != 1 || e.size < 0 {
+	var problems [6]error
+	perm, problems[0] = strconv.ParseUint(fields[1], 8, 32)
+	e.size, problems[1] = strconv.ParseInt(fields[2], 10, 64)
+	e.mtime, problems[2] = parseTime(fields[3])
+	e.ctime, problems[3] = parseTime(fields[4])
+	e.inode, problems[4] = strconv.ParseUint(fields[5], 10, 64)
+	e.link, problems[5] = readField(r)
+	if cmp.Or(problems[:]...) != nil || len(fields[0]) != 1 || e.size < 0 {
 		return nil, 0, fmt.Errorf("%w: %.200q", errProtocol, line)
 	}
 	e.perm, letter = fs.FileMode(perm).Perm(), fields[0][0]

@@ -11,7 +11,7 @@ import (
 
 	"github.com/pkg/sftp"
 
-	"github.com/gpudev-go/gpudev/internal/provider"
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 )
 
 const (
@@ -120,7 +120,7 @@ func (w *watchedStream) note(err error) error {
 		return nil
 	}
 	if !errors.Is(err, errors.ErrUnsupported) {
-		err = fmt.Errorf("%w: the SFTP session ended: %s", provider.ErrConnectionLost, err.Error())
+		err = fmt.Errorf("%w: the SFTP session ended: %s", errs.ErrConnectionLost, err.Error())
 	}
 	w.failure.CompareAndSwap(nil, &err)
 	return err

@@ -11,7 +11,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/gpudev-go/gpudev/internal/provider"
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/ssh/sshconn"
 )
 
@@ -168,7 +168,7 @@ func (a *attempt) survey(ctx context.Context) (*listing, error) {
 	case folder:
 		return a.surveyFolder(ctx, early)
 	default:
-		return nil, fmt.Errorf("%w: %s is neither a file nor a folder", provider.ErrInvalid, a.from.path)
+		return nil, fmt.Errorf("%w: %s is neither a file nor a folder", errs.ErrInvalid, a.from.path)
 	}
 }
 
@@ -216,17 +216,17 @@ func (a *attempt) surveyFile(ctx context.Context, file *entry) (*listing, error)
 			return nil, err
 		}
 		if inner.root.kind == special {
-			return nil, fmt.Errorf("%w: %s is a device, pipe or socket, which the copy would replace; name a file", provider.ErrInvalid, a.to.path)
+			return nil, fmt.Errorf("%w: %s is a device, pipe or socket, which the copy would replace; name a file", errs.ErrInvalid, a.to.path)
 		}
 		if a.to.isFolder || inner.root.kind == folder {
 			if a.exact {
-				return nil, fmt.Errorf("%w: %s is a folder; name a file", provider.ErrInvalid, a.to.path)
+				return nil, fmt.Errorf("%w: %s is a folder; name a file", errs.ErrInvalid, a.to.path)
 			}
 			found, dir, name = inner, a.to.path, sourceName
 		}
 	}
 	if !a.to.allowsName(name) {
-		return nil, fmt.Errorf("%w: this system allows no file named %q; name the copy yourself", provider.ErrInvalid, name)
+		return nil, fmt.Errorf("%w: this system allows no file named %q; name the copy yourself", errs.ErrInvalid, name)
 	}
 	a.dest, a.scan.single = a.to.at(dir), name
 	if a.ledger == nil {
@@ -241,7 +241,7 @@ func (a *attempt) surveyFile(ctx context.Context, file *entry) (*listing, error)
 
 func needFolder(found *listing, name string) error {
 	if k := found.root.kind; k != absent && k != folder {
-		return fmt.Errorf("%w: %s is not a folder; remove it, or choose another destination", provider.ErrInvalid, name)
+		return fmt.Errorf("%w: %s is not a folder; remove it, or choose another destination", errs.ErrInvalid, name)
 	}
 	return nil
 }

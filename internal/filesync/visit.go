@@ -10,8 +10,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/shell"
-	"github.com/gpudev-go/gpudev/internal/provider"
 )
 
 //go:embed probe.sh
@@ -69,7 +69,7 @@ func (s *Syncer) probe(ctx context.Context) (*tools, error) {
 			found.roundTrip = time.Since(asked)
 		}
 	}
-	if err := stream.Wait(); ctx.Err() != nil || errors.Is(err, provider.ErrConnectionLost) {
+	if err := stream.Wait(); ctx.Err() != nil || errors.Is(err, errs.ErrConnectionLost) {
 		return nil, errors.Join(ctx.Err(), err)
 	} else if err != nil {
 		return new(tools), nil // SFTP needs no shell; the next call asks again

@@ -1,24 +1,9 @@
 package provider
 
-import "errors"
+import (
+	"errors"
 
-// The root package exports these values, and documents them there.
-var (
-	ErrInvalid        = errors.New("invalid request")
-	ErrAuth           = errors.New("not authorised")
-	ErrNotFound       = errors.New("not found")
-	ErrNoCapacity     = errors.New("no capacity")
-	ErrNoCredit       = errors.New("not enough credit")
-	ErrTimeout        = errors.New("not ready in time")
-	ErrFailed         = errors.New("sandbox failed")
-	ErrUnconfirmed    = errors.New("release not confirmed")
-	ErrDiskExists     = errors.New("disk exists")
-	ErrDiskInUse      = errors.New("disk in use")
-	ErrConnectionLost = errors.New("connection lost")
-	ErrCancelled      = errors.New("sandbox cancelled")
-	ErrExpired        = errors.New("sandbox expired")
-	ErrPreempted      = errors.New("sandbox preempted")
-	ErrSpendLimit     = errors.New("spend limit reached")
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 )
 
 // ErrElsewhere says that a Ref was made under another account, cluster or
@@ -39,3 +24,5 @@ func IsRefused(err error) bool { return errors.As(err, new(refusal)) }
 type refusal struct{ error }
 
 func (r refusal) Unwrap() error { return r.error }
+
+func (r refusal) Text() errs.Text { return errs.TextOf(r.error) }

@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"path"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/shell"
-	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/ssh/sshconn"
 )
 
@@ -34,7 +34,7 @@ func (h *Host) once(ctx context.Context, facts Facts, attempt func(claim string)
 		switch {
 		case answer == "taken":
 			if unanswered == nil {
-				unanswered = provider.ErrConnectionLost
+				unanswered = errs.ErrConnectionLost
 			}
 			return fmt.Errorf("%w; the command may have started, so it is not run again", unanswered)
 		case err == nil:

@@ -12,8 +12,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/shell"
-	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/ssh/sshconn"
 )
 
@@ -159,7 +159,7 @@ func (h *Host) copyLogs(ctx context.Context, f *Follower, script string) (string
 		if errors.As(err, new(writeError)) {
 			s.Abort(err)
 		} else if errors.Is(err, io.EOF) {
-			err = fmt.Errorf("%w: %w", provider.ErrConnectionLost, errFollowerDied)
+			err = fmt.Errorf("%w: %w", errs.ErrConnectionLost, errFollowerDied)
 		}
 		return word, heard, err
 	}

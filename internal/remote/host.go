@@ -18,6 +18,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/shell"
 	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/ssh/sshconn"
@@ -94,7 +95,7 @@ func (h *Host) Ready(ctx context.Context) error {
 	case err == nil:
 		h.logins.prime()
 	case ctx.Err() == nil && !sshconn.Permanent(err) && !sshconn.Transient(err):
-		return fmt.Errorf("%w: %s runs no commands: %w", provider.ErrConnectionLost, h.access.Addr, err)
+		return fmt.Errorf("%w: %s runs no commands: %w", errs.ErrConnectionLost, h.access.Addr, err)
 	}
 	return err
 }

@@ -17,6 +17,7 @@ import (
 	"go.uber.org/goleak"
 	"golang.org/x/crypto/ssh"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/ssh/sshconn"
 	"github.com/gpudev-go/gpudev/internal/ssh/sshkeys"
@@ -137,18 +138,18 @@ func TestAReplacedHomeKeepsTheImagesLoginFilesAndRunsThePreludeLast(t *testing.T
 func TestReadySortsItsFailures(t *testing.T) {
 	t.Parallel()
 	server, other := sshd.Start(t, sshd.Config{}), sshd.Start(t, sshd.Config{Options: []string{"ForceCommand echo go away"}})
-	assert.ErrorIs(t, connect(t, other, server.Access(server.Addr)).Ready(t.Context()), provider.ErrAuth)
+	assert.ErrorIs(t, connect(t, other, server.Access(server.Addr)).Ready(t.Context()), errs.ErrAuth)
 	assert.ErrorIs(t, connect(t, server, other.Access(server.Addr)).Ready(t.Context()), sshconn.ErrHostKey)
 
 	err := connect(t, other, other.Access(other.Addr)).Ready(t.Context())
-	assert.ErrorIs(t, err, provider.ErrConnectionLost)
+	assert.ErrorIs(t, err, errs.ErrConnectionLost)
 	assert.ErrorContains(t, err, "go away")
 
 	access := server.Access(server.Addr)
 	access.Verify = "[ -e right-pod ] || { echo wrong pod >&2; exit 1; }"
 	h := connect(t, server, access)
 	err = h.Ready(t.Context())
-	assert.ErrorIs(t, err, provider.ErrConnectionLost)
+	assert.ErrorIs(t, err, errs.ErrConnectionLost)
 	assert.ErrorContains(t, err, "wrong pod")
 	require.NoError(t, os.WriteFile(filepath.Join(server.Home, "right-pod"), nil, 0o644))
 	assert.NoError(t, h.Ready(t.Context()))
@@ -262,7 +263,7 @@ func TestAnEndedContextStopsACommandWhoseAnswerWasLost(t *testing.T) {
 	output(t, direct, "until [ -s pid ]; do sleep 0.02; done")
 	link.Cut()
 	time.AfterFunc(200*time.Millisecond, cancel)
-	if err := <-done; errors.Is(err, provider.ErrConnectionLost) {
+	if err := <-done; errors.Is(err, errs.ErrConnectionLost) {
 		t.Log("the machine is so slow that the answer beat the cut")
 		return
 	}
@@ -306,7 +307,7 @@ func TestFollowGivesUpWhenItsPatienceEnds(t *testing.T) {
 	link.Cut()
 	over, err := h.Follow(t.Context(), &Follower{ID: "a", Patience: 2 * time.Second})
 	assert.False(t, over)
-	assert.ErrorIs(t, err, provider.ErrConnectionLost)
+	assert.ErrorIs(t, err, errs.ErrConnectionLost)
 }
 
 func BenchmarkWarmCommand(b *testing.B) {

@@ -9,8 +9,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/shell"
-	"github.com/gpudev-go/gpudev/internal/provider"
 )
 
 // A job lives in RunDir/jobs/<id>/:
@@ -29,7 +29,7 @@ var jobID = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}$`)
 // CheckJobID returns ErrInvalid for an id that cannot be a folder's name.
 func CheckJobID(id string) error {
 	if !jobID.MatchString(id) {
-		return fmt.Errorf("%w: %.140q is not a job's id, which is up to 128 letters, digits and \"_.-\"", provider.ErrInvalid, id)
+		return fmt.Errorf("%w: %.140q is not a job's id, which is up to 128 letters, digits and \"_.-\"", errs.ErrInvalid, id)
 	}
 	return nil
 }
@@ -43,7 +43,7 @@ func (h *Host) jobDir(ctx context.Context, id string) (string, Facts, error) {
 }
 
 func noSuchJob(id string) error {
-	return fmt.Errorf("%w: there is no job %s here; Jobs lists those that there are", provider.ErrNotFound, id)
+	return fmt.Errorf("%w: there is no job %s here; Jobs lists those that there are", errs.ErrNotFound, id)
 }
 
 // Spawn starts a job, unless one with this id has ever been started here. So

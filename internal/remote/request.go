@@ -8,8 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/shell"
-	"github.com/gpudev-go/gpudev/internal/provider"
 )
 
 const (
@@ -31,7 +31,7 @@ var variableName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
 // Validate returns ErrInvalid for what no shell can carry. It never quotes a value of Env.
 func (r Request) Validate() error {
 	invalid := func(format string, args ...any) error {
-		return fmt.Errorf("%w: %s", provider.ErrInvalid, fmt.Sprintf(format, args...))
+		return fmt.Errorf("%w: %s", errs.ErrInvalid, fmt.Sprintf(format, args...))
 	}
 	const hasNUL, tooLong = "holds a NUL byte, which no shell can carry; use Stdin or a file", "is 128 KiB or more, which no program can be given; use Stdin or a file"
 	switch {
@@ -108,9 +108,9 @@ func (r Request) refusal(facts Facts, answer string) error {
 	case "no-dir":
 		return fmt.Errorf("the command's Dir %s: %w; create or upload it first", r.folder(facts), fs.ErrNotExist)
 	case "bad-dir":
-		return fmt.Errorf("%w: the command's Dir %s is not a folder that this user may enter", provider.ErrInvalid, r.folder(facts))
+		return fmt.Errorf("%w: the command's Dir %s is not a folder that this user may enter", errs.ErrInvalid, r.folder(facts))
 	case "read-only":
-		return fmt.Errorf("%w: Env cannot set %s, which is read-only in the sandbox's shell", provider.ErrInvalid, detail)
+		return fmt.Errorf("%w: Env cannot set %s, which is read-only in the sandbox's shell", errs.ErrInvalid, detail)
 	}
 	return fmt.Errorf("the command did not start, because the login files ended the shell (%s): look for `exit` or `exec` in ~/.profile, ~/.bash_profile and ~/.bashrc", answer)
 }

@@ -8,7 +8,7 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/gpudev-go/gpudev/internal/provider"
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/ssh/sshconn"
 )
 
@@ -52,7 +52,7 @@ func (s *sftpStream) skipNoise() error {
 		head, err := s.reader.Peek(9)
 		if errors.Is(err, io.EOF) {
 			if s.session.spare {
-				return fmt.Errorf("%w: %w", provider.ErrConnectionLost, errUnusable)
+				return fmt.Errorf("%w: %w", errs.ErrConnectionLost, errUnusable)
 			}
 			return fmt.Errorf("%w: the SFTP server ended at once; is sftp-server installed?", errors.ErrUnsupported)
 		}

@@ -9,8 +9,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/shell"
-	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/ssh/sshconn"
 )
 
@@ -83,7 +83,7 @@ func (h *Host) ControlTo(ctx context.Context, script string, stdout io.Writer) e
 
 func (h *Host) plainFacts(ctx context.Context, script string) (Facts, error) {
 	if strings.ContainsRune(script, 0) {
-		return Facts{}, fmt.Errorf("%w: a script cannot hold a NUL byte", provider.ErrInvalid)
+		return Facts{}, fmt.Errorf("%w: a script cannot hold a NUL byte", errs.ErrInvalid)
 	}
 	return h.Facts(ctx)
 }
@@ -126,7 +126,7 @@ func (s *Stream) started() error {
 // neverStarted explains a session that ended properly, but before its first mark.
 func neverStarted(s *session, output string) error {
 	if s.spare {
-		return fmt.Errorf("%w: %w", provider.ErrConnectionLost, errUnusable)
+		return fmt.Errorf("%w: %w", errs.ErrConnectionLost, errUnusable)
 	}
 	exit, _ := s.Wait()
 	return fmt.Errorf("the login shell ended with status %d before it started sh; check the account's shell and its start-up files: %s",

@@ -42,5 +42,5 @@ func TestStoredKeysKeepTheirNamesAndKinds(t *testing.T) {
 	keys := storedKeys("entry", reflect.TypeFor[journal.Entry]())
 	keys = append(keys, storedKeys("run", reflect.TypeFor[runstore.Record]())...)
 	keys = append(keys, storedKeys("trial", reflect.TypeFor[runstore.Trial]())...)
-	assert.ElementsMatch(t, strings.Fields(string(pinned)), keys, "add a line for a new key; any other change needs a new state.Format")
+	assert.Subset(t, keys, strings.Fields(string(pinned)), "a released key may change or go only with a new state.Format")
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/provider"
 )
 
@@ -213,7 +214,7 @@ func TestBaseURL(t *testing.T) {
 	for _, given := range []string{"http://a.invalid", "a.invalid", "https://u:" + testKey + "@a.invalid", "https://a.invalid?key=" + testKey, testKey, "ftp://localhost"} {
 		t.Setenv(testService.URLVariable, given)
 		_, err := testService.baseURL("")
-		assert.ErrorIs(t, err, provider.ErrInvalid, given)
+		assert.ErrorIs(t, err, errs.ErrInvalid, given)
 		assert.ErrorContains(t, err, testService.URLVariable)
 		assert.NotContains(t, err.Error(), testKey)
 	}

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/provider"
 )
 
@@ -121,7 +122,7 @@ func (f Fleet) Get(ctx context.Context, ref provider.Ref) (provider.Machine, err
 	if asked.Before(f.VisibleBy(ref)) {
 		return provider.Machine{ID: ref.ID, Status: provider.Pending}, nil
 	}
-	return provider.Machine{}, fmt.Errorf("%w: %s has no machine for %s", provider.ErrNotFound, f.service.Name, ref.ID)
+	return provider.Machine{}, fmt.Errorf("%w: %s has no machine for %s", errs.ErrNotFound, f.service.Name, ref.ID)
 }
 
 // List implements provider.Driver.
@@ -176,7 +177,7 @@ func (f Fleet) End(ctx context.Context, ref provider.Ref) error {
 		}
 		instance := machines[0].Instance
 		if deleted[instance] {
-			return cmp.Or(failed, fmt.Errorf("%w: %s still has machine %s", provider.ErrUnconfirmed, f.service.Name, instance))
+			return cmp.Or(failed, fmt.Errorf("%w: %s still has machine %s", errs.ErrUnconfirmed, f.service.Name, instance))
 		}
 		note(provider.Notes{NoteInstance: instance})
 		remove(instance)
@@ -189,7 +190,7 @@ func (f Fleet) confirmAbsence(ref provider.Ref, account string, asked time.Time)
 	}
 	if by := f.VisibleBy(ref); asked.Before(by) {
 		return fmt.Errorf("%w: %s shows no machine for %s, but one may appear until %s: call Reap after that",
-			provider.ErrUnconfirmed, f.service.Name, ref.ID, by.Local().Format(time.TimeOnly))
+			errs.ErrUnconfirmed, f.service.Name, ref.ID, by.Local().Format(time.TimeOnly))
 	}
 	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/shell"
 	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/provider/watchdog"
@@ -70,7 +71,7 @@ func Guarded(ctx context.Context, ref provider.Ref, sh provider.Shell, folder st
 		return err
 	}
 	if lack.Len() > 0 {
-		return fmt.Errorf("%w: the machine could not end itself: %s", provider.ErrFailed, strings.TrimSpace(lack.String()))
+		return fmt.Errorf("%w: the machine could not end itself: %s", errs.ErrFailed, strings.TrimSpace(lack.String()))
 	}
 	return ref.Save(provider.Notes{noteGuarded: "yes"})
 }

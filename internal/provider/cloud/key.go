@@ -9,8 +9,8 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/human"
-	"github.com/gpudev-go/gpudev/internal/provider"
 )
 
 const (
@@ -45,13 +45,13 @@ func (s Service) findKey(given string) (apiKey, error) {
 		}
 		if err != nil {
 			return apiKey{}, fmt.Errorf("%w: cannot read the %s key from %s: %w; mend the file, or set %s",
-				provider.ErrAuth, s.Name, path, err, s.Keys.Variables[0])
+				errs.ErrAuth, s.Name, path, err, s.Keys.Variables[0])
 		}
 		if key, err := cleanKey(text, path); key.secret != "" || err != nil {
 			return key, err
 		}
 	}
-	return apiKey{}, fmt.Errorf("%w: there is no %s key: set %s or %s.APIKey", provider.ErrAuth, s.Name, s.Keys.Variables[0], s.Config)
+	return apiKey{}, fmt.Errorf("%w: there is no %s key: set %s or %s.APIKey", errs.ErrAuth, s.Name, s.Keys.Variables[0], s.Config)
 }
 
 // cleanKey drops what gets pasted along with a key: space, quotes and the header's scheme.
@@ -62,7 +62,7 @@ func cleanKey(text, source string) (apiKey, error) {
 	}
 	key := strings.Join(words, " ")
 	if len(key) > maxKeyBytes || strings.ContainsFunc(key, func(r rune) bool { return r <= ' ' || r > '~' }) {
-		return apiKey{}, fmt.Errorf("%w: %s does not hold a key, which is one word of plain ASCII: copy it again", provider.ErrAuth, source)
+		return apiKey{}, fmt.Errorf("%w: %s does not hold a key, which is one word of plain ASCII: copy it again", errs.ErrAuth, source)
 	}
 	return apiKey{secret: key, source: source}, nil
 }

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/provider"
 )
 
@@ -53,7 +54,7 @@ func (f Fleet) Relabel(ctx context.Context, ref provider.Ref, by time.Duration, 
 	}
 	if machine.ExpiresAt.IsZero() {
 		return provider.Machine{}, fmt.Errorf("%w: %s shows no machine with the label of %s: wait until it is ready, and leave its label as it is",
-			provider.ErrInvalid, f.service.Name, ref.ID)
+			errs.ErrInvalid, f.service.Name, ref.ID)
 	}
 	machine.ExpiresAt = time.Unix(machine.ExpiresAt.Add(by).Unix(), 0)
 	machine.Notes[noteLabel] = Label(ref.ID, machine.ExpiresAt)

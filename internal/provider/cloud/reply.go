@@ -10,8 +10,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/human"
-	"github.com/gpudev-go/gpudev/internal/provider"
 )
 
 const maxMessageRunes = 300
@@ -115,10 +115,10 @@ func (c *Client) scrub(err error) error {
 
 // BadKey says that err is the service's refusal of the key.
 func (c *Client) BadKey(err error) error {
-	return fmt.Errorf("%w: %w; check the key in %s, and its rights", provider.ErrAuth, err, c.KeySource())
+	return fmt.Errorf("%w: %w; check the key in %s, and its rights", errs.ErrAuth, err, c.KeySource())
 }
 
 // NoCredit says that err is the service's refusal for want of money.
 func (c *Client) NoCredit(err error) error {
-	return fmt.Errorf("%w: %w; add credit to the %s account", provider.ErrNoCredit, err, c.service.Name)
+	return fmt.Errorf("%w: %w; add credit to the %s account", errs.ErrNoCredit, err, c.service.Name)
 }

@@ -12,7 +12,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/gpudev-go/gpudev/internal/provider"
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 )
 
 // Settings are what every cloud's driver is told.
@@ -71,11 +71,11 @@ func (s Service) baseURL(given string) (string, error) {
 	parsed, err := url.Parse(given)
 	// The value is not quoted, in case a key was pasted there.
 	if err != nil || parsed.Hostname() == "" || parsed.User != nil || strings.ContainsAny(given, "?#") {
-		return "", fmt.Errorf("%w: %s must be a plain address such as %s%s", provider.ErrInvalid, source, s.Origin, s.Prefix)
+		return "", fmt.Errorf("%w: %s must be a plain address such as %s%s", errs.ErrInvalid, source, s.Origin, s.Prefix)
 	}
 	loopback := parsed.Hostname() == "localhost" || net.ParseIP(parsed.Hostname()).IsLoopback()
 	if parsed.Scheme != "https" && (parsed.Scheme != "http" || !loopback) {
-		return "", fmt.Errorf("%w: %s must start with https://, or the key would travel in the clear", provider.ErrInvalid, source)
+		return "", fmt.Errorf("%w: %s must start with https://, or the key would travel in the clear", errs.ErrInvalid, source)
 	}
 	return strings.TrimSuffix(given, s.Prefix) + s.Prefix, nil
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/money"
 	"github.com/gpudev-go/gpudev/internal/provider"
 )
@@ -38,7 +39,7 @@ func (c *Client) Check(want provider.Want, has Features) error {
 	case want.Jupyter:
 		return Unsupported("Spec.Jupyter is not offered on %s: start Jupyter yourself, and reach it with Sandbox.DialContext", name)
 	case want.Image != "" && !provider.ImageReference.MatchString(want.Image):
-		return fmt.Errorf("%w: Spec.Image %.80q is no image reference, such as ubuntu:24.04", provider.ErrInvalid, want.Image)
+		return fmt.Errorf("%w: Spec.Image %.80q is no image reference, such as ubuntu:24.04", errs.ErrInvalid, want.Image)
 	}
 	return nil
 }
@@ -55,7 +56,7 @@ func Unsupported(format string, args ...any) error {
 func Size(field string, given, usual, least, most int) (int, error) {
 	size := cmp.Or(given, usual)
 	if size < least || size > most {
-		return 0, fmt.Errorf("%w: %s is %d, and must be from %d to %d", provider.ErrInvalid, field, given, least, most)
+		return 0, fmt.Errorf("%w: %s is %d, and must be from %d to %d", errs.ErrInvalid, field, given, least, most)
 	}
 	return size, nil
 }
@@ -76,5 +77,5 @@ func ByPrice(offers []provider.Offer) {
 // SoldOut is the error for a Want that nothing in stock meets. where may be "".
 func (c *Client) SoldOut(want provider.Want, where string) error {
 	return fmt.Errorf("%w: %s has no machine with %d× %s in stock%s: try later, or see Client.Availability",
-		provider.ErrNoCapacity, c.service.Name, want.GPUCount, cmp.Or(want.GPU, "GPU"), where)
+		errs.ErrNoCapacity, c.service.Name, want.GPUCount, cmp.Or(want.GPU, "GPU"), where)
 }

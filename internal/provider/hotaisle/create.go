@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/provider/cloud"
 	"github.com/gpudev-go/gpudev/internal/state"
@@ -64,10 +65,10 @@ func (d *driver) Create(ctx context.Context, req provider.Request) (provider.Mac
 func (d *driver) checkRoles(t team) error {
 	switch {
 	case !slices.Contains(t.Roles, "operator") && !slices.Contains(t.Roles, "owner"):
-		return fmt.Errorf("%w: the key in %s lacks the operator role in team %s, which makes and deletes VMs", provider.ErrAuth, d.KeySource(), t.Handle)
+		return fmt.Errorf("%w: the key in %s lacks the operator role in team %s, which makes and deletes VMs", errs.ErrAuth, d.KeySource(), t.Handle)
 	// With any teammate's SSH key on file the VM would be made and billed, and then refuse the login.
 	case !slices.Contains(slices.Concat(t.Roles, t.UserRoles), "user"):
-		return fmt.Errorf("%w: VMs admit your SSH key only once you have the user role in team %s: ask its owner for that", provider.ErrAuth, t.Handle)
+		return fmt.Errorf("%w: VMs admit your SSH key only once you have the user role in team %s: ask its owner for that", errs.ErrAuth, t.Handle)
 	}
 	return nil
 }
@@ -115,15 +116,15 @@ func (d *driver) registerKey(ctx context.Context, req provider.Request) error {
 func (d *driver) explainRefusal(ctx context.Context, s *session, err error) error {
 	switch cloud.Answer(err).Status {
 	case http.StatusNotFound:
-		return fmt.Errorf("%w: %w", provider.ErrNoCapacity, err)
+		return fmt.Errorf("%w: %w", errs.ErrNoCapacity, err)
 	case http.StatusPreconditionRequired:
-		return fmt.Errorf("%w: %w; your SSH key counts only once you have the user role in team %s", provider.ErrAuth, err, s.team.Handle)
+		return fmt.Errorf("%w: %w; your SSH key counts only once you have the user role in team %s", errs.ErrAuth, err, s.team.Handle)
 	case http.StatusUnauthorized, http.StatusForbidden:
 		// The team's limit is answered as a bad key is.
 		if _, unproven := d.teams(ctx, s.scheme); unproven != nil {
 			return fmt.Errorf("%s; and then: %w", err.Error(), unproven)
 		}
-		return fmt.Errorf("%w: team %s may have %d VMs at a time: end one, or ask Hot Aisle for more: %w", provider.ErrNoCapacity, s.team.Handle, s.team.MaxVMs, err)
+		return fmt.Errorf("%w: team %s may have %d VMs at a time: end one, or ask Hot Aisle for more: %w", errs.ErrNoCapacity, s.team.Handle, s.team.MaxVMs, err)
 	}
 	return d.explain(err)
 }

@@ -15,6 +15,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/provider/cloud"
 )
@@ -134,7 +135,7 @@ func (d *driver) connect(ctx context.Context) (*session, error) {
 	// Token is the published scheme, and Hot Aisle's own console has moved on to Bearer.
 	s := &session{scheme: "Token"}
 	teams, err := d.teams(ctx, s.scheme)
-	if errors.Is(err, provider.ErrAuth) && cloud.Answer(err).Status != 0 {
+	if errors.Is(err, errs.ErrAuth) && cloud.Answer(err).Status != 0 {
 		s.scheme = "Bearer"
 		teams, err = d.teams(ctx, s.scheme)
 	}
@@ -159,7 +160,7 @@ func (d *driver) chooseTeam(teams []team) (team, error) {
 		text, unread := cloud.ReadConfig(configPath())
 		file, unparsed := parseConfig(text)
 		if err := cmp.Or(unread, unparsed); err != nil {
-			return team{}, fmt.Errorf("%w: cannot read the team from %s: %w; mend the file, or set HOTAISLE_TEAM_HANDLE", provider.ErrInvalid, configPath(), err)
+			return team{}, fmt.Errorf("%w: cannot read the team from %s: %w; mend the file, or set HOTAISLE_TEAM_HANDLE", errs.ErrInvalid, configPath(), err)
 		}
 		wanted = strings.TrimSpace(file.Team)
 	}
@@ -171,10 +172,10 @@ func (d *driver) chooseTeam(teams []team) (team, error) {
 		handles = append(handles, t.Handle)
 	}
 	if len(teams) == 0 {
-		return team{}, fmt.Errorf("%w: the Hot Aisle key in %s has a role in no team: join or make one", provider.ErrAuth, d.KeySource())
+		return team{}, fmt.Errorf("%w: the Hot Aisle key in %s has a role in no team: join or make one", errs.ErrAuth, d.KeySource())
 	}
 	return team{}, fmt.Errorf("%w: the Hot Aisle team is %q: set HotAisleConfig.Team or HOTAISLE_TEAM_HANDLE to one of %s",
-		provider.ErrInvalid, d.Clean(wanted), strings.Join(handles, ", "))
+		errs.ErrInvalid, d.Clean(wanted), strings.Join(handles, ", "))
 }
 
 func (d *driver) Account(ctx context.Context) (string, error) {

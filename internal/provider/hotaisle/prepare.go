@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"strings"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/shell"
 	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/provider/cloud"
@@ -75,7 +76,7 @@ func (d *driver) tryKey(ctx context.Context, ref provider.Ref, sh provider.Shell
 	}
 	d.Await(ctx, func() bool {
 		err = sh.Run(ctx, d.selfCall(s, ref, http.MethodGet, ""), nil, nil)
-		return err == nil || errors.Is(err, provider.ErrConnectionLost)
+		return err == nil || errors.Is(err, errs.ErrConnectionLost)
 	})
 	if err != nil {
 		return fmt.Errorf("the VM could not end itself, since its call to Hot Aisle fails: %w; try again, or leave HotAisleConfig.KeyOnMachine out", err)
@@ -133,7 +134,7 @@ func (d *driver) placeKey(ctx context.Context, ref provider.Ref, sh provider.She
 		Method: http.MethodPost, Path: apiKeysPath, Creates: true,
 		Body: apiKey{Label: keyLabel(ref.ID), UserRole: "user", Teams: []teamRoles{{Team: s.team.Handle, Roles: []string{"operator"}}}},
 	})
-	if errors.Is(err, provider.ErrAuth) {
+	if errors.Is(err, errs.ErrAuth) {
 		return fmt.Errorf("%w: HotAisleConfig.KeyOnMachine takes the user role owner", err)
 	}
 	if err != nil {

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/provider/cloud"
 )
@@ -122,8 +123,8 @@ func (d *driver) Extend(ctx context.Context, ref provider.Ref, by time.Duration)
 
 func (d *driver) Get(ctx context.Context, ref provider.Ref) (provider.Machine, error) {
 	machine, err := d.Fleet.Get(ctx, ref)
-	if errors.Is(err, provider.ErrNotFound) {
-		if doubt := d.doubt(ctx, ref); errors.Is(doubt, provider.ErrUnconfirmed) {
+	if errors.Is(err, errs.ErrNotFound) {
+		if doubt := d.doubt(ctx, ref); errors.Is(doubt, errs.ErrUnconfirmed) {
 			return provider.Machine{ID: ref.ID, Status: provider.Failed, Cause: doubt}, nil
 		} else if doubt != nil {
 			return machine, doubt
@@ -134,7 +135,7 @@ func (d *driver) Get(ctx context.Context, ref provider.Ref) (provider.Machine, e
 
 func (d *driver) End(ctx context.Context, ref provider.Ref) error {
 	err := d.Fleet.End(ctx, ref)
-	if err == nil || errors.Is(err, provider.ErrUnconfirmed) {
+	if err == nil || errors.Is(err, errs.ErrUnconfirmed) {
 		err = cmp.Or(d.doubt(ctx, ref), err)
 	}
 	if err != nil {
@@ -170,5 +171,5 @@ func (d *driver) doubt(ctx context.Context, ref provider.Ref) error {
 		_ = ref.Save(provider.Notes{noteSuspects: strings.Join(suspects, " ")}) // else later VMs are named too
 	}
 	return fmt.Errorf("%w: Hot Aisle's reply to the create call was lost, and VM %s has appeared since. It is billed, and may be yours or a teammate's, so it was not deleted. "+
-		"In Hot Aisle's console, delete it if it is yours, or give it a description if not; then call Reap", provider.ErrUnconfirmed, strings.Join(names, " or "))
+		"In Hot Aisle's console, delete it if it is yours, or give it a description if not; then call Reap", errs.ErrUnconfirmed, strings.Join(names, " or "))
 }

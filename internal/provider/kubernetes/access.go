@@ -14,6 +14,7 @@ import (
 	"golang.org/x/crypto/ssh"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/provider/watchdog"
 )
@@ -46,7 +47,7 @@ func (d *driver) Access(ctx context.Context, ref provider.Ref) (provider.Access,
 // dial looks before it forwards, because the pod's name may have passed to another sandbox.
 func (c *cluster) dial(ctx context.Context, ref provider.Ref) (net.Conn, error) {
 	pod, err := c.find(ctx, ref)
-	if err == nil && containerState(pod).Running == nil || errors.Is(err, provider.ErrNotFound) {
+	if err == nil && containerState(pod).Running == nil || errors.Is(err, errs.ErrNotFound) {
 		return nil, errors.New("the pod is not running")
 	}
 	if err != nil {
@@ -73,7 +74,7 @@ func (c *cluster) forward(ctx context.Context, pod *corev1.Pod) (net.Conn, error
 			body, _ := io.ReadAll(response.Body)
 			err = fmt.Errorf("%s: %s", response.Status, strings.TrimSpace(string(body)))
 			if (response.StatusCode == http.StatusForbidden || response.StatusCode == http.StatusUnauthorized) && !c.justBack() {
-				err = fmt.Errorf("%w: %w; docs/kubernetes.md lists the permissions that are needed", provider.ErrAuth, err)
+				err = fmt.Errorf("%w: %w; docs/kubernetes.md lists the permissions that are needed", errs.ErrAuth, err)
 			}
 		}
 		return nil, fmt.Errorf("port-forward to pod %s: %w", pod.Name, err)

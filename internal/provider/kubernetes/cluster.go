@@ -21,7 +21,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/client-go/util/retry"
 
-	"github.com/gpudev-go/gpudev/internal/provider"
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 )
 
 // cluster is one namespace, and the clients that reach it.
@@ -45,7 +45,7 @@ func connect(s *settings) (*cluster, error) {
 	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, overrides)
 	config, err := loader.ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
-		return nil, fmt.Errorf("%w: no cluster is configured; set KUBECONFIG or kube.Config.Kubeconfig, and choose a context", provider.ErrAuth)
+		return nil, fmt.Errorf("%w: no cluster is configured; set KUBECONFIG or kube.Config.Kubeconfig, and choose a context", errs.ErrAuth)
 	}
 	c := &cluster{settings: s}
 	if err == nil {
@@ -55,7 +55,7 @@ func connect(s *settings) (*cluster, error) {
 		err = c.open(config)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%w: cannot use the kubeconfig: %w", provider.ErrInvalid, err)
+		return nil, fmt.Errorf("%w: cannot use the kubeconfig: %w", errs.ErrInvalid, err)
 	}
 	return c, nil
 }
@@ -101,23 +101,23 @@ func (c *cluster) explain(action string, err error) error {
 	var advice string
 	switch forbidden := apierrors.IsForbidden(err); {
 	case apierrors.IsUnauthorized(err), says("getting credentials"):
-		kind, advice = provider.ErrAuth, "log in to the cluster again"
+		kind, advice = errs.ErrAuth, "log in to the cluster again"
 	case forbidden && says("exceeded quota"):
-		kind, advice = provider.ErrNoCapacity, "end another sandbox, ask for less, or have the quota raised"
+		kind, advice = errs.ErrNoCapacity, "end another sandbox, ask for less, or have the quota raised"
 	case forbidden && says("failed quota"):
-		kind, advice = provider.ErrInvalid, "set kube.Config.CPU and Memory"
+		kind, advice = errs.ErrInvalid, "set kube.Config.CPU and Memory"
 	case forbidden && says("violates PodSecurity"):
-		kind, advice = provider.ErrInvalid, "set kube.Config.RunAsUser, with an image that has sshd"
+		kind, advice = errs.ErrInvalid, "set kube.Config.RunAsUser, with an image that has sshd"
 	case forbidden && says(" cannot "):
-		kind, advice = provider.ErrAuth, "docs/kubernetes.md lists the permissions that are needed"
+		kind, advice = errs.ErrAuth, "docs/kubernetes.md lists the permissions that are needed"
 	case apierrors.IsNotFound(err) && says("namespaces "):
-		kind, advice = provider.ErrInvalid, "set kube.Config.Namespace to one that exists"
+		kind, advice = errs.ErrInvalid, "set kube.Config.Namespace to one that exists"
 	case forbidden, apierrors.IsInvalid(err), apierrors.IsBadRequest(err):
-		kind, advice = provider.ErrInvalid, "change the Spec or kube.Config to suit this cluster"
+		kind, advice = errs.ErrInvalid, "change the Spec or kube.Config to suit this cluster"
 	case errors.As(err, new(*net.OpError)):
 		c.unreachableAt.Store(new(time.Now()))
 	}
-	if kind == nil || errors.Is(kind, provider.ErrAuth) && c.justBack() {
+	if kind == nil || errors.Is(kind, errs.ErrAuth) && c.justBack() {
 		return fmt.Errorf("%s at %s: %w", action, c.server, err)
 	}
 	return fmt.Errorf("%w: %s in namespace %s: %w; %s", kind, action, c.namespace, err, advice)

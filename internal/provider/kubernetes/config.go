@@ -14,8 +14,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/money"
-	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/provider/catalog"
 )
 
@@ -57,7 +57,7 @@ func settle(config Config) (settings, error) {
 	var problems []error
 	note := func(field string, err error) {
 		if err != nil {
-			problems = append(problems, fmt.Errorf("%w: kube.Config.%s: %w", provider.ErrInvalid, field, err))
+			problems = append(problems, fmt.Errorf("%w: kube.Config.%s: %w", errs.ErrInvalid, field, err))
 		}
 	}
 	var err error

@@ -16,6 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/provider/watchdog"
 	"github.com/gpudev-go/gpudev/internal/ssh/sshserver"
@@ -65,7 +66,7 @@ func (d *driver) Create(ctx context.Context, req provider.Request) (provider.Mac
 func (c *cluster) objects(req provider.Request) (*corev1.Secret, *corev1.Pod, error) {
 	var where placement
 	if err := json.Unmarshal([]byte(req.Offer.Key), &where); err != nil {
-		return nil, nil, fmt.Errorf("%w: the offer is not this provider's: %w", provider.ErrInvalid, err)
+		return nil, nil, fmt.Errorf("%w: the offer is not this provider's: %w", errs.ErrInvalid, err)
 	}
 	public, private, err := newHostKey()
 	if err != nil {
@@ -118,7 +119,7 @@ func (c *cluster) launch(ctx context.Context, secret *corev1.Secret, pod *corev1
 	if err != nil {
 		explained := c.explain("create the pod", err)
 		if disk := pod.Annotations[annotationDisk]; apierrors.IsAlreadyExists(err) && disk != "" {
-			explained = fmt.Errorf("%w: another sandbox has just taken %s; end it, or use a clone", provider.ErrDiskInUse, disk)
+			explained = fmt.Errorf("%w: another sandbox has just taken %s; end it, or use a clone", errs.ErrDiskInUse, disk)
 		}
 		// A pod that exists already may be this one, if client-go repeated the request.
 		if !rejected(err) || apierrors.IsAlreadyExists(err) || c.secrets.Delete(ctx, secret.Name, exactly(secret)) != nil {
@@ -145,7 +146,7 @@ func (c *cluster) prepareDisk(ctx context.Context, req provider.Request) (create
 		if err == nil {
 			return false, c.vacate(ctx, claim, false)
 		}
-		if !errors.Is(err, provider.ErrNotFound) || req.RequireDisk {
+		if !errors.Is(err, errs.ErrNotFound) || req.RequireDisk {
 			return false, err
 		}
 		_, err = create(ctx, c.claims.Create, c.newClaim(req.Disk))
@@ -163,7 +164,7 @@ func (c *cluster) takeDisk(ctx context.Context, req provider.Request) error {
 	patch := change{Annotations: map[string]*string{annotationTakenBy: &req.ID}}.patch()
 	claim, err := c.claims.Patch(ctx, claimName(req.Disk), types.MergePatchType, patch, metav1.PatchOptions{})
 	if apierrors.IsNotFound(err) || err == nil && (claim.DeletionTimestamp != nil || incomplete(claim)) {
-		return fmt.Errorf("%w: disk %s was deleted just now", provider.ErrNotFound, req.Disk)
+		return fmt.Errorf("%w: disk %s was deleted just now", errs.ErrNotFound, req.Disk)
 	}
 	return c.explain("take disk "+req.Disk, err)
 }

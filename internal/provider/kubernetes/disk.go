@@ -12,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/provider"
 )
 
@@ -22,7 +23,7 @@ func oneLocation(location string) error {
 	if location == "" {
 		return nil
 	}
-	return fmt.Errorf("%w: Kubernetes has no location %q; name the disk alone, and set kube.Config.Namespace", provider.ErrNotFound, location)
+	return fmt.Errorf("%w: Kubernetes has no location %q; name the disk alone, and set kube.Config.Namespace", errs.ErrNotFound, location)
 }
 
 func (s *settings) newClaim(disk string) *corev1.PersistentVolumeClaim {
@@ -50,7 +51,7 @@ func (c *cluster) disk(ctx context.Context, name string) (*corev1.PersistentVolu
 		claim, err := c.claims.Get(ctx, claimName(name), metav1.GetOptions{})
 		switch {
 		case apierrors.IsNotFound(err):
-			return nil, fmt.Errorf("%w: no disk %s is in namespace %s", provider.ErrNotFound, name, c.namespace)
+			return nil, fmt.Errorf("%w: no disk %s is in namespace %s", errs.ErrNotFound, name, c.namespace)
 		case err != nil:
 			return nil, c.explain("read disk "+name, err)
 		case claim.DeletionTimestamp != nil:
@@ -98,17 +99,17 @@ func (c *cluster) vacate(ctx context.Context, claim *corev1.PersistentVolumeClai
 		switch id := pod.Labels[labelID]; {
 		case finished(&pod), pod.DeletionTimestamp != nil:
 		case id != "":
-			return fmt.Errorf("%w: sandbox %s of %s holds %s; end it, or use a clone", provider.ErrDiskInUse, id, pod.Annotations[annotationUser], disk)
+			return fmt.Errorf("%w: sandbox %s of %s holds %s; end it, or use a clone", errs.ErrDiskInUse, id, pod.Annotations[annotationUser], disk)
 		default:
-			return fmt.Errorf("%w: pod %s has %s mounted; wait for it to end", provider.ErrDiskInUse, pod.Name, disk)
+			return fmt.Errorf("%w: pod %s has %s mounted; wait for it to end", errs.ErrDiskInUse, pod.Name, disk)
 		}
 	}
 	for _, pod := range pods {
 		if pod.Labels[labelID] == "" && !cloning(&pod) && pod.DeletionTimestamp == nil {
 			continue
 		}
-		if err := c.removePod(ctx, &pod, removalPatience); errors.Is(err, provider.ErrUnconfirmed) {
-			return fmt.Errorf("%w: pod %s is still stopping with %s mounted; check its node", provider.ErrDiskInUse, pod.Name, disk)
+		if err := c.removePod(ctx, &pod, removalPatience); errors.Is(err, errs.ErrUnconfirmed) {
+			return fmt.Errorf("%w: pod %s is still stopping with %s mounted; check its node", errs.ErrDiskInUse, pod.Name, disk)
 		} else if err != nil {
 			return err
 		}

@@ -16,6 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/provider"
 )
 
@@ -70,7 +71,7 @@ func (*driver) Traits() provider.Traits {
 		Expiry:   provider.ExpiryByWatchdog,
 		Poll:     func(time.Duration, bool) time.Duration { return time.Minute }, // only a net under Watch
 		Verdict:  20 * time.Second,
-		Vanished: provider.ErrPreempted,
+		Vanished: errs.ErrPreempted,
 	}
 }
 
@@ -83,7 +84,7 @@ func (d *driver) Check(want provider.Want) error {
 	case want.DiskLocation != "":
 		return oneLocation(want.DiskLocation)
 	case limit > 0 && want.Duration > limit:
-		return fmt.Errorf("%w: Spec.Duration is %s, but kube.Config.MaxDuration is %s; change either", provider.ErrInvalid, want.Duration, limit)
+		return fmt.Errorf("%w: Spec.Duration is %s, but kube.Config.MaxDuration is %s; change either", errs.ErrInvalid, want.Duration, limit)
 	}
 	return nil
 }
@@ -115,7 +116,7 @@ func (c *cluster) find(ctx context.Context, ref provider.Ref) (*corev1.Pod, erro
 		return nil, c.explain("read the pod", err)
 	}
 	if len(pods.Items) == 0 {
-		return nil, fmt.Errorf("%w: no pod of sandbox %s is in namespace %s", provider.ErrNotFound, ref.ID, c.namespace)
+		return nil, fmt.Errorf("%w: no pod of sandbox %s is in namespace %s", errs.ErrNotFound, ref.ID, c.namespace)
 	}
 	return &pods.Items[0], nil
 }
@@ -130,7 +131,7 @@ func podOf(ref provider.Ref) metav1.ListOptions {
 
 func (d *driver) Get(ctx context.Context, ref provider.Ref) (provider.Machine, error) {
 	c, pod, err := d.find(ctx, ref)
-	if errors.Is(err, provider.ErrNotFound) {
+	if errors.Is(err, errs.ErrNotFound) {
 		if last, seen := d.lastSeen(ctx, ref.ID); seen {
 			return last, nil
 		}
@@ -178,9 +179,9 @@ func (d *driver) End(ctx context.Context, ref provider.Ref) error {
 		}
 		return "true", nil
 	})
-	if err != nil && !errors.Is(err, provider.ErrNotFound) {
+	if err != nil && !errors.Is(err, errs.ErrNotFound) {
 		// A role or an admission webhook that refuses the mark must not keep the GPUs.
-		if pod, err = c.find(ctx, ref); err != nil && !errors.Is(err, provider.ErrNotFound) {
+		if pod, err = c.find(ctx, ref); err != nil && !errors.Is(err, errs.ErrNotFound) {
 			return err
 		}
 	}
@@ -229,7 +230,7 @@ func (d *driver) Extend(ctx context.Context, ref provider.Ref, by time.Duration)
 		}
 		if room := hardCap(pod) - lifetime(pod); by > room {
 			return "", provider.Refused(fmt.Errorf("%w: only %s is left under the pod's activeDeadlineSeconds, which Kubernetes never raises; set kube.Config.MaxDuration before reserving",
-				provider.ErrInvalid, room))
+				errs.ErrInvalid, room))
 		}
 		return strconv.FormatInt(seconds(lifetime(pod)+by), 10), nil
 	})

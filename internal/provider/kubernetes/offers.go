@@ -14,6 +14,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/money"
 	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/provider/catalog"
@@ -225,7 +226,7 @@ func (d *driver) Quote(ctx context.Context, want provider.Want) ([]provider.Offe
 	}
 	offers := c.quote(want, seen)
 	if len(offers) == 0 {
-		return nil, errors.Join(fmt.Errorf("%w: no node is seen to have %d GPUs; name a type in Spec.GPU to queue for it", provider.ErrNoCapacity, max(want.GPUCount, 1)), err)
+		return nil, errors.Join(fmt.Errorf("%w: no node is seen to have %d GPUs; name a type in Spec.GPU to queue for it", errs.ErrNoCapacity, max(want.GPUCount, 1)), err)
 	}
 	return offers, nil
 }

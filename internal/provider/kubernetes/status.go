@@ -10,6 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/money"
 	"github.com/gpudev-go/gpudev/internal/base/shell"
 	"github.com/gpudev-go/gpudev/internal/provider"
@@ -112,41 +113,41 @@ func ending(pod *corev1.Pod, now time.Time) (provider.Status, error) {
 
 	switch {
 	case pod.Annotations[annotationCancelled] != "":
-		return provider.Cancelled, provider.ErrCancelled
+		return provider.Cancelled, errs.ErrCancelled
 	case said == "deadline", status.Reason == "DeadlineExceeded":
-		return provider.Expired, provider.ErrExpired
+		return provider.Expired, errs.ErrExpired
 	case said == "orphan":
-		return provider.Cancelled, fmt.Errorf("%w: pod %s ended itself, as its owner was silent for OrphanTimeout", provider.ErrCancelled, pod.Name)
+		return provider.Cancelled, fmt.Errorf("%w: pod %s ended itself, as its owner was silent for OrphanTimeout", errs.ErrCancelled, pod.Name)
 	case said == "released":
-		return provider.Cancelled, fmt.Errorf("%w: pod %s ended itself, as its run was over", provider.ErrCancelled, pod.Name)
+		return provider.Cancelled, fmt.Errorf("%w: pod %s ended itself, as its run was over", errs.ErrCancelled, pod.Name)
 	// The runtime may keep this reason from a command that was killed long before the pod was stopped.
 	case exit.Reason == "OOMKilled" && exit.ExitCode != exitStopped:
-		return failed(provider.ErrFailed, "ran out of memory and was killed; use less (files in /dev/shm count), or raise kube.Config.Memory")
+		return failed(errs.ErrFailed, "ran out of memory and was killed; use less (files in /dev/shm count), or raise kube.Config.Memory")
 	case exit.Reason == "StartError" && strings.Contains(said, "/bin/sh"):
-		return failed(provider.ErrFailed, "could not start: %s; the image needs /bin/sh", said)
+		return failed(errs.ErrFailed, "could not start: %s; the image needs /bin/sh", said)
 	case exit.ExitCode == exitBootFailed, exit.Reason == "StartError":
-		return failed(provider.ErrFailed, "could not start: %s", said)
+		return failed(errs.ErrFailed, "could not start: %s", said)
 	case status.Reason == "Evicted" && strings.Contains(status.Message, " exceed") && !strings.Contains(status.Message, "The node "):
 		// It broke a limit of its own, and a replacement would do so again.
-		return failed(provider.ErrFailed, "was evicted: %s; keep large files on a Disk", strings.TrimRight(status.Message, ". "))
+		return failed(errs.ErrFailed, "was evicted: %s; keep large files on a Disk", strings.TrimRight(status.Message, ". "))
 	case disruption.Status == corev1.ConditionTrue && (deleted || exited || finished(pod)):
-		return failed(provider.ErrPreempted, "was taken away (%s): %s", disruption.Reason, disruption.Message)
+		return failed(errs.ErrPreempted, "was taken away (%s): %s", disruption.Reason, disruption.Message)
 	case slices.Contains([]string{"Evicted", "Preempting", "Shutdown", "NodeShutdown", "Terminated", "NodeLost"}, status.Reason):
-		return failed(provider.ErrPreempted, "was taken away (%s): %s", status.Reason, status.Message)
+		return failed(errs.ErrPreempted, "was taken away (%s): %s", status.Reason, status.Message)
 	case strings.HasPrefix(status.Reason, "OutOf"), status.Reason == "UnexpectedAdmissionError", status.Reason == "NodeAffinity":
-		return failed(provider.ErrNoCapacity, "was turned away by node %s: %s", pod.Spec.NodeName, status.Message)
+		return failed(errs.ErrNoCapacity, "was turned away by node %s: %s", pod.Spec.NodeName, status.Message)
 	case deleted:
-		return failed(provider.ErrPreempted, "was deleted by someone else")
+		return failed(errs.ErrPreempted, "was deleted by someone else")
 	case exit.ExitCode == exitStopped:
 		// Only the kubelet sends TERM to the main process, and its reason follows in a moment.
 		if !finished(pod) {
 			return "", nil
 		}
-		return failed(provider.ErrPreempted, "was stopped by its node")
+		return failed(errs.ErrPreempted, "was stopped by its node")
 	case exited:
-		return failed(provider.ErrFailed, "stopped with exit code %d: %s", exit.ExitCode, cmp.Or(said, exit.Reason))
+		return failed(errs.ErrFailed, "stopped with exit code %d: %s", exit.ExitCode, cmp.Or(said, exit.Reason))
 	case finished(pod):
-		return failed(provider.ErrFailed, "stopped (%s): %s", status.Reason, status.Message)
+		return failed(errs.ErrFailed, "stopped (%s): %s", status.Reason, status.Message)
 	}
 	switch wait := waiting(pod); wait.Reason {
 	case "ErrImagePull", "ImagePullBackOff":
@@ -155,10 +156,10 @@ func ending(pod *corev1.Pod, now time.Time) (provider.Status, error) {
 		}
 		fallthrough
 	case "InvalidImageName", "ErrImageNeverPull":
-		return failed(provider.ErrFailed, "cannot get its image: %s; check Spec.Image and kube.Config.PullSecrets", wait.Message)
+		return failed(errs.ErrFailed, "cannot get its image: %s; check Spec.Image and kube.Config.PullSecrets", wait.Message)
 	case "CreateContainerConfigError":
 		if !strings.Contains(wait.Message, "timed out") {
-			return failed(provider.ErrFailed, "could not start: %s", wait.Message)
+			return failed(errs.ErrFailed, "could not start: %s", wait.Message)
 		}
 	}
 	return "", nil

@@ -9,7 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/gpudev-go/gpudev/internal/provider"
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 )
 
 type podEdit func(*corev1.Pod)
@@ -76,29 +76,29 @@ func TestEachWayOfEndingGivesItsOwnError(t *testing.T) {
 		want error
 		says string
 	}{
-		"out of memory":             {scheduledPod(exits(137, "OOMKilled", "")), provider.ErrFailed, "ran out of memory"},
-		"out of memory, then swept": {scheduledPod(exits(137, "OOMKilled", ""), deleted), provider.ErrFailed, "ran out of memory"},
-		"hard cap":                  {scheduledPod(exits(0, "Completed", ""), failsWith("DeadlineExceeded", "")), provider.ErrExpired, ""},
-		"own deadline":              {scheduledPod(exits(0, "Completed", "deadline\n")), provider.ErrExpired, ""},
-		"orphan":                    {scheduledPod(exits(0, "Completed", "orphan\n")), provider.ErrCancelled, "OrphanTimeout"},
-		"cancelled elsewhere":       {scheduledPod(runs, cancelled, deleted), provider.ErrCancelled, ""},
-		"deleted":                   {scheduledPod(runs, deleted), provider.ErrPreempted, "deleted"},
-		"scheduler's preemption":    {scheduledPod(runs, disruptedBy("PreemptionByScheduler"), deleted), provider.ErrPreempted, "PreemptionByScheduler"},
-		"node gone":                 {scheduledPod(runs, disruptedBy("DeletionByPodGC"), failsWith("", "")), provider.ErrPreempted, "DeletionByPodGC"},
-		"node short of memory":      {scheduledPod(failsWith("Evicted", lowOnMemory)), provider.ErrPreempted, "low on resource"},
+		"out of memory":             {scheduledPod(exits(137, "OOMKilled", "")), errs.ErrFailed, "ran out of memory"},
+		"out of memory, then swept": {scheduledPod(exits(137, "OOMKilled", ""), deleted), errs.ErrFailed, "ran out of memory"},
+		"hard cap":                  {scheduledPod(exits(0, "Completed", ""), failsWith("DeadlineExceeded", "")), errs.ErrExpired, ""},
+		"own deadline":              {scheduledPod(exits(0, "Completed", "deadline\n")), errs.ErrExpired, ""},
+		"orphan":                    {scheduledPod(exits(0, "Completed", "orphan\n")), errs.ErrCancelled, "OrphanTimeout"},
+		"cancelled elsewhere":       {scheduledPod(runs, cancelled, deleted), errs.ErrCancelled, ""},
+		"deleted":                   {scheduledPod(runs, deleted), errs.ErrPreempted, "deleted"},
+		"scheduler's preemption":    {scheduledPod(runs, disruptedBy("PreemptionByScheduler"), deleted), errs.ErrPreempted, "PreemptionByScheduler"},
+		"node gone":                 {scheduledPod(runs, disruptedBy("DeletionByPodGC"), failsWith("", "")), errs.ErrPreempted, "DeletionByPodGC"},
+		"node short of memory":      {scheduledPod(failsWith("Evicted", lowOnMemory)), errs.ErrPreempted, "low on resource"},
 		"spot node shuts down": {
 			scheduledPod(exits(143, "Error", ""), failsWith("Terminated", "Pod was terminated in response to imminent node shutdown.")),
-			provider.ErrPreempted, "node shutdown",
+			errs.ErrPreempted, "node shutdown",
 		},
 		"own storage limit": {
 			scheduledPod(failsWith("Evicted", "Pod ephemeral local storage usage exceeds the total limit of containers 1Gi. ")),
-			provider.ErrFailed, "on a Disk",
+			errs.ErrFailed, "on a Disk",
 		},
-		"broken GPU":          {scheduledPod(failsWith("UnexpectedAdmissionError", "no healthy devices present")), provider.ErrNoCapacity, "healthy"},
-		"no shell":            {scheduledPod(exits(128, "StartError", `exec: "/bin/sh": no such file`)), provider.ErrFailed, "needs /bin/sh"},
-		"missing image":       {scheduledPod(waits("ErrImagePull", missing)), provider.ErrFailed, "Spec.Image"},
-		"private image":       {scheduledPod(waits("ImagePullBackOff", private)), provider.ErrFailed, "PullSecrets"},
-		"registry still busy": {scheduledPod(waits("ErrImagePull", busy), longAgo), provider.ErrFailed, "429"},
+		"broken GPU":          {scheduledPod(failsWith("UnexpectedAdmissionError", "no healthy devices present")), errs.ErrNoCapacity, "healthy"},
+		"no shell":            {scheduledPod(exits(128, "StartError", `exec: "/bin/sh": no such file`)), errs.ErrFailed, "needs /bin/sh"},
+		"missing image":       {scheduledPod(waits("ErrImagePull", missing)), errs.ErrFailed, "Spec.Image"},
+		"private image":       {scheduledPod(waits("ImagePullBackOff", private)), errs.ErrFailed, "PullSecrets"},
+		"registry still busy": {scheduledPod(waits("ErrImagePull", busy), longAgo), errs.ErrFailed, "429"},
 		"registry busy":       {scheduledPod(waits("ErrImagePull", busy)), nil, ""},
 		"abandoned eviction":  {scheduledPod(runs, disruptedBy("EvictionByEvictionAPI")), nil, ""},
 	} {
@@ -151,5 +151,5 @@ func TestACloneIsAbandonedOnlyWhenNoPodWorksOnIt(t *testing.T) {
 
 func TestAnEarlierCommandsMemoryKillDoesNotHideAPreemption(t *testing.T) {
 	_, cause := ending(scheduledPod(exits(exitStopped, "OOMKilled", ""), disruptedBy("PreemptionByScheduler"), deleted), time.Now())
-	assert.ErrorIs(t, cause, provider.ErrPreempted)
+	assert.ErrorIs(t, cause, errs.ErrPreempted)
 }

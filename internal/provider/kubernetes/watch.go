@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/provider"
 )
 
@@ -85,7 +86,7 @@ func awaitGone[T metav1.Object](ctx context.Context, kind string, get func(conte
 		return apierrors.IsNotFound(err) || err == nil && current.GetUID() != object.GetUID(), nil
 	})
 	if errors.Is(err, context.DeadlineExceeded) {
-		return fmt.Errorf("%w: %s %s is still being deleted", provider.ErrUnconfirmed, kind, object.GetName())
+		return fmt.Errorf("%w: %s %s is still being deleted", errs.ErrUnconfirmed, kind, object.GetName())
 	}
 	return err
 }

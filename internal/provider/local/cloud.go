@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/money"
 	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/provider/catalog"
@@ -37,7 +38,7 @@ func (c *Cloud) quote(ctx context.Context, want provider.Want) ([]provider.Offer
 	offers, err := c.offersOf(ctx, gpus, want)
 	offers = slices.DeleteFunc(offers, func(o provider.Offer) bool { return o.Available < o.GPUCount })
 	if err == nil && len(offers) == 0 {
-		err = provider.ErrNoCapacity
+		err = errs.ErrNoCapacity
 	}
 	slices.SortStableFunc(offers, func(a, b provider.Offer) int { return cmp.Compare(a.Rate.Hourly, b.Rate.Hourly) })
 	return offers, err

@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/provider"
 )
 
@@ -106,7 +107,7 @@ func (s sandboxDir) ask(ctx context.Context, o order) error {
 	case err != nil:
 		return s.unheard(err)
 	case answer.OverLimit:
-		return fmt.Errorf("%w: %s", provider.ErrSpendLimit, answer.Error)
+		return fmt.Errorf("%w: %s", errs.ErrSpendLimit, answer.Error)
 	case answer.Error != "":
 		return errors.New(answer.Error)
 	}
@@ -119,13 +120,13 @@ func (s sandboxDir) unheard(err error) error {
 	r, missing := s.read()
 	switch {
 	case missing != nil:
-		return fmt.Errorf("local sandbox %s: %w", id, provider.ErrNotFound)
+		return fmt.Errorf("local sandbox %s: %w", id, errs.ErrNotFound)
 	case r.Status == provider.Expired:
-		return fmt.Errorf("local sandbox %s: %w", id, provider.ErrExpired)
+		return fmt.Errorf("local sandbox %s: %w", id, errs.ErrExpired)
 	case r.Status.Ended():
 		cause := r.machine(s).Cause
 		if cause == nil {
-			cause = provider.ErrCancelled
+			cause = errs.ErrCancelled
 		}
 		return fmt.Errorf("local sandbox %s: %w", id, cause)
 	case r.elsewhere():

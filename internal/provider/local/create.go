@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/tree"
 	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/provider/catalog"
@@ -73,7 +74,7 @@ func isolations() ([]box.Isolation, error) {
 	case "off":
 		return []box.Isolation{box.Shared}, nil
 	default:
-		return nil, fmt.Errorf("%w: %s is %q; it can be on or off", provider.ErrInvalid, namespacesVariable, value)
+		return nil, fmt.Errorf("%w: %s is %q; it can be on or off", errs.ErrInvalid, namespacesVariable, value)
 	}
 }
 

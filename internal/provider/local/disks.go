@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/tree"
 	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/state"
@@ -81,14 +82,14 @@ func (d disks) create(name string) error {
 func (d disks) take(name string) (*os.File, error) {
 	held, err := tryLock(filepath.Join(d.folder(name), holderFile), unix.LOCK_EX)
 	if errors.Is(err, errHeld) {
-		return nil, fmt.Errorf("%w: sandbox %s has %q; cancel that sandbox, or clone the disk", provider.ErrDiskInUse, d.describe(name).Holder, name)
+		return nil, fmt.Errorf("%w: sandbox %s has %q; cancel that sandbox, or clone the disk", errs.ErrDiskInUse, d.describe(name).Holder, name)
 	}
 	return held, notFound(name, err)
 }
 
 func notFound(name string, err error) error {
 	if errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("disk %q: %w on this machine; Client.Disks lists those there are", name, provider.ErrNotFound)
+		return fmt.Errorf("disk %q: %w on this machine; Client.Disks lists those there are", name, errs.ErrNotFound)
 	}
 	return err
 }
@@ -116,7 +117,7 @@ func (d disks) publish(dir, name string) error {
 }
 
 func diskExists(name string) error {
-	return fmt.Errorf("%w: %q; choose another name, or delete it first", provider.ErrDiskExists, name)
+	return fmt.Errorf("%w: %q; choose another name, or delete it first", errs.ErrDiskExists, name)
 }
 
 // tidy removes what crashed processes left in the staging folder.
@@ -233,7 +234,7 @@ func (d disks) DeleteDisk(ctx context.Context, location, name string) error {
 		defer unlock(held)
 		readers, err := tryLock(filepath.Join(d.folder(name), readersFile), unix.LOCK_EX)
 		if errors.Is(err, errHeld) {
-			return fmt.Errorf("%w: %q is being cloned; try again when that is done", provider.ErrDiskInUse, name)
+			return fmt.Errorf("%w: %q is being cloned; try again when that is done", errs.ErrDiskInUse, name)
 		}
 		if err != nil {
 			return err

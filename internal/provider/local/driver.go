@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/shell"
 	"github.com/gpudev-go/gpudev/internal/base/tree"
 	"github.com/gpudev-go/gpudev/internal/provider"
@@ -73,7 +74,7 @@ func (d *driver) Traits() provider.Traits {
 
 func (d *driver) Check(want provider.Want) error {
 	if want.DiskLocation != "" {
-		return fmt.Errorf("%w: Spec.Disk: local disks have no location such as %q; write %q", provider.ErrInvalid, want.DiskLocation, want.Disk)
+		return fmt.Errorf("%w: Spec.Disk: local disks have no location such as %q; write %q", errs.ErrInvalid, want.DiskLocation, want.Disk)
 	}
 	if extras := extras(want); d.fallback && len(extras) > 0 {
 		return fmt.Errorf("%w: no provider is configured, and this machine cannot honour %s; %s",
@@ -112,7 +113,7 @@ func (d *driver) Get(ctx context.Context, ref provider.Ref) (provider.Machine, e
 		case exists(string(folder)):
 			return provider.Machine{ID: ref.ID, Status: provider.Cancelled}, nil // half cleared away
 		}
-		return provider.Machine{}, fmt.Errorf("local sandbox %s: %w", ref.ID, provider.ErrNotFound)
+		return provider.Machine{}, fmt.Errorf("local sandbox %s: %w", ref.ID, errs.ErrNotFound)
 	}
 	if err != nil {
 		return provider.Machine{}, err
@@ -195,7 +196,7 @@ func (d *driver) End(ctx context.Context, ref provider.Ref) error {
 		return r.elsewhereError()
 	}
 	if !r.Swept && (!box.Kill(ref.ID) || folder.alive()) {
-		return fmt.Errorf("%w: processes of local sandbox %s are still running", provider.ErrUnconfirmed, ref.ID)
+		return fmt.Errorf("%w: processes of local sandbox %s are still running", errs.ErrUnconfirmed, ref.ID)
 	}
 	box.Collect(r.PID)
 	return tree.Remove(string(folder))
@@ -222,7 +223,7 @@ func (d *driver) Extend(ctx context.Context, ref provider.Ref, by time.Duration)
 func (d *driver) BootLog(_ context.Context, ref provider.Ref) (string, error) {
 	text, err := os.ReadFile(sandboxIn(d.dir, ref.ID).path(logFile))
 	if errors.Is(err, fs.ErrNotExist) {
-		err = fmt.Errorf("the boot log of local sandbox %s was removed with it: %w", ref.ID, provider.ErrNotFound)
+		err = fmt.Errorf("the boot log of local sandbox %s was removed with it: %w", ref.ID, errs.ErrNotFound)
 	}
 	return string(text), err
 }

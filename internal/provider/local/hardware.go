@@ -17,6 +17,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/money"
 	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/provider/catalog"
@@ -194,7 +195,7 @@ func (h *hardware) quote(ctx context.Context, want provider.Want) ([]provider.Of
 func (h *hardware) choose(ctx context.Context, want provider.Want) ([]provider.Offer, error) {
 	if h.strict && foreignCPU(want.GPU) {
 		return nil, fmt.Errorf("%w: no provider is configured, and this machine's CPU is %s, not %s; %s",
-			provider.ErrNoCapacity, runtime.GOARCH, want.GPU, waysOut)
+			errs.ErrNoCapacity, runtime.GOARCH, want.GPU, waysOut)
 	}
 	if catalog.IsCPU(want.GPU) {
 		return []provider.Offer{h.cpu()}, nil
@@ -210,7 +211,7 @@ func (h *hardware) choose(ctx context.Context, want provider.Want) ([]provider.O
 	case len(fits) > 0:
 	case h.strict && wantsGPU:
 		return nil, fmt.Errorf("%w: no provider is configured, and this machine has %s, not %s; %s",
-			provider.ErrNoCapacity, found, describe(cmp.Or(want.GPU, "GPU"), count), waysOut)
+			errs.ErrNoCapacity, found, describe(cmp.Or(want.GPU, "GPU"), count), waysOut)
 	case len(named) > 0:
 		fits = named[:1]
 	case len(found.kinds) > 0:
@@ -256,5 +257,5 @@ func (h *hardware) claim(ctx context.Context, offer provider.Offer) (pool, claim
 			return shared, kind, err
 		}
 	}
-	return "", claim{}, fmt.Errorf("%w: this machine has %s", provider.ErrNoCapacity, found)
+	return "", claim{}, fmt.Errorf("%w: this machine has %s", errs.ErrNoCapacity, found)
 }

@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/money"
 	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/state"
@@ -128,11 +129,11 @@ func (r record) machine(folder sandboxDir) provider.Machine {
 	case r.Status == provider.Active:
 		m.Host, m.SSHCommand = "127.0.0.1", folder.sshCommand()
 	case r.Preempted:
-		m.Cause = fmt.Errorf("%w: %s", provider.ErrPreempted, r.Reason)
+		m.Cause = fmt.Errorf("%w: %s", errs.ErrPreempted, r.Reason)
 	case r.Status == provider.Failed:
-		m.Cause = fmt.Errorf("%w: %s", provider.ErrFailed, r.Reason)
+		m.Cause = fmt.Errorf("%w: %s", errs.ErrFailed, r.Reason)
 	case r.Status == provider.Cancelled && r.Reason != "":
-		m.Cause = fmt.Errorf("%w: %s", provider.ErrCancelled, r.Reason)
+		m.Cause = fmt.Errorf("%w: %s", errs.ErrCancelled, r.Reason)
 	}
 	return m
 }

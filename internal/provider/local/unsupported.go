@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/provider"
 )
 
@@ -54,7 +55,7 @@ func (unsupported) Create(context.Context, provider.Request) (provider.Machine, 
 }
 
 func (unsupported) Get(context.Context, provider.Ref) (provider.Machine, error) {
-	return provider.Machine{}, provider.ErrNotFound
+	return provider.Machine{}, errs.ErrNotFound
 }
 
 func (unsupported) List(context.Context, provider.Filter) ([]provider.Machine, error) {

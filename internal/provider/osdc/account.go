@@ -23,7 +23,7 @@ import (
 	"github.com/aws/smithy-go"
 	"github.com/aws/smithy-go/logging"
 
-	"github.com/gpudev-go/gpudev/internal/provider"
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 )
 
 const (
@@ -88,7 +88,7 @@ func openAccount(ctx context.Context, home string, given *aws.Config) (*account,
 	}
 	cfg, err := load(ctx)
 	if err != nil {
-		return nil, fmt.Errorf("%w: read the AWS settings: %w", provider.ErrAuth, err)
+		return nil, fmt.Errorf("%w: read the AWS settings: %w", errs.ErrAuth, err)
 	}
 	builder, custom := cfg.HTTPClient.(*awshttp.BuildableClient) // it carries AWS_CA_BUNDLE
 	if !custom {
@@ -206,11 +206,11 @@ func (a *account) call(right string, request func() error) error {
 	case err == nil:
 		return nil
 	case staleKeys(err), errors.Is(err, errNoCredentials):
-		return fmt.Errorf("%w: OSDC needs current AWS credentials: run `aws sso login --profile %s`, or renew your keys: %w", provider.ErrAuth, profile, err)
+		return fmt.Errorf("%w: OSDC needs current AWS credentials: run `aws sso login --profile %s`, or renew your keys: %w", errs.ErrAuth, profile, err)
 	case denied(err):
-		return fmt.Errorf("%w: your AWS role lacks %s: ask the deployment's operator for that right: %w", provider.ErrAuth, right, err)
+		return fmt.Errorf("%w: your AWS role lacks %s: ask the deployment's operator for that right: %w", errs.ErrAuth, right, err)
 	case undeployed(err):
-		return fmt.Errorf("%w: %s found no OSDC deployment that you may use: check AWS_REGION, GPU_DEV_ENVIRONMENT and the AWS profile: %w", provider.ErrInvalid, right, err)
+		return fmt.Errorf("%w: %s found no OSDC deployment that you may use: check AWS_REGION, GPU_DEV_ENVIRONMENT and the AWS profile: %w", errs.ErrInvalid, right, err)
 	}
 	return fmt.Errorf("%s: %w", right, err)
 }

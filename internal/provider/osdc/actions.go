@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/state"
 )
@@ -74,11 +75,11 @@ func hasEnded(it item) error {
 	case cause != nil:
 		return cause
 	case !it.exists():
-		return fmt.Errorf("%w: OSDC does not have the reservation yet", provider.ErrNotFound)
+		return fmt.Errorf("%w: OSDC does not have the reservation yet", errs.ErrNotFound)
 	case it.status() == provider.Expired:
-		return provider.ErrExpired
+		return errs.ErrExpired
 	}
-	return provider.ErrCancelled
+	return errs.ErrCancelled
 }
 
 // findActive is for actions, which the server drops or refuses in other states.
@@ -114,7 +115,7 @@ func (d *driver) Extend(ctx context.Context, ref provider.Ref, by time.Duration)
 	// The client counts what it asked for, and the server may have granted more.
 	if left, limited := room(before, ref.Notes); limited && by > left+d.pace.Settle {
 		return provider.Machine{}, fmt.Errorf("%w: OSDC has it until %s, and MaxSpend pays for only %v more",
-			provider.ErrSpendLimit, before.time("expires_at").Format(time.RFC3339), max(left, 0).Truncate(time.Second))
+			errs.ErrSpendLimit, before.time("expires_at").Format(time.RFC3339), max(left, 0).Truncate(time.Second))
 	}
 	after, err := d.act(ctx, r, before, action{
 		message: message{Action: extendAction, ExtensionHours: by.Hours()},

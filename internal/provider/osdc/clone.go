@@ -10,6 +10,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/provider/diskcopy"
 	"github.com/gpudev-go/gpudev/internal/state"
@@ -47,7 +48,7 @@ func (d *driver) CloneDisk(ctx context.Context, clone provider.Clone) (provider.
 		return provider.Disk{}, err
 	}
 	if unlock == nil {
-		return provider.Disk{}, fmt.Errorf("%w: another clone is making %s", provider.ErrDiskExists, clone.Target)
+		return provider.Disk{}, fmt.Errorf("%w: another clone is making %s", errs.ErrDiskExists, clone.Target)
 	}
 	defer unlock()
 
@@ -68,7 +69,7 @@ func (d *driver) CloneDisk(ctx context.Context, clone provider.Clone) (provider.
 // checkTarget reports whether the target is this clone's own, left by a process that died.
 func (c *cloning) checkTarget(ctx context.Context) (resumed bool, err error) {
 	if _, err := os.Stat(c.diskFiles(c.region, c.Source).unfinished()); err == nil {
-		return false, fmt.Errorf("%w: %s is itself a clone that has not finished", provider.ErrDiskInUse, c.Source)
+		return false, fmt.Errorf("%w: %s is itself a clone that has not finished", errs.ErrDiskInUse, c.Source)
 	}
 	// Without this table a failure would look like a long wait.
 	if _, err := c.region.read(ctx, operationsTable, row{"operation_id": str(uuid.NewString())}); err != nil {
@@ -81,7 +82,7 @@ func (c *cloning) checkTarget(ctx context.Context) (resumed bool, err error) {
 	source, _ := os.ReadFile(c.marker)
 	switch {
 	case record.flag("is_deleted"):
-		return false, fmt.Errorf("%w: %s was deleted, and OSDC never frees a disk's name: choose another", provider.ErrDiskExists, c.Target)
+		return false, fmt.Errorf("%w: %s was deleted, and OSDC never frees a disk's name: choose another", errs.ErrDiskExists, c.Target)
 	case record != nil && string(source) == c.Source && record.text("cloned_from") == c.Source:
 		return true, c.checkUnused(ctx, record)
 	case record == nil:
@@ -104,7 +105,7 @@ func (c *cloning) checkUnused(ctx context.Context, record row) error {
 }
 
 func (c *cloning) targetExists() error {
-	return fmt.Errorf("%w: %s in %s: choose another name", provider.ErrDiskExists, c.Target, c.region.name)
+	return fmt.Errorf("%w: %s in %s: choose another name", errs.ErrDiskExists, c.Target, c.region.name)
 }
 
 func (c *cloning) run(ctx context.Context, resumed bool) error {
@@ -240,7 +241,7 @@ func (c *cloning) undo(ctx context.Context, cause error) error {
 	if !c.begun {
 		return cause
 	}
-	if errors.Is(cause, errCloneRefused) || errors.Is(cause, provider.ErrDiskExists) {
+	if errors.Is(cause, errCloneRefused) || errors.Is(cause, errs.ErrDiskExists) {
 		_ = os.Remove(c.marker)
 		return cause
 	}
@@ -255,7 +256,7 @@ func (c *cloning) undo(ctx context.Context, cause error) error {
 	if err == nil {
 		err = c.checkUnused(ctx, record)
 	}
-	if errors.Is(err, provider.ErrDiskExists) {
+	if errors.Is(err, errs.ErrDiskExists) {
 		return fmt.Errorf("%w; %s is kept, since it has been reserved meanwhile, and may be out of date", cause, c.Target)
 	}
 	if err == nil {

@@ -17,6 +17,7 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/human"
 	"github.com/gpudev-go/gpudev/internal/base/money"
 	"github.com/gpudev-go/gpudev/internal/provider"
@@ -72,7 +73,7 @@ func readCLIFile() (cliFile, error) {
 	file := cliFile{path: filepath.Join(home, ".config", "gpu-dev", "config.json")}
 	if err := file.read(); err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ENOTDIR) {
 		return cliFile{}, fmt.Errorf("%w: %s: %w: repair the file, or remove it and run `gpu-dev config set github_user NAME`",
-			provider.ErrInvalid, file.path, err)
+			errs.ErrInvalid, file.path, err)
 	}
 	return file, nil
 }
@@ -178,5 +179,5 @@ func regionOf(environment, source string) (string, error) {
 }
 
 func invalid(format string, args ...any) error {
-	return fmt.Errorf("%w: %s", provider.ErrInvalid, fmt.Sprintf(format, args...))
+	return fmt.Errorf("%w: %s", errs.ErrInvalid, fmt.Sprintf(format, args...))
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/provider"
 )
 
@@ -83,7 +84,7 @@ func TestABrokenFileIsAnErrorThatNamesIt(t *testing.T) {
 		t.Run(words, func(t *testing.T) {
 			path := asUser(t, file)
 			_, err := Configured()
-			require.ErrorIs(t, err, provider.ErrInvalid)
+			require.ErrorIs(t, err, errs.ErrInvalid)
 			assert.ErrorContains(t, err, path)
 			assert.ErrorContains(t, err, words)
 			_, err = Config{}.resolve()
@@ -116,7 +117,7 @@ func TestBadSettingsAreNamed(t *testing.T) {
 		"two prices":             {Prices: map[string]float64{"h100": 1, "H100-SXM": 2}},
 	} {
 		_, err := config.resolve()
-		assert.ErrorIs(t, err, provider.ErrInvalid, words)
+		assert.ErrorIs(t, err, errs.ErrInvalid, words)
 		assert.ErrorContains(t, err, words)
 	}
 }
@@ -154,16 +155,16 @@ func TestWhatTheServerWouldFailOrIgnoreIsRefused(t *testing.T) {
 		want provider.Want
 		kind error
 	}{
-		"GPUCount is 3":          {provider.Want{GPU: "T4", GPUCount: 3}, provider.ErrInvalid},
+		"GPUCount is 3":          {provider.Want{GPU: "T4", GPUCount: 3}, errs.ErrInvalid},
 		"a sandbox is one node":  {provider.Want{GPU: "H100-SXM", GPUCount: 16}, errors.ErrUnsupported},
 		"only as a spot machine": {provider.Want{GPU: "B300"}, errors.ErrUnsupported},
 		"no spot a10g":           {provider.Want{GPU: "A10G", Spot: true}, errors.ErrUnsupported},
 		"no t4-small in":         {provider.Want{GPU: "T4-small"}, errors.ErrUnsupported},
 		"no A100-80GB":           {provider.Want{GPU: "A100-80GB"}, errors.ErrUnsupported},
-		"stages no ref":          {provider.Want{Ref: "pr/1", Disk: "d"}, provider.ErrInvalid},
-		"give a branch":          {provider.Want{Ref: "a b"}, provider.ErrInvalid},
-		"at most 240h":           {provider.Want{Duration: 241 * time.Hour}, provider.ErrInvalid},
-		"share no disks":         {provider.Want{Spot: true, Disk: "d", DiskLocation: prodRegion}, provider.ErrInvalid},
+		"stages no ref":          {provider.Want{Ref: "pr/1", Disk: "d"}, errs.ErrInvalid},
+		"give a branch":          {provider.Want{Ref: "a b"}, errs.ErrInvalid},
+		"at most 240h":           {provider.Want{Duration: 241 * time.Hour}, errs.ErrInvalid},
+		"share no disks":         {provider.Want{Spot: true, Disk: "d", DiskLocation: prodRegion}, errs.ErrInvalid},
 	} {
 		err := d.Check(c.want)
 		assert.ErrorIs(t, err, c.kind, words)

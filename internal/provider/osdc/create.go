@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/state"
 )
@@ -184,7 +185,7 @@ func (d *driver) claim(ctx context.Context, r *region, m message) (claimed bool,
 	case err != nil:
 		return false, err
 	case it.exists():
-		return false, fmt.Errorf("%w: OSDC's warm pod broke as it was handed over: reserve again", provider.ErrNoCapacity)
+		return false, fmt.Errorf("%w: OSDC's warm pod broke as it was handed over: reserve again", errs.ErrNoCapacity)
 	}
 	return skip(errors.New(reply.Reason)), nil
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/state"
 )
@@ -35,7 +36,7 @@ func (r *region) describeDisk(record row, holder item) provider.Disk {
 }
 
 func noDisk(name string) error {
-	return fmt.Errorf("%w: OSDC has no disk %s: see Disks for those that it has", provider.ErrNotFound, name)
+	return fmt.Errorf("%w: OSDC has no disk %s: see Disks for those that it has", errs.ErrNotFound, name)
 }
 
 func (d *driver) Disks(ctx context.Context) ([]provider.Disk, error) {
@@ -132,7 +133,7 @@ func (d *driver) noCloneDependsOn(ctx context.Context, r *region, name string) e
 		backedUp := func(it item) bool { return it.hadVolume() && !it.live() && it.cause() == nil }
 		if !slices.ContainsFunc(uses, backedUp) {
 			return fmt.Errorf("%w: the clone %s has no snapshot of its own yet, and would be lost with %s: delete the clone first, or reserve and release it once",
-				provider.ErrDiskInUse, clone.text("disk_name"), name)
+				errs.ErrDiskInUse, clone.text("disk_name"), name)
 		}
 	}
 	return nil

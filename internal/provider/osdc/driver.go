@@ -15,6 +15,7 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/money"
 	"github.com/gpudev-go/gpudev/internal/provider"
 )
@@ -112,7 +113,7 @@ func (d *driver) requireGitHubUser() error {
 		return nil
 	}
 	return fmt.Errorf("%w: OSDC admits the keys of a GitHub user, and none is set: run `gpu-dev config set github_user NAME`, "+
-		"or set GPU_DEV_GITHUB_USER or OSDCConfig.GitHubUser", provider.ErrAuth)
+		"or set GPU_DEV_GITHUB_USER or OSDCConfig.GitHubUser", errs.ErrAuth)
 }
 
 func (r *region) notes() provider.Notes {
@@ -160,13 +161,13 @@ func (d *driver) Get(ctx context.Context, ref provider.Ref) (provider.Machine, e
 	case !it.exists() && d.mayArrive(ref):
 		return provider.Machine{ID: ref.ID, Status: provider.Pending}, nil
 	case !it.exists():
-		return provider.Machine{}, fmt.Errorf("%w: OSDC has no reservation %s", provider.ErrNotFound, ref.ID)
+		return provider.Machine{}, fmt.Errorf("%w: OSDC has no reservation %s", errs.ErrNotFound, ref.ID)
 	}
 	m := d.describeOurs(r, it, ref.Notes)
 	switch {
 	case ref.Notes[noteLost] != "" && m.Cause == nil:
 		m.Status = cmp.Or(endedStatuses[it.text("status")], provider.Cancelled)
-		m.Cause = fmt.Errorf("%w: its spot pod stopped answering, so it was cancelled to save any disk", provider.ErrPreempted)
+		m.Cause = fmt.Errorf("%w: its spot pod stopped answering, so it was cancelled to save any disk", errs.ErrPreempted)
 	case it.revived():
 		d.cancelAgain(ctx, r, it)
 		m.Status = provider.Cancelled
@@ -220,12 +221,12 @@ func unfit(it item, notes provider.Notes) error {
 	case notes[noteType] == "" || notes[notePrepared] != "":
 		return nil
 	case it.status() == provider.Queued && it.lacksKeys(): // the server would try again for 48 hours
-		return fmt.Errorf("%w: %s: add an ed25519 or RSA key to that GitHub account", provider.ErrAuth, it.detail())
+		return fmt.Errorf("%w: %s: add an ed25519 or RSA key to that GitHub account", errs.ErrAuth, it.detail())
 	case notes[noteImage] != "" && it.text("dockerimage") == "" && slices.ContainsFunc(it.history(), waitedForBackup):
 		return fmt.Errorf("%w: disk %s is still being backed up, and OSDC forgets Spec.Image while it waits for that: reserve again in a few minutes",
-			provider.ErrFailed, it.disk())
+			errs.ErrFailed, it.disk())
 	case it.status() == provider.Active && it.disk() != "" && !it.hadVolume():
-		return fmt.Errorf("%w: OSDC started it without disk %s: reserve again", provider.ErrFailed, it.disk())
+		return fmt.Errorf("%w: OSDC started it without disk %s: reserve again", errs.ErrFailed, it.disk())
 	}
 	return nil
 }

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/state"
 )
@@ -103,9 +104,9 @@ func (d *driver) holder(r *region, uses []item) item {
 func inUse(name string, holder item) error {
 	if !holder.live() {
 		return fmt.Errorf("%w: reservation %s is %s, but OSDC may still attach %s to it: try again in a few minutes",
-			provider.ErrDiskInUse, holder.id(), holder.status(), name)
+			errs.ErrDiskInUse, holder.id(), holder.status(), name)
 	}
-	return fmt.Errorf("%w: %s is held by reservation %s (%s): cancel that first", provider.ErrDiskInUse, name, holder.id(), holder.status())
+	return fmt.Errorf("%w: %s is held by reservation %s (%s): cancel that first", errs.ErrDiskInUse, name, holder.id(), holder.status())
 }
 
 // takeDisk refuses a disk that the server would fail on, start empty or give
@@ -137,7 +138,7 @@ func (d *driver) takeDisk(ctx context.Context, r *region, req provider.Request) 
 		return invalid("disk %s was deleted, and OSDC would discard all that is written under that name: choose another", req.Disk)
 	}
 	if source, err := os.ReadFile(files.unfinished()); err == nil && req.Name != copyHelper {
-		return fmt.Errorf("%w: the clone from %s to %s has not finished: wait for it, or call CloneDisk again", provider.ErrDiskInUse, source, req.Disk)
+		return fmt.Errorf("%w: the clone from %s to %s has not finished: wait for it, or call CloneDisk again", errs.ErrDiskInUse, source, req.Disk)
 	}
 	if record == nil && (!blind || !slices.ContainsFunc(uses, item.hadVolume)) {
 		if err := d.notElsewhere(ctx, r, req.Disk); err != nil {

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/provider/catalog"
 )
@@ -142,20 +143,20 @@ func (it item) cause() error {
 	if it.live() || it.status() != provider.Failed && !explained {
 		return nil
 	}
-	kind, advice := provider.ErrFailed, ""
+	kind, advice := errs.ErrFailed, ""
 	switch {
 	case it.status() == provider.Cancelled:
-		kind = provider.ErrCancelled
+		kind = errs.ErrCancelled
 	case strings.HasPrefix(reason, "Spot "), it.spot() && (it.status() == provider.Expired || strings.Contains(reason, "Evicted")):
-		kind = provider.ErrPreempted
+		kind = errs.ErrPreempted
 	case strings.Contains(reason, "still in use"):
-		kind = provider.ErrDiskInUse
+		kind = errs.ErrDiskInUse
 	case it.lacksKeys():
-		kind, advice = provider.ErrAuth, ": add an ed25519 or RSA key to that GitHub account"
+		kind, advice = errs.ErrAuth, ": add an ed25519 or RSA key to that GitHub account"
 	case strings.Contains(reason, "currently unavailable"):
-		kind = provider.ErrNoCapacity
+		kind = errs.ErrNoCapacity
 	case strings.HasPrefix(reason, "Validation error:"):
-		kind = provider.ErrInvalid
+		kind = errs.ErrInvalid
 	}
 	return fmt.Errorf("%w: %s%s", kind, reason, advice)
 }

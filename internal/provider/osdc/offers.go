@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/money"
 	"github.com/gpudev-go/gpudev/internal/provider"
 )
@@ -136,7 +137,7 @@ func (d *driver) quoteAny(ctx context.Context, want provider.Want) ([]provider.O
 	}
 	offers = slices.DeleteFunc(offers, func(o provider.Offer) bool { return o.Largest < o.GPUCount })
 	if len(offers) == 0 {
-		return nil, fmt.Errorf("%w: OSDC has no such GPUs free: name a type to wait in its queue", provider.ErrNoCapacity)
+		return nil, fmt.Errorf("%w: OSDC has no such GPUs free: name a type to wait in its queue", errs.ErrNoCapacity)
 	}
 	return offers, nil
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/shell"
 	"github.com/gpudev-go/gpudev/internal/provider"
 )
@@ -63,7 +64,7 @@ func (d *driver) startJupyter(ctx context.Context, r *region, it item) error {
 		done:    func(it item) bool { return it.flag("jupyter_enabled") },
 	})
 	if errors.Is(err, errNoAnswer) { // a failure is silent
-		return fmt.Errorf("%w: OSDC did not start Jupyter: check that the image has it. %s", provider.ErrFailed, it.text("jupyter_error"))
+		return fmt.Errorf("%w: OSDC did not start Jupyter: check that the image has it. %s", errs.ErrFailed, it.text("jupyter_error"))
 	}
 	return err
 }

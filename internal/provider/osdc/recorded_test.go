@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/money"
 	"github.com/gpudev-go/gpudev/internal/provider"
 )
@@ -116,18 +117,18 @@ func TestAnEndHasTheServersOwnReasonWhereverItIsKept(t *testing.T) {
 		kind  error
 		words string
 	}{
-		"reserve_invalid":     {provider.ErrInvalid, "Invalid GPU count: 3"},
-		"reserve_no_keys":     {provider.ErrAuth, "GitHub user 'ghost'"},
-		"reserve_old_version": {provider.ErrFailed, "Minimum required version is 0.7.0"},
-		"reserve_disk_in_use": {provider.ErrDiskInUse, "still in use after waiting 120s"},
-		"spot_reclaimed":      {provider.ErrPreempted, "reclaimed by AWS (T4)"},
-		"pod_evicted":         {provider.ErrFailed, "Evicted"},
+		"reserve_invalid":     {errs.ErrInvalid, "Invalid GPU count: 3"},
+		"reserve_no_keys":     {errs.ErrAuth, "GitHub user 'ghost'"},
+		"reserve_old_version": {errs.ErrFailed, "Minimum required version is 0.7.0"},
+		"reserve_disk_in_use": {errs.ErrDiskInUse, "still in use after waiting 120s"},
+		"spot_reclaimed":      {errs.ErrPreempted, "reclaimed by AWS (T4)"},
+		"pod_evicted":         {errs.ErrFailed, "Evicted"},
 	} {
 		cause := recordedItem(t, name).cause()
 		assert.ErrorIs(t, cause, want.kind, name)
 		assert.ErrorContains(t, cause, want.words, name)
 	}
-	assert.ErrorIs(t, item{recordedItem(t, "pod_evicted").row, spotRegion}.cause(), provider.ErrPreempted)
+	assert.ErrorIs(t, item{recordedItem(t, "pod_evicted").row, spotRegion}.cause(), errs.ErrPreempted)
 	assert.NoError(t, recordedItem(t, "expired").cause())
 }
 

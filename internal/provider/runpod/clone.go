@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/provider/cloud"
 	"github.com/gpudev-go/gpudev/internal/provider/diskcopy"
@@ -71,7 +72,7 @@ func (d *driver) CloneDisk(ctx context.Context, clone provider.Clone) (provider.
 func (d *driver) requireAbsent(ctx context.Context, name string) error {
 	existing, err := d.named(ctx, name)
 	if len(existing) > 0 {
-		return fmt.Errorf("%w: %s is in %s: delete it, or choose another name", provider.ErrDiskExists, name, existing[0].DataCenter)
+		return fmt.Errorf("%w: %s is in %s: delete it, or choose another name", errs.ErrDiskExists, name, existing[0].DataCenter)
 	}
 	return err
 }
@@ -97,7 +98,7 @@ func (d *driver) copyVolume(ctx context.Context, clone provider.Clone, source, t
 			lease, err = clone.Machines.Reserve(ctx, provider.Want{
 				GPU: offer.GPU, GPUCount: 1, Duration: longestCopy, Disk: v.Name, DiskLocation: v.DataCenter, RequireDisk: true,
 			})
-			if !errors.Is(err, provider.ErrNoCapacity) {
+			if !errors.Is(err, errs.ErrNoCapacity) {
 				break
 			}
 		}

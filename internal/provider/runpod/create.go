@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"strings"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/money"
 	"github.com/gpudev-go/gpudev/internal/base/shell"
 	"github.com/gpudev-go/gpudev/internal/provider"
@@ -80,7 +81,7 @@ func (d *driver) createPod(ctx context.Context, req provider.Request, disk volum
 	machine, err := cloud.Created(req, term, created.ID)
 	// The request has no field for a highest price.
 	if quoted := req.Offer.Rate.Hourly - cloud.Storage(disk.Size, volumePrice); cloud.Dearer(created.Cost, quoted) {
-		err = fmt.Errorf("%w: RunPod asks %s an hour for pod %s, which was quoted at %s", provider.ErrNoCapacity, money.FromDollars(created.Cost), created.ID, quoted)
+		err = fmt.Errorf("%w: RunPod asks %s an hour for pod %s, which was quoted at %s", errs.ErrNoCapacity, money.FromDollars(created.Cost), created.ID, quoted)
 	}
 	return machine, err
 }
@@ -88,9 +89,9 @@ func (d *driver) createPod(ctx context.Context, req provider.Request, disk volum
 func (d *driver) explainRefusal(err error) error {
 	switch answer := cloud.Answer(err); {
 	case answer.Status == http.StatusBadRequest && answer.Says("no longer any instances available", "no instances available"):
-		return fmt.Errorf("%w: %w", provider.ErrNoCapacity, err)
+		return fmt.Errorf("%w: %w", errs.ErrNoCapacity, err)
 	case answer.Status == http.StatusBadRequest || answer.Status == http.StatusUnprocessableEntity:
-		return fmt.Errorf("%w: %w", provider.ErrInvalid, err)
+		return fmt.Errorf("%w: %w", errs.ErrInvalid, err)
 	case answer.Status == http.StatusForbidden && answer.JSON:
 		return fmt.Errorf("%w, and that the account may rent this GPU", d.BadKey(err))
 	}

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/provider/cloud"
 	"github.com/gpudev-go/gpudev/internal/state"
@@ -66,16 +67,16 @@ func (d *driver) findVolume(ctx context.Context, location, name string) (_ volum
 	case 1:
 		return here[0], true, nil
 	case 0:
-		return volume{}, false, fmt.Errorf("%w: disk %s is not in %s: write %s", provider.ErrNotFound, name, location, strings.Join(forms, " or "))
+		return volume{}, false, fmt.Errorf("%w: disk %s is not in %s: write %s", errs.ErrNotFound, name, location, strings.Join(forms, " or "))
 	}
 	return volume{}, false, fmt.Errorf("%w: disk %s could be %s: give its location, or rename one in RunPod's console",
-		provider.ErrInvalid, name, strings.Join(forms, " or "))
+		errs.ErrInvalid, name, strings.Join(forms, " or "))
 }
 
 func (d *driver) wantedVolume(ctx context.Context, want provider.Want) (_ volume, found bool, _ error) {
 	v, found, err := d.findVolume(ctx, want.DiskLocation, want.Disk)
 	if err == nil && !found && want.RequireDisk {
-		err = fmt.Errorf("%w: RunPod has no disk %s: Client.Disks lists those that it has", provider.ErrNotFound, want.Disk)
+		err = fmt.Errorf("%w: RunPod has no disk %s: Client.Disks lists those that it has", errs.ErrNotFound, want.Disk)
 	}
 	return v, found, err
 }
@@ -102,7 +103,7 @@ func (d *driver) volumeFor(ctx context.Context, req provider.Request) (_ volume,
 		return v, false, err
 	}
 	if v.DataCenter != req.Offer.Location {
-		return v, false, fmt.Errorf("%w: disk %s has meanwhile been made in %s", provider.ErrNoCapacity, v.Name, v.DataCenter)
+		return v, false, fmt.Errorf("%w: disk %s has meanwhile been made in %s", errs.ErrNoCapacity, v.Name, v.DataCenter)
 	}
 	return v, false, nil
 }
@@ -137,7 +138,7 @@ func (d *driver) deleteVolume(ctx context.Context, v volume) error {
 	}) {
 		return nil
 	}
-	return cmp.Or(err, fmt.Errorf("%w: RunPod still lists disk %s: try again", provider.ErrUnconfirmed, v.Name))
+	return cmp.Or(err, fmt.Errorf("%w: RunPod still lists disk %s: try again", errs.ErrUnconfirmed, v.Name))
 }
 
 func (d *driver) Disks(ctx context.Context) ([]provider.Disk, error) {

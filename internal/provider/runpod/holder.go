@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/state"
 )
@@ -67,7 +68,7 @@ func (d *driver) holderAmong(ctx context.Context, v volume, pods []provider.Mach
 		pod, err = d.Get(ctx, provider.Ref{ID: last.ID, Created: last.Created, Notes: last.Notes})
 	}
 	switch {
-	case errors.Is(err, fs.ErrNotExist), errors.Is(err, provider.ErrNotFound), errors.Is(err, provider.ErrElsewhere), pod.Status.Ended():
+	case errors.Is(err, fs.ErrNotExist), errors.Is(err, errs.ErrNotFound), errors.Is(err, provider.ErrElsewhere), pod.Status.Ended():
 		return provider.Machine{}, false, nil
 	case err != nil:
 		return provider.Machine{}, false, err
@@ -84,5 +85,5 @@ func (d *driver) requireFree(ctx context.Context, v volume) error {
 }
 
 func inUse(v volume, holder provider.Machine) error {
-	return fmt.Errorf("%w: %s is held by %s: end that first", provider.ErrDiskInUse, v.Name, cmp.Or(holder.ID, "pod "+holder.Instance))
+	return fmt.Errorf("%w: %s is held by %s: end that first", errs.ErrDiskInUse, v.Name, cmp.Or(holder.ID, "pod "+holder.Instance))
 }

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/money"
 	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/provider/catalog"
@@ -158,7 +159,7 @@ func (d *driver) site(ctx context.Context, want provider.Want) (site, error) {
 		}
 	}
 	if err == nil && want.DiskLocation != "" && len(fresh.centers) == 0 {
-		err = fmt.Errorf("%w: RunPod has no data centre %q with disks: leave the location out", provider.ErrInvalid, want.DiskLocation)
+		err = fmt.Errorf("%w: RunPod has no data centre %q with disks: leave the location out", errs.ErrInvalid, want.DiskLocation)
 	}
 	return fresh, err
 }

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/money"
 	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/provider/cloud"
@@ -72,9 +73,9 @@ func (p pod) machine() provider.Machine {
 		m.Status = provider.Expired
 	case stopped:
 		m.Status = provider.Failed
-		m.Cause = fmt.Errorf("%w: pod %s was stopped: in RunPod's console, for an empty balance, or by its watchdog when its owner fell silent", provider.ErrFailed, p.ID)
+		m.Cause = fmt.Errorf("%w: pod %s was stopped: in RunPod's console, for an empty balance, or by its watchdog when its owner fell silent", errs.ErrFailed, p.ID)
 	case p.Status == "ERROR":
-		m.Status, m.Cause = provider.Failed, fmt.Errorf("%w: RunPod reports an error on pod %s: check that its image exists", provider.ErrFailed, p.ID)
+		m.Status, m.Cause = provider.Failed, fmt.Errorf("%w: RunPod reports an error on pod %s: check that its image exists", errs.ErrFailed, p.ID)
 	case p.Status == "PROVISIONING":
 		m.Status, m.Detail = provider.Preparing, "Placing the pod"
 	default:

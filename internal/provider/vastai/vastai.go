@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/provider/cloud"
 )
@@ -85,7 +86,7 @@ func (d *driver) Account(context.Context) (string, error) { return d.KeyPrint() 
 
 func (d *driver) Identity(ctx context.Context) (string, error) {
 	user, err := fetch[struct{ Email string }](ctx, d, cloud.Call{Method: http.MethodGet, Path: "/v0/users/current/", Pace: otherPace})
-	if errors.Is(err, provider.ErrAuth) {
+	if errors.Is(err, errs.ErrAuth) {
 		if _, err = d.Search(ctx, "", nil); err == nil {
 			user.Email, err = d.Account(ctx)
 		}
@@ -111,7 +112,7 @@ func (d *driver) judge(reply cloud.Reply, err error) error {
 	case answer.Says("insufficient_credit"):
 		return d.NoCredit(err)
 	case answer.Status == http.StatusUnauthorized && answer.Says("two factor", "two-factor", "2fa"):
-		return fmt.Errorf("%w: %w; use a key made after a two-factor login", provider.ErrAuth, err)
+		return fmt.Errorf("%w: %w; use a key made after a two-factor login", errs.ErrAuth, err)
 	case answer.Status == http.StatusUnauthorized, answer.Status == http.StatusForbidden && answer.JSON, answer.Says("auth_error"):
 		return d.BadKey(err)
 	}

@@ -5,14 +5,14 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/gpudev-go/gpudev/internal/provider"
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 )
 
 var (
 	// ErrHostKey wraps whatever Access.HostKey returned.
 	ErrHostKey = errors.New("host key not accepted")
 	// ErrClosed is the ErrConnectionLost of a closed pool.
-	ErrClosed = fmt.Errorf("%w: closed by this program", provider.ErrConnectionLost)
+	ErrClosed = fmt.Errorf("%w: closed by this program", errs.ErrConnectionLost)
 
 	errSilent         = errors.New("no answer")
 	errSessionRefused = errors.New("the server refuses to open a session")
@@ -20,23 +20,23 @@ var (
 
 // Permanent reports whether dialling again cannot help.
 func Permanent(err error) bool {
-	return errors.Is(err, ErrHostKey) || errors.Is(err, provider.ErrAuth) || errors.Is(err, ErrClosed)
+	return errors.Is(err, ErrHostKey) || errors.Is(err, errs.ErrAuth) || errors.Is(err, ErrClosed)
 }
 
 // Transient reports whether err is a lost connection that a new one may mend.
 func Transient(err error) bool {
-	return errors.Is(err, provider.ErrConnectionLost) && !Permanent(err)
+	return errors.Is(err, errs.ErrConnectionLost) && !Permanent(err)
 }
 
 // lost never wraps io.EOF, which a reader would take for a proper end.
 func lost(what string, cause error) error {
 	switch {
-	case errors.Is(cause, provider.ErrConnectionLost):
+	case errors.Is(cause, errs.ErrConnectionLost):
 		return cause
 	case errors.Is(cause, io.EOF):
-		return fmt.Errorf("%w: %s: the other end hung up", provider.ErrConnectionLost, what)
+		return fmt.Errorf("%w: %s: the other end hung up", errs.ErrConnectionLost, what)
 	}
-	return fmt.Errorf("%w: %s: %w", provider.ErrConnectionLost, what, cause)
+	return fmt.Errorf("%w: %s: %w", errs.ErrConnectionLost, what, cause)
 }
 
 func (c *Conn) lost(cause error) error { return lost("SSH to "+c.pool.addr, cause) }

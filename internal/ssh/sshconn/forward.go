@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
-	"github.com/gpudev-go/gpudev/internal/provider"
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 )
 
 // DialContext connects to addr as the machine sees it. ctx bounds the dial only.
@@ -21,11 +21,11 @@ func (p *Pool) DialContext(ctx context.Context, network, addr string) (net.Conn,
 	case "tcp", "tcp4", "tcp6":
 		host, service, err := net.SplitHostPort(addr)
 		if err != nil {
-			return nil, fmt.Errorf("%w: %w; write host:port, as in localhost:6006", provider.ErrInvalid, err)
+			return nil, fmt.Errorf("%w: %w; write host:port, as in localhost:6006", errs.ErrInvalid, err)
 		}
 		port, err := net.DefaultResolver.LookupPort(ctx, network, service)
 		if err != nil {
-			return nil, fmt.Errorf("%w: the port of %q: %w", provider.ErrInvalid, addr, err)
+			return nil, fmt.Errorf("%w: the port of %q: %w", errs.ErrInvalid, addr, err)
 		}
 		if host == "" {
 			host = "localhost"

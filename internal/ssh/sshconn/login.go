@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/ssh/sshkeys"
 )
@@ -80,7 +81,7 @@ func (d *Dialer) refusal(offered int, problems []string) error {
 	if len(problems) == 0 {
 		problems = []string{"check the user name, and load a key that it admits with `ssh-add`"}
 	}
-	return fmt.Errorf("%w: %s@%s %s; %s", provider.ErrAuth, d.Access.User, d.Access.Addr, what, strings.Join(problems, "; "))
+	return fmt.Errorf("%w: %s@%s %s; %s", errs.ErrAuth, d.Access.User, d.Access.Addr, what, strings.Join(problems, "; "))
 }
 
 func (d *Dialer) reach(ctx context.Context, limit time.Duration) (net.Conn, error) {
@@ -135,7 +136,7 @@ func (d *Dialer) handshake(ctx context.Context, batch []ssh.Signer) (*ssh.Client
 		link.fail(err)
 		if signErr != nil && ctx.Err() == nil {
 			return nil, nil, fmt.Errorf("%w: %s admits the key %s, but signing with it failed: %w",
-				provider.ErrAuth, d.Access.Addr, ssh.FingerprintSHA256(signer), signErr)
+				errs.ErrAuth, d.Access.Addr, ssh.FingerprintSHA256(signer), signErr)
 		}
 		return nil, nil, d.explain(err, link)
 	}

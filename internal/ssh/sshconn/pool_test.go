@@ -15,6 +15,7 @@ import (
 	"go.uber.org/goleak"
 	"golang.org/x/crypto/ssh"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/ssh/sshkeys"
 	"github.com/gpudev-go/gpudev/internal/testkit/relay"
@@ -57,7 +58,7 @@ func TestAFrozenLinkFailsSessionsAndHandshakes(t *testing.T) {
 		}
 	}()
 	_, err = io.ReadAll(session.Stdout)
-	assert.ErrorIs(t, err, provider.ErrConnectionLost)
+	assert.ErrorIs(t, err, errs.ErrConnectionLost)
 	_, err = pool.Open(t.Context(), Interactive, Persist, Program{Line: "cat"})
 	assert.ErrorIs(t, err, errSilent)
 	assert.EqualValues(t, 1, losses.Load())
@@ -79,7 +80,7 @@ func TestADialThatNothingAnswersIsNotRepeated(t *testing.T) {
 	pool := New(Config{Access: access, Keys: sshkeys.NewRing([]ssh.Signer{}, "")})
 	t.Cleanup(pool.Close)
 	_, err := pool.Open(t.Context(), Interactive, Persist, Program{Line: "cat"})
-	assert.ErrorIs(t, err, provider.ErrConnectionLost)
+	assert.ErrorIs(t, err, errs.ErrConnectionLost)
 	assert.NotErrorIs(t, err, context.DeadlineExceeded, "the caller's context has not ended")
 	assert.EqualValues(t, 1, dials.Load())
 }
@@ -110,9 +111,9 @@ func TestAForwardedConnectionHasDeadlinesAndHalfCloses(t *testing.T) {
 
 	_, err = pool.DialContext(t.Context(), "tcp", listener.Addr().String())
 	assert.ErrorContains(t, err, "refused")
-	assert.NotErrorIs(t, err, provider.ErrConnectionLost)
+	assert.NotErrorIs(t, err, errs.ErrConnectionLost)
 	_, err = pool.DialContext(t.Context(), "udp", listener.Addr().String())
 	assert.ErrorIs(t, err, errors.ErrUnsupported)
 	_, err = pool.DialContext(t.Context(), "tcp", "6006")
-	assert.ErrorIs(t, err, provider.ErrInvalid)
+	assert.ErrorIs(t, err, errs.ErrInvalid)
 }

@@ -19,6 +19,7 @@ import (
 	"golang.org/x/crypto/ssh"
 	"golang.org/x/crypto/ssh/agent"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/ssh/sshconn"
 	"github.com/gpudev-go/gpudev/internal/ssh/sshkeys"
@@ -96,7 +97,7 @@ func TestAKeyWithAPassphraseWorksThroughTheAgent(t *testing.T) {
 	server, ring := sshd.Start(t, sshd.Config{AuthorizedKeys: []ssh.PublicKey{public}}), sshkeys.NewRing(nil, "")
 
 	err = logIn(t, ring, server.Access(server.Addr))
-	assert.ErrorIs(t, err, provider.ErrAuth)
+	assert.ErrorIs(t, err, errs.ErrAuth)
 	assert.ErrorContains(t, err, "ssh-add "+file)
 
 	require.NoError(t, held.Add(agent.AddedKey{PrivateKey: private}))

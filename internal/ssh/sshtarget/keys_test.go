@@ -16,7 +16,7 @@ import (
 	"golang.org/x/crypto/ssh"
 	"golang.org/x/crypto/ssh/agent"
 
-	"github.com/gpudev-go/gpudev/internal/provider"
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/testkit/sshd"
 )
 
@@ -57,7 +57,7 @@ func TestIdentityAgentNamesTheAgent(t *testing.T) {
 	assert.NoError(t, reach(t, "path"))
 	assert.NoError(t, reach(t, "variable"))
 	err := reach(t, "stopped")
-	assert.ErrorIs(t, err, provider.ErrAuth)
+	assert.ErrorIs(t, err, errs.ErrAuth)
 	assert.ErrorContains(t, err, filepath.Join(dir, "gone.sock"))
 }
 

@@ -14,6 +14,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/ssh/sshkeys"
 )
@@ -29,7 +30,7 @@ const (
 func Resolve(target string, keys *sshkeys.Ring) (provider.Access, error) {
 	access, err := resolve(target, "", keys, 0)
 	if err != nil {
-		return provider.Access{}, fmt.Errorf("%w: SSH target %q: %w", provider.ErrInvalid, target, err)
+		return provider.Access{}, fmt.Errorf("%w: SSH target %q: %w", errs.ErrInvalid, target, err)
 	}
 	return access, nil
 }

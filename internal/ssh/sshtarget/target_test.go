@@ -20,7 +20,7 @@ import (
 	"golang.org/x/crypto/ssh"
 	"golang.org/x/crypto/ssh/knownhosts"
 
-	"github.com/gpudev-go/gpudev/internal/provider"
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/remote"
 	"github.com/gpudev-go/gpudev/internal/ssh/sshconn"
 	"github.com/gpudev-go/gpudev/internal/ssh/sshkeys"
@@ -110,7 +110,7 @@ func TestBadTargetsAndConfigsAreInvalid(t *testing.T) {
 		"loop": "include itself", "circle": "through itself", "broken": "config line 6",
 	} {
 		_, err := Resolve(target, nil)
-		assert.ErrorIs(t, err, provider.ErrInvalid, target)
+		assert.ErrorIs(t, err, errs.ErrInvalid, target)
 		assert.ErrorContains(t, err, want, target)
 	}
 }

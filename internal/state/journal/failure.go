@@ -7,31 +7,32 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/gpudev-go/gpudev/internal/provider"
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 )
 
-// Failure is an error as it is stored: errors.Is answers the same afterwards.
+// Failure is an error as it is stored: errors.Is answers the same afterwards, and its field and hint are kept.
 type Failure struct {
-	Message string   `json:"message"`
-	Kinds   []string `json:"kinds,omitempty"`
+	Message string    `json:"message"`
+	Kinds   []string  `json:"kinds,omitempty"`
+	Parts   errs.Text `json:"parts,omitempty"` // Message again, unless it is plain
 }
 
 var kinds = map[string]error{
-	"invalid":         provider.ErrInvalid,
-	"auth":            provider.ErrAuth,
-	"not_found":       provider.ErrNotFound,
-	"no_capacity":     provider.ErrNoCapacity,
-	"no_credit":       provider.ErrNoCredit,
-	"timeout":         provider.ErrTimeout,
-	"failed":          provider.ErrFailed,
-	"unconfirmed":     provider.ErrUnconfirmed,
-	"disk_exists":     provider.ErrDiskExists,
-	"disk_in_use":     provider.ErrDiskInUse,
-	"connection_lost": provider.ErrConnectionLost,
-	"cancelled":       provider.ErrCancelled,
-	"expired":         provider.ErrExpired,
-	"preempted":       provider.ErrPreempted,
-	"spend_limit":     provider.ErrSpendLimit,
+	"invalid":         errs.ErrInvalid,
+	"auth":            errs.ErrAuth,
+	"not_found":       errs.ErrNotFound,
+	"no_capacity":     errs.ErrNoCapacity,
+	"no_credit":       errs.ErrNoCredit,
+	"timeout":         errs.ErrTimeout,
+	"failed":          errs.ErrFailed,
+	"unconfirmed":     errs.ErrUnconfirmed,
+	"disk_exists":     errs.ErrDiskExists,
+	"disk_in_use":     errs.ErrDiskInUse,
+	"connection_lost": errs.ErrConnectionLost,
+	"cancelled":       errs.ErrCancelled,
+	"expired":         errs.ErrExpired,
+	"preempted":       errs.ErrPreempted,
+	"spend_limit":     errs.ErrSpendLimit,
 	"unsupported":     errors.ErrUnsupported,
 	"no_file":         fs.ErrNotExist,
 	"context":         context.Canceled,
@@ -40,7 +41,7 @@ var kinds = map[string]error{
 
 // NewFailure records err, which is not nil.
 func NewFailure(err error) Failure {
-	failure := Failure{Message: err.Error()}
+	failure := Failure{}.saying(errs.TextOf(err))
 	for _, name := range slices.Sorted(maps.Keys(kinds)) {
 		if errors.Is(err, kinds[name]) {
 			failure.Kinds = append(failure.Kinds, name)
@@ -49,10 +50,26 @@ func NewFailure(err error) Failure {
 	return failure
 }
 
-// Without returns a failure that does not match kind.
-func (f Failure) Without(kind error) Failure {
-	f.Kinds = slices.DeleteFunc(slices.Clone(f.Kinds), func(name string) bool { return errors.Is(kinds[name], kind) })
+// Lasting returns a failure that stays true once an unconfirmed release in it has been confirmed.
+func (f Failure) Lasting() Failure {
+	f.Kinds = slices.DeleteFunc(slices.Clone(f.Kinds), func(name string) bool { return errors.Is(kinds[name], errs.ErrUnconfirmed) })
+	return f.saying(f.Text().Lasting())
+}
+
+func (f Failure) saying(text errs.Text) Failure {
+	f.Message, f.Parts = text.String(), text
+	if text.IsPlain() {
+		f.Parts = nil
+	}
 	return f
+}
+
+// Text returns the message in parts.
+func (f Failure) Text() errs.Text {
+	if f.Parts == nil {
+		return errs.Plain(f.Message)
+	}
+	return f.Parts
 }
 
 func (f Failure) Error() string { return f.Message }

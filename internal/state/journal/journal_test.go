@@ -18,7 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/gpudev-go/gpudev/internal/provider"
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/state"
 )
 
@@ -54,7 +54,7 @@ func withSample(t *testing.T) (j *Journal, stateDir string) {
 }
 
 func release(e *Entry) error {
-	e.Released, e.End = true, &End{Failure: NewFailure(provider.ErrCancelled)}
+	e.Released, e.End = true, &End{Failure: NewFailure(errs.ErrCancelled)}
 	return nil
 }
 
@@ -97,8 +97,8 @@ func TestNoUpdateIsLostAmongProcessesThatAreKilled(t *testing.T) {
 
 func TestAFailedChangeWritesNothingAndAReleasedEntryIsFinal(t *testing.T) {
 	j, _ := withSample(t)
-	_, err := j.Update(sampleID, func(e *Entry) error { e.Name = "half"; return provider.ErrSpendLimit })
-	require.ErrorIs(t, err, provider.ErrSpendLimit)
+	_, err := j.Update(sampleID, func(e *Entry) error { e.Name = "half"; return errs.ErrSpendLimit })
+	require.ErrorIs(t, err, errs.ErrSpendLimit)
 	_, err = j.Update(sampleID, release)
 	require.NoError(t, err)
 	entry, err := j.Update(sampleID, func(e *Entry) error { e.Name = "late"; return nil })
@@ -191,7 +191,7 @@ func TestAnEntryOfFormatOneIsReadAndWrittenUnchanged(t *testing.T) {
 	require.NoError(t, state.WriteFile(j.path(ended, sampleID), []byte(text)))
 	entry, err := j.Read(sampleID)
 	require.NoError(t, err)
-	require.ErrorIs(t, entry.End.Failure, provider.ErrPreempted)
+	require.ErrorIs(t, entry.End.Failure, errs.ErrPreempted)
 	assert.Equal(t, "$0.50", entry.Spent(time.Now()).String())
 	written, err := json.Marshal(entry)
 	require.NoError(t, err)
