@@ -26,6 +26,16 @@ func Errorf(format string, args ...any) *Error {
 	return &Error{text: text, wrapped: wrapped}
 }
 
+// Invalid is Errorf for a request that is refused as written.
+func Invalid(format string, args ...any) *Error {
+	return Errorf("%w: %w", ErrInvalid, Errorf(format, args...))
+}
+
+// Unsupported is Errorf for what a provider cannot do.
+func Unsupported(format string, args ...any) *Error {
+	return Errorf("%w: %w", errors.ErrUnsupported, Errorf(format, args...))
+}
+
 // Hint returns the error with what to do about it, after a semicolon.
 func (e *Error) Hint(format string, args ...any) *Error {
 	return e.with(Sprintf(format, args...), false)
