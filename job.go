@@ -138,7 +138,7 @@ func (j *Job) Kill(ctx context.Context) error {
 func (j *Job) follow(ctx context.Context, follower *remote.Follower) (over bool, err error) {
 	err = j.do(ctx, func(op *operation) (err error) {
 		if follower.ID = j.id; j.sandbox.connected() {
-			follower.Patience = connectPatience
+			follower.Timeout = connectPatience
 		}
 		over, err = op.host.Follow(op.ctx, follower)
 		return publicExit(err)

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/gpudev-go/gpudev/internal/remote"
+	"github.com/gpudev-go/gpudev/internal/state/journal"
 	"github.com/gpudev-go/gpudev/internal/state/runstore"
 )
 
@@ -250,8 +251,8 @@ func checkWritable(dir string) error {
 	return os.Remove(probe)
 }
 
-func storedMachine(spec Spec) runstore.Machine {
-	return runstore.Machine{
+func storedMachine(spec Spec) journal.MachineSpec {
+	return journal.MachineSpec{
 		GPU: spec.GPU, GPUCount: spec.GPUCount, MinGPUMemoryGB: spec.MinGPUMemoryGB, Duration: cmp.Or(spec.Duration, defaultRunDuration),
 		Disk: spec.Disk, RequireDisk: spec.RequireDisk, Spot: spec.Spot, Image: spec.Image, Ref: spec.Ref, Jupyter: spec.Jupyter,
 		MaxSpend: spec.MaxSpend.micros(), MaxHourlyPrice: spec.MaxHourlyPrice.micros(),
@@ -259,7 +260,7 @@ func storedMachine(spec Spec) runstore.Machine {
 	}
 }
 
-func specOf(m runstore.Machine) Spec {
+func specOf(m journal.MachineSpec) Spec {
 	return Spec{
 		GPU: m.GPU, GPUCount: m.GPUCount, MinGPUMemoryGB: m.MinGPUMemoryGB, Duration: m.Duration,
 		Disk: m.Disk, RequireDisk: m.RequireDisk, Spot: m.Spot, Image: m.Image, Ref: m.Ref, Jupyter: m.Jupyter,

@@ -69,7 +69,7 @@ func fetchMargin(lifetime, chosen time.Duration) time.Duration {
 func (d *runDriver) followLogs(ctx context.Context, patience time.Duration) (over bool, err error) {
 	attempt := d.state.Current()
 	follower := &remote.Follower{
-		Stdout: d.logTo(d.folder.Stdout(), attempt.Stdout), Stderr: d.logTo(d.folder.Stderr(), attempt.Stderr), Patience: patience,
+		Stdout: d.logTo(d.folder.Stdout(), attempt.Stdout), Stderr: d.logTo(d.folder.Stderr(), attempt.Stderr), Timeout: patience,
 	}
 	return d.job().follow(ctx, follower)
 }

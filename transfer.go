@@ -63,7 +63,7 @@ func FollowLinks() TransferOption {
 // settled makes a download safe to repeat while a program writes the source:
 // see filesync.Options.Settled. The result's Unsettled counts what was left out.
 func settled(age time.Duration, vouch func(context.Context) error) TransferOption {
-	return func(o *transferOptions) { o.Settled, o.SettledFor, o.Vouch = true, age, vouch }
+	return func(o *transferOptions) { o.Settled, o.SettledFor, o.Verify = true, age, vouch }
 }
 
 // settledBy is settled for a source whose writer is gone.

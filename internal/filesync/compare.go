@@ -152,10 +152,10 @@ func (a *attempt) dropUnsettled(ctx context.Context, jobs []*job) ([]*job, error
 		}
 		return unsettled
 	})
-	if len(jobs) == 0 || a.options.Vouch == nil {
+	if len(jobs) == 0 || a.options.Verify == nil {
 		return jobs, nil
 	}
-	return jobs, a.options.Vouch(ctx)
+	return jobs, a.options.Verify(ctx)
 }
 
 var buffers = sync.Pool{New: func() any { return new([256 << 10]byte) }}

@@ -193,7 +193,7 @@ func TestLinkThatStaysDownIsAClearError(t *testing.T) {
 	t.Parallel()
 	r := overSSH(t, servers["gnu"])
 	r.noticeSilenceAfter(t, time.Second)
-	r.config.Patience = time.Millisecond
+	r.config.Timeout = time.Millisecond
 	r.put(t, folders.Content{"copy/model": "old"})
 	r.link.After(1<<20, func() { r.link.Refuse(true); r.link.Cut() })
 	_, err := r.Upload(t.Context(), folders.New(t, folders.Content{"model": folders.Noise(1, 3<<20)}), "copy", Options{})
@@ -226,7 +226,7 @@ func (b breaking) list(ctx context.Context, q query) (*listing, error) {
 func TestPatienceStartsAnewOnceAnUnfinishedFileGetsFurther(t *testing.T) {
 	t.Parallel()
 	r := direct(t, false)
-	r.config.Patience = time.Nanosecond
+	r.config.Timeout = time.Nanosecond
 	w := r.ways(t, folders.Content{"model": folders.Noise(1, 2*smallFile)})[1]
 	losses := []int64{0, 1 << 20, 0, 0}
 	_, err := r.newTransfer(Options{}).run(t.Context(), w.to, w.from, func(to, from place) (place, place) {

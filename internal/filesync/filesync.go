@@ -42,8 +42,8 @@ type Config struct {
 	LedgerDir string
 	// Machine tells this sandbox's notes from those of others.
 	Machine string
-	// Patience is how long to go on reconnecting while nothing arrives; 0: a minute.
-	Patience time.Duration
+	// Timeout is how long to go on reconnecting while nothing arrives; 0: a minute.
+	Timeout time.Duration
 }
 
 // Options adjust one transfer.
@@ -60,9 +60,9 @@ type Options struct {
 	// SettledBy, by this machine's clock, also leaves out what was modified after
 	// it. Unlike an age, it holds however late an attempt lists the files.
 	SettledBy time.Time
-	// Vouch, if set, is asked once some files are found settled, and before any is
+	// Verify, if set, is asked once some files are found settled, and before any is
 	// read: a writer that has died leaves its file closed too. Its error is returned.
-	Vouch func(context.Context) error
+	Verify func(context.Context) error
 	// Durable makes each downloaded file reach the disk before it gets its name.
 	Durable bool
 	// Progress is called a few times a second at most, and never twice at once.
@@ -94,8 +94,8 @@ type Syncer struct {
 
 // New touches no network.
 func New(config Config) *Syncer {
-	if config.Patience == 0 {
-		config.Patience = time.Minute
+	if config.Timeout == 0 {
+		config.Timeout = time.Minute
 	}
 	return &Syncer{config: config}
 }

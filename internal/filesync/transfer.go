@@ -99,7 +99,7 @@ func (t *transfer) persist(ctx context.Context, remote string, try func(there pl
 		case sshconn.Transient(err):
 			if t.losses++; t.arrived > arrived || t.meter.furthest > furthest || since.IsZero() {
 				arrived, furthest, fruitless, since = t.arrived, t.meter.furthest, 0, time.Now()
-			} else if fruitless++; fruitless >= minLosses && time.Since(since) > t.config.Patience {
+			} else if fruitless++; fruitless >= minLosses && time.Since(since) > t.config.Timeout {
 				return fmt.Errorf("%w; call again to go on from what has arrived", err)
 			}
 			pause = min(time.Duration(fruitless*fruitless)*50*time.Millisecond, 3*time.Second)

@@ -1,12 +1,14 @@
 // Package provider is the contract between the client and the places that
 // machines come from. Drivers are thin: waiting, ownership, retries, events
-// and spend live in the root package.
+// and spend live in package sandbox.
 package provider
 
 import (
 	"context"
 	"log/slog"
 	"time"
+
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 )
 
 // Driver creates, reads, lists, reaches and ends machines. It is used from
@@ -65,6 +67,9 @@ type Traits struct {
 	Verdict time.Duration
 	// ConfirmTimeout is how long a caller waits for End to confirm. 0 means 30 seconds.
 	ConfirmTimeout time.Duration
+	// PriceField is the setting that gives a price which the provider does not
+	// serve, and SelfEndField the one that lifts ExpiryByClient.
+	PriceField, SelfEndField errs.Name
 	// Vanished is the cause given for a machine that disappears before its
 	// deadline, though this state folder did not end it. Nil means ErrCancelled.
 	Vanished error

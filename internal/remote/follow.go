@@ -53,8 +53,8 @@ func (e writeError) Unwrap() error { return e.error }
 type Follower struct {
 	ID             string
 	Stdout, Stderr Log
-	// Patience is how long the machine may be out of reach. 0: until ctx ends.
-	Patience time.Duration
+	// Timeout is how long the machine may be out of reach. 0: until ctx ends.
+	Timeout time.Duration
 
 	heardAt time.Time
 	ending  *ending
@@ -87,7 +87,7 @@ func (h *Host) Follow(ctx context.Context, f *Follower) (over bool, err error) {
 			deaths++
 			retry = deaths < maxFollowerDeaths
 		}
-		if !retry || f.Patience > 0 && time.Since(f.heardAt) > f.Patience {
+		if !retry || f.Timeout > 0 && time.Since(f.heardAt) > f.Timeout {
 			return false, err
 		}
 		if f.heardAt != heardAt {

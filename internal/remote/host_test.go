@@ -305,7 +305,7 @@ func TestFollowGivesUpWhenItsPatienceEnds(t *testing.T) {
 	t.Cleanup(sshconn.Shorten(link.Addr, time.Second))
 	link.Refuse(true)
 	link.Cut()
-	over, err := h.Follow(t.Context(), &Follower{ID: "a", Patience: 2 * time.Second})
+	over, err := h.Follow(t.Context(), &Follower{ID: "a", Timeout: 2 * time.Second})
 	assert.False(t, over)
 	assert.ErrorIs(t, err, errs.ErrConnectionLost)
 }

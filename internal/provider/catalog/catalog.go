@@ -2,6 +2,7 @@
 package catalog
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"unicode"
@@ -82,4 +83,15 @@ func fold(name string) string {
 		}
 		return unicode.ToLower(r)
 	}, name)
+}
+
+// Describe names a machine by its GPUs: "4× H100".
+func Describe(gpu string, count int) string {
+	if gpu == "" {
+		return "a machine"
+	}
+	if count == 0 || IsCPU(gpu) {
+		return gpu
+	}
+	return fmt.Sprintf("%d× %s", count, Label(gpu))
 }

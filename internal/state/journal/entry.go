@@ -59,6 +59,12 @@ type End struct {
 	Failure
 }
 
+// Overdue reports whether the deadline, if it is settled, has come by then.
+func (e Entry) Overdue(at time.Time) bool { return !e.ExpiresAt.IsZero() && !at.Before(e.ExpiresAt) }
+
+// EndsAtSpendLimit reports whether MaxSpend, not the duration that was asked for, sets the deadline.
+func (e Entry) EndsAtSpendLimit() bool { return e.MaxDuration > 0 && e.Duration >= e.MaxDuration }
+
 // Spent is what the reservation has cost by now.
 func (e Entry) Spent(now time.Time) money.Micros {
 	if e.StartedAt.IsZero() {

@@ -56,15 +56,15 @@ type Hardware struct {
 
 // Plan is a gpudev.RunSpec with its defaults filled in. Its variables are kept apart.
 type Plan struct {
-	Machine    Machine  `json:"machine"`
-	Dir        string   `json:"dir,omitempty"`
-	Command    string   `json:"command,omitempty"`
-	Entry      string   `json:"entry,omitempty"`
-	Outputs    []string `json:"outputs,omitempty"`
-	OutputDir  string   `json:"output_dir"`
-	OutputRoot string   `json:"output_root,omitempty"` // holds OutputDir, and is never uploaded; "": OutputDir is Folder.Outputs
-	Checkpoint string   `json:"checkpoint,omitempty"`
-	Restarts   int      `json:"restarts"`
+	Machine    journal.MachineSpec `json:"machine"`
+	Dir        string              `json:"dir,omitempty"`
+	Command    string              `json:"command,omitempty"`
+	Entry      string              `json:"entry,omitempty"`
+	Outputs    []string            `json:"outputs,omitempty"`
+	OutputDir  string              `json:"output_dir"`
+	OutputRoot string              `json:"output_root,omitempty"` // holds OutputDir, and is never uploaded; "": OutputDir is Folder.Outputs
+	Checkpoint string              `json:"checkpoint,omitempty"`
+	Restarts   int                 `json:"restarts"`
 
 	CheckpointEvery time.Duration `json:"checkpoint_every"`
 	CollectWithin   time.Duration `json:"collect_within"` // negative: until the deadline
@@ -76,24 +76,6 @@ type Plan struct {
 	CloneOn   string `json:"clone_on,omitempty"` // the provider of both disks
 	CloneOf   string `json:"clone_of,omitempty"`
 	KeepClone bool   `json:"keep_clone,omitzero"`
-}
-
-// Machine is the part of a gpudev.Spec that a run needs again for a restart.
-type Machine struct {
-	GPU            string        `json:"gpu,omitempty"`
-	GPUCount       int           `json:"gpu_count,omitzero"`
-	MinGPUMemoryGB int           `json:"min_gpu_memory_gb,omitzero"`
-	Duration       time.Duration `json:"duration"`
-	Disk           string        `json:"disk,omitempty"`
-	RequireDisk    bool          `json:"require_disk,omitzero"`
-	Spot           bool          `json:"spot,omitzero"`
-	Image          string        `json:"image,omitempty"`
-	Ref            string        `json:"ref,omitempty"`
-	Jupyter        bool          `json:"jupyter,omitzero"`
-	MaxSpend       money.Micros  `json:"max_spend,omitzero"`
-	MaxHourlyPrice money.Micros  `json:"max_hourly_price,omitzero"`
-	ReadyTimeout   time.Duration `json:"ready_timeout,omitzero"`
-	OrphanTimeout  time.Duration `json:"orphan_timeout,omitzero"`
 }
 
 // Attempt is one start of the command. It is recorded before the command may start.

@@ -1,0 +1,99 @@
+package sandbox
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/gpudev-go/gpudev/internal/base/event"
+	"github.com/gpudev-go/gpudev/internal/base/human"
+	"github.com/gpudev-go/gpudev/internal/base/money"
+	"github.com/gpudev-go/gpudev/internal/provider"
+	"github.com/gpudev-go/gpudev/internal/provider/catalog"
+	"github.com/gpudev-go/gpudev/internal/provider/watchdog"
+	"github.com/gpudev-go/gpudev/internal/state/journal"
+)
+
+// create journals one attempt and then makes it. Beside an error it returns the
+// sandbox, released, if there may have been one.
+func (m *Manager) create(ctx context.Context, r request, from candidate, limit money.Micros, announce Announce) (*Sandbox, error) {
+	keys, err := m.keys.Installable()
+	if err != nil {
+		return nil, err
+	}
+	owner, err := m.identity(ctx)
+	if err != nil {
+		return nil, err
+	}
+	req := provider.Request{Want: r.want, ID: uuid.NewString(), Offer: from.offer, Keys: keys}
+	if req.AnyGPU {
+		req.AnyGPU, req.GPU, req.GPUCount = false, from.offer.GPU, from.offer.GPUCount
+	}
+	req.Duration, req.MaxDuration = from.lifetime(r.spec.Duration, limit)
+	req.Guard = watchdog.Config{Dir: watchdog.Dir(req.ID)}
+	// A detached sandbox is still owned until Reserve hands it over, since nobody knows of it before.
+	spared := r.spec.OrphanTimeout < 0 || r.want.Unattended
+	if !spared {
+		req.OwnerLock = owner.LockPath
+	}
+	if !spared && !r.spec.Detach {
+		req.Guard.Orphan, req.Guard.FirstContact = r.spec.OrphanTimeout, min(r.spec.ReadyTimeout, defaultOrphanTimeout)
+	}
+
+	entry := journal.Entry{
+		ID: req.ID, Provider: from.backend.name, Owner: owner.Token, Spared: spared,
+		Name: req.Name, GPU: cmp.Or(from.offer.GPU, req.GPU), GPUCount: from.offer.GPUCount, Disk: req.Disk, Image: req.Image, Spot: req.Spot,
+		Rate: from.offer.Rate, MaxSpend: limit, Duration: req.Duration, MaxDuration: req.MaxDuration, CreatedAt: time.Now(),
+	}
+	if announce != nil {
+		if err := announce(req.ID); err != nil {
+			return nil, err
+		}
+	}
+	if err := m.journal.Add(entry); err != nil {
+		return nil, err
+	}
+	s := m.newSandbox(from.backend, entry, true)
+	s.onEvent, s.record.requester = r.spec.OnEvent, true
+	s.lease.owned, s.lease.orphanTimeout = true, req.Guard.Orphan
+	req.Save, req.Notify = s.record.saveNotes, func(message string) { s.emit(event.New(event.Notice, "%s", message)) }
+	return s, s.callCreate(ctx, req)
+}
+
+func (s *Sandbox) callCreate(ctx context.Context, req provider.Request) error {
+	s.step("Requesting " + catalog.Describe(cmp.Or(req.GPU, req.Offer.GPU), req.GPUCount) + " on " + s.backend.name + describePrice(req))
+	machine, err := s.backend.driver.Create(ctx, req)
+	switch {
+	case err == nil:
+		s.record.note(func(e *journal.Entry) { e.Requested = true; s.learn(e, machine) })
+		s.observe(machine)
+		if s.backend.traits.Expiry == provider.ExpiryByClient {
+			s.emit(event.New(event.Warning, "This machine cannot end itself: only this program, or {Client.Reap}, keeps its deadline"))
+		}
+		return nil
+	case provider.IsRefused(err):
+		if err := s.manager.journal.Forget(s.id); err != nil {
+			s.manager.logger.Warn("could not clear a refused request from the journal", "sandbox", s.id, "error", err)
+		}
+		if ctx.Err() != nil {
+			return s.named(interruption(ctx))
+		}
+		return s.backend.wrap(err)
+	}
+	// It may have been running since the request, so a limit must count that.
+	s.record.note(func(e *journal.Entry) { e.Requested, e.StartedAt = true, e.CreatedAt })
+	if ctx.Err() != nil {
+		return s.abort(interruption(ctx))
+	}
+	return s.abort(s.backend.wrap(err))
+}
+
+func describePrice(req provider.Request) string {
+	if req.Offer.Rate.Hourly == 0 {
+		return ""
+	}
+	return fmt.Sprintf(" at %v/h for up to %s", req.Offer.Rate.Hourly, human.Duration(req.Duration))
+}

@@ -1,0 +1,141 @@
+package sandbox
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"maps"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/crypto/ssh"
+
+	"github.com/gpudev-go/gpudev/internal/base/errs"
+	"github.com/gpudev-go/gpudev/internal/base/lifecycle"
+	"github.com/gpudev-go/gpudev/internal/base/wait"
+	"github.com/gpudev-go/gpudev/internal/provider"
+	"github.com/gpudev-go/gpudev/internal/ssh/sshkeys"
+	"github.com/gpudev-go/gpudev/internal/state"
+	"github.com/gpudev-go/gpudev/internal/state/journal"
+)
+
+// backgroundGrace is how long Close waits for releases that nobody asked this client for.
+const backgroundGrace = 5 * time.Second
+
+// Config configures a Manager. gpudev.Config documents the fields that it has too.
+type Config struct {
+	Providers, Standby []provider.Handle
+	// Builtin holds the providers that a name alone can enable, and Default
+	// names the one to use when nobody has chosen.
+	Builtin map[string]provider.Handle
+	Default func() (string, error)
+
+	StateDir string
+	Signers  []ssh.Signer
+	Logger   *slog.Logger
+}
+
+// Manager is one client's providers and handles. Its callers have entered the group.
+type Manager struct {
+	group    *lifecycle.Group
+	stateDir string
+	journal  *journal.Journal
+	keys     *sshkeys.Ring
+	logger   *slog.Logger
+	backends *backends
+
+	ownerMu sync.Mutex
+	owner   *journal.Owner
+
+	mu       sync.Mutex
+	active   map[*Sandbox]struct{} // the handles that have goroutines
+	reapedAt time.Time
+	reaping  chan struct{} // closed when the latest Reap behind Reserve is over
+}
+
+// NewManager makes the state folder if need be, and touches no network.
+func NewManager(config Config, group *lifecycle.Group) (*Manager, error) {
+	if slices.Contains(config.Signers, nil) {
+		return nil, errs.Invalid("{Config.Signers} holds a nil key")
+	}
+	stateDir, err := state.Open(config.StateDir)
+	if err != nil {
+		return nil, errs.Errorf("open the state folder (GPUDEV_STATE_DIR or {Config.StateDir} sets another): %w", err)
+	}
+	logger := cmp.Or(config.Logger, slog.New(slog.DiscardHandler))
+	backends, err := openBackends(config, stateDir, logger)
+	if err != nil {
+		return nil, err
+	}
+	return &Manager{
+		group: group, stateDir: stateDir, journal: journal.Open(stateDir), logger: logger, backends: backends,
+		keys: sshkeys.NewRing(config.Signers, filepath.Join(stateDir, "id_ed25519")), active: map[*Sandbox]struct{}{},
+	}, nil
+}
+
+// StateDir returns the state folder's absolute path.
+func (m *Manager) StateDir() string { return m.stateDir }
+
+// ReleaseAll cancels the sandboxes that the client still owns, and disconnects from all others.
+func (m *Manager) ReleaseAll() error {
+	background, cancel := context.WithTimeout(context.Background(), backgroundGrace)
+	defer cancel()
+	_, err := wait.Gather(m.handles(), func(s *Sandbox) ([]struct{}, error) { return nil, s.shutdown(background) })
+	m.mu.Lock()
+	reaping := m.reaping
+	m.mu.Unlock()
+	if reaping != nil {
+		wait.Sleep(background, backgroundGrace, reaping)
+	}
+	return err
+}
+
+// Close frees the owner's lock, the providers and the keys, once no background work is left.
+func (m *Manager) Close() error {
+	if m.owner != nil {
+		m.owner.Close()
+	}
+	return errors.Join(m.backends.close(), m.keys.Close())
+}
+
+// identity returns the lock by which others know that this client lives.
+func (m *Manager) identity(ctx context.Context) (*journal.Owner, error) {
+	m.ownerMu.Lock()
+	defer m.ownerMu.Unlock()
+	if m.owner == nil {
+		owner, err := m.journal.NewOwner(ctx)
+		if err != nil {
+			return nil, errs.Errorf("write the journal: %w", err)
+		}
+		m.owner = owner
+	}
+	return m.owner, nil
+}
+
+func (m *Manager) track(s *Sandbox) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.active[s] = struct{}{}
+}
+
+func (m *Manager) untrack(s *Sandbox) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	delete(m.active, s)
+}
+
+func (m *Manager) tracks(s *Sandbox) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	_, found := m.active[s]
+	return found
+}
+
+func (m *Manager) handles() []*Sandbox {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return slices.Collect(maps.Keys(m.active))
+}

@@ -1,0 +1,76 @@
+package sandbox
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/gpudev-go/gpudev/internal/base/money"
+	"github.com/gpudev-go/gpudev/internal/base/wait"
+	"github.com/gpudev-go/gpudev/internal/provider"
+)
+
+// Offer is something that a provider rents.
+type Offer struct {
+	provider.Offer
+	Provider string
+}
+
+// Quote is an offer that fits a spec.
+type Quote struct {
+	Offer
+	Duration time.Duration // what the spec's Duration and MaxSpend allow
+	Speed    float64
+}
+
+// Offers asks all enabled providers at once. It may return some beside an error.
+func (m *Manager) Offers(ctx context.Context) ([]Offer, error) {
+	return wait.Gather(m.backends.enabled, func(b *backend) ([]Offer, error) {
+		found, err := b.driver.Offers(ctx)
+		offers := make([]Offer, len(found))
+		for i, offer := range found {
+			offers[i] = Offer{offer, b.name}
+		}
+		slices.SortStableFunc(offers, func(x, y Offer) int {
+			return cmp.Or(cmp.Compare(x.GPU, y.GPU), cmp.Compare(x.UnitPrice(), y.UnitPrice()))
+		})
+		return offers, b.wrap(err)
+	})
+}
+
+// UnitPrice is the hourly price of one GPU, or of one machine of a CPU type.
+func (o Offer) UnitPrice() money.Micros { return o.Rate.Hourly / money.Micros(max(o.GPUCount, 1)) }
+
+// Quotes returns what Reserve would try, in order: at least one, or an error.
+func (m *Manager) Quotes(ctx context.Context, spec Spec) ([]Quote, error) {
+	r, err := m.resolve(spec)
+	if err != nil {
+		return nil, err
+	}
+	r.want.Limited = true // the price is the question
+	candidates, err := m.shortlist(ctx, r)
+	quotes := make([]Quote, len(candidates))
+	for i, c := range candidates {
+		duration, _ := c.lifetime(r.spec.Duration, r.spec.MaxSpend)
+		quotes[i] = Quote{Offer{c.offer, c.backend.name}, duration, c.speed}
+	}
+	return quotes, err
+}
+
+// Check refuses what Reserve would before it asks for a machine. It returns
+// the providers that could serve the spec, and the best offer's rate.
+func (m *Manager) Check(ctx context.Context, spec Spec) (providers []string, best money.Rate, _ error) {
+	r, err := m.resolve(spec)
+	if err != nil {
+		return nil, best, err
+	}
+	candidates, err := m.shortlist(ctx, r)
+	if err != nil {
+		return nil, best, err
+	}
+	for _, b := range r.backends {
+		providers = append(providers, b.name)
+	}
+	return providers, candidates[0].offer.Rate, nil
+}

@@ -1,0 +1,133 @@
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/gpudev-go/gpudev/internal/base/errs"
+	"github.com/gpudev-go/gpudev/internal/base/event"
+	"github.com/gpudev-go/gpudev/internal/base/money"
+	"github.com/gpudev-go/gpudev/internal/provider"
+)
+
+// maxOffersTried bounds the search where offers are taken as fast as they are tried.
+const maxOffersTried = 8
+
+// Announce hears each sandbox's id before its machine is asked for. An error calls the request off.
+type Announce func(id string) error
+
+// Reserve returns a sandbox that ends with owner, unless it is detached. ctx bounds the call alone.
+func (m *Manager) Reserve(ctx, owner context.Context, spec Spec) (*Sandbox, error) {
+	r, err := m.resolve(spec)
+	if err != nil {
+		return nil, err
+	}
+	s, err := m.reserve(ctx, r, nil)
+	if err != nil {
+		return nil, err
+	}
+	if !spec.Detach {
+		s.endWith(owner)
+	} else if err := s.disown(); err != nil {
+		return nil, errors.Join(err, s.Cancel())
+	}
+	return s, nil
+}
+
+// ReserveFrom returns a sandbox from one of these providers, which no context owns.
+func (m *Manager) ReserveFrom(ctx context.Context, providers []string, spec Spec, announce Announce) (*Sandbox, error) {
+	r, err := m.resolve(spec)
+	if err != nil {
+		return nil, err
+	}
+	r.backends = slices.DeleteFunc(r.backends, func(b *backend) bool { return !slices.Contains(providers, b.name) })
+	if len(r.backends) == 0 {
+		return nil, missingProvider(strings.Join(providers, " or "))
+	}
+	return m.reserve(ctx, r, announce)
+}
+
+// reserve tries the offers in turn. announce may be nil.
+func (m *Manager) reserve(ctx context.Context, r request, announce Announce) (*Sandbox, error) {
+	if ctx.Err() != nil {
+		return nil, errs.Errorf("reserve: %w", ContextError(ctx))
+	}
+	readyBy := time.Now().Add(r.spec.ReadyTimeout)
+	ctx, cancel := context.WithDeadlineCause(ctx, readyBy, notReadyError(r.spec.ReadyTimeout))
+	defer cancel()
+	m.reapInBackground(ctx, r.want.Disk)
+	candidates, err := m.shortlist(ctx, r)
+	if err != nil {
+		if ctx.Err() != nil {
+			return nil, errs.Errorf("reserve: %w", interruption(ctx))
+		}
+		return nil, err
+	}
+
+	limit, spent := r.spec.MaxSpend, money.Micros(0)
+	tried := 0
+	for _, candidate := range candidates {
+		if limit > 0 && (spent >= limit || candidate.offer.Rate.Affords(limit-spent) < MinLifetime) {
+			continue
+		}
+		if err != nil {
+			m.group.Post(event.New(event.Notice, "Trying the next offer: %v", err), r.spec.OnEvent)
+		}
+		var s *Sandbox
+		if s, err = m.create(ctx, r, candidate, max(limit-spent, 0), announce); err == nil {
+			err = s.boot(ctx, readyBy, r.spec)
+		}
+		if err == nil {
+			return s, nil
+		}
+		if !errors.Is(err, errs.ErrNoCapacity) || errors.Is(err, errs.ErrUnconfirmed) || ctx.Err() != nil {
+			break
+		}
+		if errors.Is(err, provider.ErrSpokenFor) {
+			continue
+		}
+		tried++
+		if tried == maxOffersTried {
+			break
+		}
+		if s != nil {
+			spent += s.record.snapshot().Spent(time.Now())
+		}
+	}
+	return nil, err
+}
+
+// boot brings a requested sandbox to readiness, in the background for NoWait.
+func (s *Sandbox) boot(ctx context.Context, readyBy time.Time, spec Spec) error {
+	s.startWatching()
+	if !spec.NoWait {
+		if err := s.awaitReady(ctx); err != nil {
+			return s.abort(s.bootFailure(ctx, err))
+		}
+		return nil
+	}
+	s.manager.group.Go(func() {
+		ctx, cancel := context.WithDeadlineCause(context.Background(), readyBy, notReadyError(spec.ReadyTimeout))
+		defer cancel()
+		if err := s.awaitReady(ctx); err != nil && s.Err() == nil {
+			s.end(s.bootFailure(ctx, err))
+		}
+	})
+	return nil
+}
+
+func (s *Sandbox) bootFailure(ctx context.Context, err error) error {
+	if ctx.Err() == nil {
+		return errs.Errorf("%w: %w", errs.ErrFailed, err)
+	}
+	return errs.Errorf("%w (%s)", interruption(ctx), s.record.lastNews())
+}
+
+// abort ends a sandbox that Reserve will not hand over, and says why it ended.
+func (s *Sandbox) abort(cause error) error {
+	s.end(cause)
+	return errors.Join(s.Err(), s.Cancel())
+}

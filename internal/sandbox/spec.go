@@ -1,0 +1,76 @@
+package sandbox
+
+import (
+	"cmp"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/gpudev-go/gpudev/internal/base/errs"
+	"github.com/gpudev-go/gpudev/internal/base/event"
+	"github.com/gpudev-go/gpudev/internal/provider"
+	"github.com/gpudev-go/gpudev/internal/state/journal"
+)
+
+// Spec is a gpudev.Spec, which documents the fields.
+type Spec struct {
+	journal.MachineSpec
+	Name           string
+	NoWait, Detach bool
+	OnEvent        event.Listener
+}
+
+// Defaults and limits of a Spec.
+const (
+	DefaultReadyTimeout  = 30 * time.Minute
+	defaultDuration      = 8 * time.Hour
+	defaultOrphanTimeout = 10 * time.Minute
+
+	// MinLifetime is the least that a limit must pay for.
+	MinLifetime   = time.Second
+	MaxNameLength = 128
+	maxDuration   = 365 * 24 * time.Hour
+	maxGPUCount   = 1024
+)
+
+// Validate refuses what is wrong with the spec whatever the provider.
+func (spec Spec) Validate() error {
+	switch {
+	case spec.GPUCount < 0 || spec.GPUCount > maxGPUCount:
+		return errs.Invalid("{Spec.GPUCount} is %d", spec.GPUCount).Hint("give 1 to %d, or leave it out", maxGPUCount)
+	case spec.MinGPUMemoryGB < 0:
+		return errs.Invalid("{Spec.MinGPUMemoryGB} is %d", spec.MinGPUMemoryGB).Hint("give a positive size, or leave it out for any")
+	case spec.Duration != 0 && (spec.Duration < time.Millisecond || spec.Duration > maxDuration):
+		return errs.Invalid("{Spec.Duration} is %v", spec.Duration).Hint("give from a millisecond to a year, or leave it out")
+	case spec.ReadyTimeout != 0 && spec.ReadyTimeout < time.Millisecond:
+		return errs.Invalid("{Spec.ReadyTimeout} is %v", spec.ReadyTimeout).Hint("give at least a millisecond, or leave it out for 30 minutes")
+	case spec.OrphanTimeout > 0 && spec.OrphanTimeout < time.Millisecond:
+		return errs.Invalid("{Spec.OrphanTimeout} is %v", spec.OrphanTimeout).Hint("give at least a millisecond, or leave it out for 10 minutes")
+	case spec.RequireDisk && spec.Disk == "":
+		return errs.Invalid("{Spec.RequireDisk} is set, but {Spec.Disk} names none")
+	case spec.Image != "" && !provider.ImageReference.MatchString(spec.Image):
+		return errs.Invalid("{Spec.Image} %.80q is no image reference", spec.Image).Hint(`write one such as %q or "python:3.12"`, provider.ImageCUDAPyTorch)
+	}
+	return CheckName("Spec.Name", spec.Name)
+}
+
+func (spec Spec) withDefaults() Spec {
+	spec.Duration = cmp.Or(spec.Duration, defaultDuration)
+	spec.ReadyTimeout = cmp.Or(spec.ReadyTimeout, DefaultReadyTimeout)
+	spec.OrphanTimeout = min(cmp.Or(spec.OrphanTimeout, defaultOrphanTimeout), maxDuration)
+	return spec
+}
+
+// ValidName reports whether name can label a sandbox, a run or a sweep.
+func ValidName(name string) bool {
+	return len(name) <= MaxNameLength && utf8.ValidString(name) && !strings.ContainsFunc(name, unicode.IsControl)
+}
+
+// CheckName is ValidName for a field.
+func CheckName(field errs.Name, name string) error {
+	if ValidName(name) {
+		return nil
+	}
+	return errs.Invalid("%s %.40q must be one line of text, of at most %d bytes", field, name, MaxNameLength)
+}

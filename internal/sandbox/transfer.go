@@ -1,0 +1,113 @@
+package sandbox
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io/fs"
+
+	"github.com/gpudev-go/gpudev/internal/base/errs"
+	"github.com/gpudev-go/gpudev/internal/base/event"
+	"github.com/gpudev-go/gpudev/internal/base/human"
+	"github.com/gpudev-go/gpudev/internal/filesync"
+)
+
+// TransferOptions adjust one transfer.
+type TransferOptions struct {
+	filesync.Options
+	Quiet bool // no events
+}
+
+// direction is one way of copying.
+type direction struct {
+	verb             string
+	fromSide, toSide string
+	copy             func(*filesync.Syncer, context.Context, string, string, filesync.Options) (filesync.Result, error)
+}
+
+// Upload copies a local file or folder to the sandbox.
+func (s *Sandbox) Upload(ctx context.Context, local, remote string, options TransferOptions) (filesync.Result, error) {
+	return s.transfer(ctx, direction{"upload", "local", "remote", (*filesync.Syncer).Upload}, local, remote, options)
+}
+
+// Download copies a file or folder from the sandbox.
+func (s *Sandbox) Download(ctx context.Context, remote, local string, options TransferOptions) (filesync.Result, error) {
+	return s.transfer(ctx, direction{"download", "remote", "local", (*filesync.Syncer).Download}, remote, local, options)
+}
+
+// ReadFile returns a file of the sandbox.
+func (s *Sandbox) ReadFile(ctx context.Context, name string) (data []byte, err error) {
+	if err := filesync.CheckPath("remote", name); err != nil {
+		return nil, err
+	}
+	err = s.do(ctx, func(op *operation) (err error) {
+		data, err = op.files.ReadFile(op.ctx, name)
+		return errs.About("read "+name, err)
+	})
+	return data, err
+}
+
+// WriteFile replaces a file of the sandbox.
+func (s *Sandbox) WriteFile(ctx context.Context, name string, data []byte, perm fs.FileMode) error {
+	if err := filesync.CheckPath("remote", name); err != nil {
+		return err
+	}
+	return s.do(ctx, func(op *operation) error {
+		return errs.About("write "+name, op.files.WriteFile(op.ctx, name, data, perm))
+	})
+}
+
+func (s *Sandbox) transfer(ctx context.Context, way direction, from, to string, options TransferOptions) (result filesync.Result, err error) {
+	if err := cmp.Or(filesync.CheckPath(way.fromSide, from), filesync.CheckPath(way.toSide, to)); err != nil {
+		return result, err
+	}
+	last := event.Event{Kind: event.Transfer, Path: from + " → " + to}
+	if !options.Quiet {
+		options.Progress = func(done, total int64) {
+			last.Bytes, last.TotalBytes = done, total
+			s.emit(last)
+		}
+	}
+	err = s.do(ctx, func(op *operation) (err error) {
+		result, err = way.copy(op.files, op.ctx, from, to, options.Options)
+		return errs.About(way.verb+" "+from+" to "+to, err)
+	})
+	if options.Quiet {
+		return result, err
+	}
+
+	s.announceSkipped(from, result.Skipped)
+	last.Done = true
+	if err == nil {
+		last.Bytes, last.Message = last.TotalBytes, errs.Plain(last.Path+": "+summary(result))
+	} else {
+		last.Message = errs.Plain(last.Path + ": stopped after " + summary(result))
+	}
+	if err == nil || last.TotalBytes > 0 {
+		s.emit(last)
+		s.manager.group.FlushEvents()
+	}
+	return result, err
+}
+
+func summary(result filesync.Result) string {
+	noun := "files"
+	if result.Files == 1 {
+		noun = "file"
+	}
+	text := fmt.Sprintf("%d %s, %s", result.Files, noun, human.Bytes(result.Bytes))
+	if result.Unchanged > 0 {
+		text += fmt.Sprintf(", %d unchanged", result.Unchanged)
+	}
+	return text
+}
+
+func (s *Sandbox) announceSkipped(source string, skipped []filesync.Skip) {
+	const most = 5
+	for _, skip := range skipped[:min(len(skipped), most)] {
+		s.emit(event.Event{Kind: event.Notice, Path: skip.Path, Message: errs.Sprintf("Skipped %q in %s: %s", skip.Path, source, skip.Reason)})
+	}
+	if more := len(skipped) - most; more > 0 {
+		s.emit(event.Event{Kind: event.Notice, Path: source, Message: errs.Sprintf("Skipped %d more in %s; Transfer.Skipped lists them", more, source)})
+	}
+}
