@@ -3,6 +3,7 @@
 package compat
 
 import (
+	"encoding/json"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -14,7 +15,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gpudev-go/gpudev"
-	"github.com/gpudev-go/gpudev/internal/state/runstore"
 	"github.com/gpudev-go/gpudev/internal/testkit"
 )
 
@@ -26,6 +26,10 @@ func openFixture(t *testing.T, name string) *gpudev.Client {
 	dir := filepath.Join(t.TempDir(), "state")
 	require.NoError(t, os.CopyFS(dir, os.DirFS(filepath.Join("testdata", name))))
 	restoreTimes(t, dir)
+	return open(t, dir)
+}
+
+func open(t *testing.T, dir string) *gpudev.Client {
 	client, err := gpudev.New(gpudev.Config{StateDir: dir, Providers: []gpudev.Provider{gpudev.Local(gpudev.LocalConfig{HourlyPrice: 4.95})}})
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, client.Close()) })
@@ -34,13 +38,21 @@ func openFixture(t *testing.T, name string) *gpudev.Client {
 
 // restoreTimes puts back what git does not keep: a checkpoint's files are known by their times.
 func restoreTimes(t *testing.T, dir string) {
-	folders, err := runstore.Open(dir).Folders(false)
+	records, err := filepath.Glob(filepath.Join(dir, "runs", "*", "run.json"))
 	require.NoError(t, err)
-	for _, folder := range folders {
-		record, err := folder.Load()
+	for _, path := range records {
+		var record struct {
+			Plan  struct{ Checkpoint string }
+			Saved map[string]struct {
+				ModTime int64 `json:"mod_time"`
+			}
+		}
+		text, err := os.ReadFile(path)
 		require.NoError(t, err)
+		require.NoError(t, json.Unmarshal(text, &record))
 		for name, stamp := range record.Saved {
-			require.NoError(t, os.Chtimes(filepath.Join(folder.Outputs(), record.Plan.Checkpoint, name), time.Time{}, time.Unix(0, stamp.ModTime)))
+			file := filepath.Join(filepath.Dir(path), "outputs", record.Plan.Checkpoint, name)
+			require.NoError(t, os.Chtimes(file, time.Time{}, time.Unix(0, stamp.ModTime)))
 		}
 	}
 }
