@@ -1,11 +1,10 @@
 package compat
 
 import (
-	"flag"
-	"fmt"
 	"go/types"
 	"os"
-	"slices"
+	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -16,97 +15,103 @@ import (
 )
 
 const (
-	module  = "github.com/gpudev-go/gpudev"
-	apiFile = "testdata/api.txt"
+	module = "github.com/gpudev-go/gpudev"
+	root   = "../../.."
 )
 
-var addToAPI = flag.Bool("add", false, "record additions to the exported API; it never drops a line")
+// madeOfPrivateType matches an option's type, of which a program can only use the name.
+var madeOfPrivateType = regexp.MustCompile(`^(\S+ type) .*\b(gpudev|kube|gpudevtest)\.[a-z].*`)
 
-func TestTheExportedAPIOnlyGrows(t *testing.T) {
-	paths := []string{module, module + "/kube", module + "/gpudevtest"}
+func TestTheExportedAPI(t *testing.T) {
+	var paths, api []string
+	for _, folder := range []string{"", "/kube", "/gpudevtest"} {
+		paths = append(paths, module+folder)
+		// go test reuses a pass until something changes that the test itself has read.
+		_, err := os.ReadDir(filepath.Join(root, folder))
+		require.NoError(t, err)
+	}
 	importer := testkit.Importer(t, paths...)
-	var current []string
 	for _, path := range paths {
 		pkg, err := importer.Import(path)
 		require.NoError(t, err)
-		current = append(current, describePackage(pkg)...)
+		api = append(api, describePackage(pkg)...)
 	}
-	text, err := os.ReadFile(apiFile)
-	require.NoError(t, err)
-	pinned := strings.FieldsFunc(string(text), func(r rune) bool { return r == '\n' || r == '\r' })
 
-	assert.Empty(t, without(pinned, current), "removed or changed: programs that use these would break")
-	added := without(current, pinned)
-	if *addToAPI {
-		all := slices.Sorted(slices.Values(append(pinned, added...)))
-		require.NoError(t, os.WriteFile(apiFile, []byte(strings.Join(all, "\n")+"\n"), 0o644))
-	} else {
-		assert.Empty(t, added, "new, and to be kept for good: record it with go test ./internal/e2e/compat -add")
-	}
-	for _, line := range current {
-		assert.NotRegexp(t, `/internal/|pkg/sftp|aws|k8s\.io`, line, "the API must not show this type")
-	}
+	t.Run("keeps every released name", func(t *testing.T) {
+		var usable []string
+		for _, line := range api {
+			usable = append(usable, madeOfPrivateType.ReplaceAllString(line, "$1"))
+		}
+		requireKept(t, "testdata/api.txt", usable, "removed or changed: programs that use these would break")
+	})
+	t.Run("shows no internal type", func(t *testing.T) {
+		for _, line := range api {
+			assert.NotRegexp(t, `/internal/|pkg/sftp|aws|k8s\.io`, line)
+		}
+	})
 }
 
-func without(lines, others []string) []string {
-	return slices.DeleteFunc(slices.Clone(lines), func(line string) bool { return slices.Contains(others, line) })
-}
-
-// describePackage gives a line for each thing that a program can depend on.
+// describePackage gives a line for each thing that a program can see.
 func describePackage(pkg *types.Package) (lines []string) {
-	add := func(name, format string, t types.Type) {
-		lines = append(lines, pkg.Name()+"."+name+" "+fmt.Sprintf(format, describeType(t)))
-	}
+	add := func(words ...string) { lines = append(lines, pkg.Name()+"."+strings.Join(words, " ")) }
 	for _, name := range pkg.Scope().Names() {
-		switch object := pkg.Scope().Lookup(name); object := object.(type) {
+		object := pkg.Scope().Lookup(name)
+		if !object.Exported() {
+			continue
+		}
+		switch object := object.(type) {
 		case *types.Const:
-			if object.Exported() {
-				add(name, "const %s = "+object.Val().ExactString(), object.Type())
-			}
+			add(name, "const", describeType(object.Type()), "=", object.Val().ExactString())
 		case *types.TypeName:
-			if object.Exported() {
-				describeNamed(name, object.Type().(*types.Named), add)
+			if object.IsAlias() {
+				add(name, "alias", describeType(object.Type()))
 			}
+			describeMembers(name, object.Type(), add)
 		default:
-			if object.Exported() {
-				add(name, "%s", object.Type())
-			}
+			add(name, describeType(object.Type()))
 		}
 	}
 	return lines
 }
 
-func describeNamed(name string, named *types.Named, add func(name, format string, t types.Type)) {
-	if structure, ok := named.Underlying().(*types.Struct); ok {
-		add(name, "type %s", types.NewStruct(nil, nil))
+func describeMembers(name string, t types.Type, add func(words ...string)) {
+	if structure, ok := t.Underlying().(*types.Struct); ok {
+		add(name, "type struct{}")
+		// A promoted field is no substitute: a literal cannot set it.
 		for field := range structure.Fields() {
 			if field.Exported() {
-				add(name+"."+field.Name(), "field %s", field.Type())
+				add(name+"."+field.Name(), "field", describeType(field.Type()))
 			}
 		}
 	} else {
-		add(name, "type %s", named.Underlying())
+		add(name, "type", describeType(t.Underlying()))
 	}
-	for method := range named.Methods() {
-		if _, pointer := method.Signature().Recv().Type().(*types.Pointer); method.Exported() && pointer {
-			add(name+"."+method.Name(), "pointer method %s", method.Type())
-		} else if method.Exported() {
-			add(name+"."+method.Name(), "method %s", method.Type())
+	// By method sets, a method may move to an embedded type, or from the pointer to the value.
+	for kind, receiver := range map[string]types.Type{"method": t, "pointer method": types.NewPointer(t)} {
+		for method := range types.NewMethodSet(receiver).Methods() {
+			if method.Obj().Exported() {
+				add(name+"."+method.Obj().Name(), kind, describeType(method.Type()))
+			}
 		}
 	}
 }
 
-// describeType leaves out the names of parameters, which may change.
 func describeType(t types.Type) string {
-	if signature, ok := t.(*types.Signature); ok {
-		unnamed := func(tuple *types.Tuple) *types.Tuple {
-			var vars []*types.Var
-			for v := range tuple.Variables() {
-				vars = append(vars, types.NewParam(0, nil, "", v.Type()))
-			}
-			return types.NewTuple(vars...)
-		}
-		t = types.NewSignatureType(nil, nil, nil, unnamed(signature.Params()), unnamed(signature.Results()), signature.Variadic())
+	return strings.ReplaceAll(types.TypeString(plain(t), nil), "github.com/gpudev-go/", "")
+}
+
+// plain leaves out aliases and the names of parameters, which may change.
+func plain(t types.Type) types.Type {
+	signature, ok := types.Unalias(t).(*types.Signature)
+	if !ok {
+		return types.Unalias(t)
 	}
-	return strings.ReplaceAll(types.TypeString(t, nil), "github.com/gpudev-go/", "")
+	unnamed := func(tuple *types.Tuple) *types.Tuple {
+		var vars []*types.Var
+		for v := range tuple.Variables() {
+			vars = append(vars, types.NewParam(0, nil, "", plain(v.Type())))
+		}
+		return types.NewTuple(vars...)
+	}
+	return types.NewSignatureType(nil, nil, nil, unnamed(signature.Params()), unnamed(signature.Results()), signature.Variadic())
 }

@@ -1,14 +1,10 @@
 package compat
 
 import (
-	"os"
 	"reflect"
 	"strings"
 	"testing"
 	"time"
-
-	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 
 	"github.com/gpudev-go/gpudev/internal/state/journal"
 	"github.com/gpudev-go/gpudev/internal/state/runstore"
@@ -30,6 +26,9 @@ func storedKeys(path string, of reflect.Type) (keys []string) {
 	}
 	for field := range of.Fields() {
 		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+		if name == "-" || !field.IsExported() && !field.Anonymous {
+			continue
+		}
 		keys = append(keys, storedKeys(strings.TrimSuffix(path+"."+name, "."), field.Type)...)
 	}
 	return keys
@@ -37,10 +36,8 @@ func storedKeys(path string, of reflect.Type) (keys []string) {
 
 // No fixture holds every key: some are written only after a provider's fault.
 func TestStoredKeysKeepTheirNamesAndKinds(t *testing.T) {
-	pinned, err := os.ReadFile("testdata/keys.txt")
-	require.NoError(t, err)
 	keys := storedKeys("entry", reflect.TypeFor[journal.Entry]())
 	keys = append(keys, storedKeys("run", reflect.TypeFor[runstore.Record]())...)
 	keys = append(keys, storedKeys("trial", reflect.TypeFor[runstore.Trial]())...)
-	assert.Subset(t, keys, strings.Fields(string(pinned)), "a released key may change or go only with a new state.Format")
+	requireKept(t, "testdata/keys.txt", keys, "a released key may change or go only with a new state.Format")
 }
