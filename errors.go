@@ -2,10 +2,9 @@ package gpudev
 
 import (
 	"errors"
-	"fmt"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
-	"github.com/gpudev-go/gpudev/internal/state/journal"
+	"github.com/gpudev-go/gpudev/internal/sandbox"
 )
 
 // Match these with [errors.Is]. What a provider cannot do is
@@ -43,33 +42,67 @@ var (
 	ErrSpendLimit = errs.ErrSpendLimit
 )
 
-var errClosed = fmt.Errorf("%w: the client is closed; make a new one with New", ErrInvalid)
+// Error is a failure of a [Client], or of a handle from one. A call that fails
+// in several ways returns several, joined as by [errors.Join].
+type Error struct {
+	// Field is the setting at fault, or the one to change, such as "Spec.GPU". "" means none.
+	Field string
+	// Hint says what to do, and is part of the message too. "" means no advice.
+	Hint string
 
-// shortID is the part of an id that messages show, and that Get accepts.
-func shortID(id string) string { return id[:min(len(id), 8)] }
+	message string
+	cause   error
+	exit    *ExitError
+}
 
-// named says which sandbox an error is about, unless it is the reason for its end, which does.
-func (s *Sandbox) named(err error) error {
-	if err == nil || isOutcome(err) {
-		return err
+// Error returns the whole message, whose wording may change.
+func (e *Error) Error() string { return e.message }
+
+// Unwrap lets [errors.Is] and [errors.As] find the kind of failure, and an [*ExitError].
+func (e *Error) Unwrap() error {
+	if e.exit != nil {
+		return errors.Join(e.exit, e.cause)
 	}
-	return &namedError{s.label(), err}
+	return e.cause
 }
 
-// isOutcome reports whether err tells what befell some sandbox. An errgroup
-// makes one task's error the cause of the others' context, where it must be
-// text alone: their commands did not exit so, nor were their machines preempted.
-func isOutcome(err error) bool {
-	return errors.As(err, new(*namedError)) || errors.As(err, new(journal.Failure))
+// Is reports whether target, such as that of [Sandbox.Err], tells of the same failure.
+func (e *Error) Is(target error) bool {
+	other, ok := target.(*Error)
+	return ok && other != nil && errors.Is(e.cause, other.cause)
 }
 
-type namedError struct {
-	label string
-	err   error
+// names is Config.Names.
+type names map[string]string
+
+// public converts an engine's error. Nil stays nil.
+func (n names) public(err error) error {
+	parts := convertAll(errs.Split(err), func(err error) error {
+		text := errs.TextOf(err)
+		converted := &Error{Field: string(text.Field()), Hint: text.Hint().Render(n), message: text.Render(n), cause: err}
+		if exit, exited := errors.AsType[*sandbox.ExitError](err); exited {
+			converted.exit = &ExitError{Code: exit.Code, Signal: exit.Signal, stderr: exit.Stderr}
+		}
+		return converted
+	})
+	if len(parts) == 1 {
+		return parts[0]
+	}
+	return errors.Join(parts...)
 }
 
-func (e *namedError) Error() string { return e.label + ": " + e.err.Error() }
+// ExitError reports a command or job that ended with a status other than 0.
+type ExitError struct {
+	// Code is the exit status. For a signal it is 128 plus the signal's number, as in a shell.
+	Code int
+	// Signal names the signal that ended the script or its last command, without
+	// "SIG": "KILL". It is empty for an ordinary exit.
+	Signal string
 
-func (e *namedError) Unwrap() error { return e.err }
+	stderr string
+}
 
-func (e *namedError) Text() errs.Text { return errs.Sprintf("%s: %v", e.label, e.err) }
+// Error ends with the last lines of stderr.
+func (e *ExitError) Error() string {
+	return (&sandbox.ExitError{Code: e.Code, Signal: e.Signal, Stderr: e.stderr}).Error()
+}

@@ -4,13 +4,13 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"reflect"
 	"slices"
-	"strings"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/remote"
+	"github.com/gpudev-go/gpudev/internal/sandbox"
 )
 
 // Result is what Exec returns, also when the command failed or was stopped.
@@ -22,29 +22,6 @@ type Result struct {
 	// the first and the last 8 MiB, and Truncated is set.
 	Stdout, Stderr string
 	Truncated      bool
-}
-
-// ExitError reports a command or job that ended with a status other than 0.
-type ExitError struct {
-	// Code is the exit status. For a signal it is 128 plus the signal's number, as in a shell.
-	Code int
-	// Signal names the signal that ended the script or its last command, without
-	// "SIG": "KILL". It is empty for an ordinary exit.
-	Signal string
-
-	stderr string
-}
-
-// Error ends with the last lines of stderr.
-func (e *ExitError) Error() string {
-	return (&remote.ExitError{Code: e.Code, Signal: e.Signal, Stderr: e.stderr}).Error()
-}
-
-func publicExit(err error) error {
-	if exit, ok := errors.AsType[*remote.ExitError](err); ok {
-		return &ExitError{Code: exit.Code, Signal: exit.Signal, stderr: exit.Stderr}
-	}
-	return err
 }
 
 // Exec runs a script as Shell does, and returns its output. The Result holds
@@ -102,7 +79,7 @@ type Cmd struct {
 	args    []string
 
 	used   bool
-	done   chan error // nil unless there is something to wait for
+	done   <-chan error // nil unless there is something to wait for
 	waited bool
 }
 
@@ -118,7 +95,7 @@ func (c *Cmd) Run() error {
 // that in memory: set Stdout and call Run for large output.
 func (c *Cmd) Output() ([]byte, error) {
 	if c.Stdout != nil {
-		return nil, fmt.Errorf("%w: Output needs Stdout to be nil; use Run", ErrInvalid)
+		return nil, misuse("Output needs Stdout to be nil", "use Run")
 	}
 	var stdout bytes.Buffer
 	c.Stdout = &stdout
@@ -138,18 +115,8 @@ func (c *Cmd) Start() error {
 	if c.TTY {
 		command.Terminal = remote.TerminalOf(c.Stdin, c.Stdout)
 	}
-	op, err := c.sandbox.begin(c.ctx)
-	if err != nil {
-		return err
-	}
-	process, err := op.host.Start(op.ctx, command)
-	if err != nil {
-		return op.finish(err)
-	}
-	done := make(chan error, 1)
-	c.done = done
-	go func() { done <- op.finish(publicExit(process.Wait())) }()
-	return nil
+	c.done, err = c.sandbox.engine.Start(c.ctx, command)
+	return c.sandbox.public(err)
 }
 
 // Wait returns once the command has ended and its output is written, even if
@@ -162,30 +129,101 @@ func (c *Cmd) Start() error {
 func (c *Cmd) Wait() error {
 	switch {
 	case c.done == nil:
-		return fmt.Errorf("%w: Wait needs a command that Start has started", ErrInvalid)
+		return misuse("Wait needs a command that has started", "call Start first")
 	case c.waited:
-		return fmt.Errorf("%w: Wait was already called", ErrInvalid)
+		return misuse("Wait was already called", "keep its first result")
 	}
 	c.waited = true
-	return <-c.done
+	return c.sandbox.public(<-c.done)
 }
 
-// request uses the command up, and checks it before anything is waited for.
+// request uses the command up.
 func (c *Cmd) request() (remote.Request, error) {
 	switch {
 	case c.sandbox == nil || c.ctx == nil:
-		return remote.Request{}, fmt.Errorf("%w: make a Cmd with Sandbox.Shell or Sandbox.Command, and a context", ErrInvalid)
+		return remote.Request{}, misuse("the Cmd has no sandbox or no context", "make a Cmd with Sandbox.Shell or Sandbox.Command")
 	case c.used:
-		return remote.Request{}, fmt.Errorf("%w: a Cmd runs once; make a new one", ErrInvalid)
+		return remote.Request{}, misuse("a Cmd runs once", "make a new one")
 	}
 	c.used = true
-	request := remote.Request{Script: c.script, Args: c.args, Dir: c.Dir, Env: slices.Clone(c.Env)}
-	if rest, ok := strings.CutPrefix(c.Dir+"/", homeAlias+"/"); ok && !c.sandbox.connected() {
-		request.Dir = "~/" + rest
-	}
-	return request, request.Validate()
+	return remote.Request{Script: c.script, Args: c.args, Dir: c.Dir, Env: slices.Clone(c.Env)}, nil
+}
+
+// misuse is a mistake in the calling program, which no flag of a tool can mend.
+func misuse(problem, hint string) error {
+	return names(nil).public(errs.Invalid("%s", problem).Hint("%s", hint))
 }
 
 func sameWriter(a, b io.Writer) bool {
 	return a != nil && reflect.ValueOf(a).Comparable() && a == b
+}
+
+// Job is a command that runs on without this connection or this process. Its
+// output and exit status stay on the sandbox. Until Follow or Wait has seen its
+// end, or Kill has ended it, the sandbox is not released for having lost its
+// owner. It is safe for concurrent use.
+type Job struct {
+	sandbox *Sandbox
+	engine  sandbox.Job
+}
+
+func (s *Sandbox) job(engine sandbox.Job, err error) (*Job, error) {
+	if err != nil {
+		return nil, s.public(err)
+	}
+	return &Job{s, engine}, nil
+}
+
+// Spawn starts the command as a job. The command's context bounds only this
+// call. Stdin, Stdout, Stderr and TTY must be unset: read the output with
+// Follow. The errors are those of Start; after ErrConnectionLost, Jobs tells
+// whether the job that the error names has started.
+func (c *Cmd) Spawn() (*Job, error) {
+	if c.Stdin != nil || c.Stdout != nil || c.Stderr != nil || c.TTY {
+		return nil, misuse("a job has no Stdin, Stdout, Stderr or TTY", "read its output with Follow")
+	}
+	request, err := c.request()
+	if err != nil {
+		return nil, err
+	}
+	return c.sandbox.job(c.sandbox.engine.Spawn(c.ctx, request))
+}
+
+// Job finds a job by its id, from any process. An unknown id is ErrNotFound.
+func (s *Sandbox) Job(ctx context.Context, id string) (*Job, error) {
+	return s.job(s.engine.FindJob(ctx, id))
+}
+
+// Jobs lists the sandbox's jobs, ended ones too. Those from Spawn come oldest first.
+func (s *Sandbox) Jobs(ctx context.Context) ([]*Job, error) {
+	jobs, err := s.engine.Jobs(ctx)
+	return convertAll(jobs, func(engine sandbox.Job) *Job { return &Job{s, engine} }), s.public(err)
+}
+
+// ID names the job for Sandbox.Job.
+func (j *Job) ID() string { return j.engine.ID }
+
+// Follow copies the job's output from its first byte until it ends, and returns
+// what Wait does. No byte is lost or repeated across reconnects. Either writer
+// may be nil, and they are never called at once.
+func (j *Job) Follow(ctx context.Context, stdout, stderr io.Writer) error {
+	return j.do(func() error { return j.engine.Wait(ctx, stdout, stderr) })
+}
+
+// Wait returns once the job has ended: nil, or an *ExitError. It reconnects for
+// as long as the sandbox lives; on a Connect handle it returns ErrConnectionLost
+// after three minutes without contact. When ctx ends, the job runs on.
+func (j *Job) Wait(ctx context.Context) error { return j.Follow(ctx, nil, nil) }
+
+// Kill sends TERM to the job and all that it started, and KILL 5 seconds later.
+// It returns nil once they are gone, and also if the job had ended.
+func (j *Job) Kill(ctx context.Context) error {
+	return j.do(func() error { return j.engine.Discard(ctx) })
+}
+
+func (j *Job) do(work func() error) error {
+	if j == nil || j.sandbox == nil {
+		return misuse("the Job has no sandbox", "get a Job from Cmd.Spawn or Sandbox.Job")
+	}
+	return j.sandbox.public(work())
 }

@@ -1,22 +1,25 @@
 package gpudev
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"maps"
-	"path/filepath"
-	"slices"
 	"sync"
 	"time"
+	"weak"
 
 	"golang.org/x/crypto/ssh"
 
-	"github.com/gpudev-go/gpudev/internal/ssh/sshkeys"
-	"github.com/gpudev-go/gpudev/internal/state"
-	"github.com/gpudev-go/gpudev/internal/state/journal"
+	"github.com/gpudev-go/gpudev/internal/base/errs"
+	"github.com/gpudev-go/gpudev/internal/base/event"
+	"github.com/gpudev-go/gpudev/internal/base/lifecycle"
+	"github.com/gpudev-go/gpudev/internal/base/money"
+	"github.com/gpudev-go/gpudev/internal/runner"
+	"github.com/gpudev-go/gpudev/internal/sandbox"
+	"github.com/gpudev-go/gpudev/internal/state/runstore"
 )
 
 // Config configures a [Client]. The zero value works.
@@ -41,60 +44,49 @@ type Config struct {
 	OnEvent func(Event)
 	// Logger gets details for debugging, and never a key. Nil discards them.
 	Logger *slog.Logger
+	// Names is for a tool with its own words for the fields and methods that
+	// errors and events mention: {"Spec.GPU": "--gpu"}. "" drops one that is
+	// offered as an alternative. Nil keeps the library's: see [Error].
+	Names map[string]string
 }
 
 // Client reserves sandboxes and owns them until they end.
 type Client struct {
-	stateDir string
-	journal  *journal.Journal
-	keys     *sshkeys.Ring
-	logger   *slog.Logger
-	events   *eventQueue
-	backends *backends
+	names     names
+	group     *lifecycle.Group
+	sandboxes *sandbox.Manager
+	runs      *runner.Runner
+	store     runstore.Store
+	close     func() error
 
-	// accepting ends as Close begins, and alive as it gives up on releases.
-	accepting, alive         context.Context
-	stopAccepting, stopAlive context.CancelCauseFunc
-	calls                    sync.WaitGroup // those that may reserve or release
-	background               sync.WaitGroup
-	close                    func() error
-
-	mu       sync.Mutex
-	owner    *journal.Owner
-	active   map[*Sandbox]struct{} // the handles that have goroutines
-	sealed   bool                  // no more goroutines may start
-	reapedAt time.Time
-	reaping  chan struct{} // closed when the latest Reap behind Reserve is over
+	mu      sync.Mutex
+	handles map[*sandbox.Sandbox]weak.Pointer[Sandbox]
 }
 
 // New makes a client, and its state folder if need be. It touches no network.
 // An unknown provider or a nil signer is [ErrInvalid].
 func New(config Config) (*Client, error) {
-	if slices.Contains(config.Signers, nil) {
-		return nil, fmt.Errorf("%w: Config.Signers holds a nil key", ErrInvalid)
-	}
-	stateDir, err := state.Open(config.StateDir)
+	names := names(maps.Clone(config.Names))
+	group := lifecycle.New(names.listener(config.OnEvent))
+	sandboxes, err := sandbox.NewManager(config.engine(), group)
 	if err != nil {
-		return nil, fmt.Errorf("open the state folder (Config.StateDir or GPUDEV_STATE_DIR sets another): %w", err)
+		return nil, names.public(err)
 	}
-	logger := cmp.Or(config.Logger, slog.New(slog.DiscardHandler))
-	backends, err := openBackends(config, stateDir, logger)
-	if err != nil {
-		return nil, err
+	store := runstore.Open(sandboxes.StateDir())
+	return &Client{
+		names: names, group: group, sandboxes: sandboxes, store: store,
+		runs:    runner.New(runner.Sandboxes{Manager: sandboxes}, runner.FileStore{Store: store}, group),
+		close:   sync.OnceValue(func() error { return names.public(group.Shutdown(sandboxes.ReleaseAll, sandboxes.Close)) }),
+		handles: map[*sandbox.Sandbox]weak.Pointer[Sandbox]{},
+	}, nil
+}
+
+func (config Config) engine() sandbox.Config {
+	return sandbox.Config{
+		Providers: convertAll(config.Providers, Provider.handle), Standby: convertAll(config.Standby, Provider.handle),
+		Builtin: builtinProviders(), Default: defaultProvider,
+		StateDir: config.StateDir, Signers: config.Signers, Logger: config.Logger,
 	}
-	c := &Client{
-		stateDir: stateDir,
-		journal:  journal.Open(stateDir),
-		keys:     sshkeys.NewRing(config.Signers, filepath.Join(stateDir, "id_ed25519")),
-		logger:   logger,
-		events:   newEventQueue(config.OnEvent),
-		backends: backends,
-		active:   map[*Sandbox]struct{}{},
-	}
-	c.accepting, c.stopAccepting = context.WithCancelCause(context.Background())
-	c.alive, c.stopAlive = context.WithCancelCause(context.Background())
-	c.close = sync.OnceValue(c.shutDown)
-	return c, nil
 }
 
 // Close cancels the sandboxes that the client still owns, waits for them, and
@@ -108,99 +100,161 @@ func (c *Client) Close() error {
 	return c.close()
 }
 
-// choreGrace is how long Close waits for releases that nobody asked this client for.
-const choreGrace = 5 * time.Second
-
-func (c *Client) shutDown() error {
-	c.mu.Lock()
-	c.stopAccepting(errClosed)
-	reaping := c.reaping
-	c.mu.Unlock()
-	c.calls.Wait()
-
-	chores, cancel := context.WithTimeout(context.Background(), choreGrace)
-	defer cancel()
-	handles := c.handles()
-	problems := make([]error, len(handles))
-	var leaving sync.WaitGroup
-	for i, s := range handles {
-		leaving.Go(func() { problems[i] = s.leave(chores) })
-	}
-	leaving.Wait()
-	if reaping != nil {
-		select {
-		case <-reaping:
-		case <-chores.Done():
+// Reap ends the sandboxes in this state folder's journal whose owner is dead,
+// whose time is up, or whose release was never confirmed, and returns them.
+// Until its time is up it spares one that is detached, has OrphanTimeout off,
+// or has a [Job] that nobody has waited for. That much also runs behind
+// Reserve. Called directly, it first collects the runs that have ended with
+// nobody attached: it fetches their outputs and releases their sandboxes.
+//
+// A release that is not confirmed is [ErrUnconfirmed], beside the others' Info.
+func (c *Client) Reap(ctx context.Context) ([]Info, error) {
+	return call(ctx, c, func(ctx context.Context) (ended []Info, _ error) {
+		collected, collectErr := c.runs.Collect(ctx)
+		for _, id := range collected {
+			if s, err := c.sandboxes.Recorded(id); err == nil && s.State().Entry.Released {
+				ended = append(ended, c.info(s.State()))
+			}
 		}
+		reaped, err := c.sandboxes.Reap(ctx)
+		return append(ended, convertAll(reaped, c.info)...), errors.Join(collectErr, err)
+	})
+}
+
+// Diagnosis is what a [Client] works with, and what is wrong with it.
+type Diagnosis struct {
+	StateDir  string
+	Keys      []string // a line for each SSH key that was found, or cannot be used
+	Providers []ProviderDiagnosis
+}
+
+// ProviderDiagnosis is the state of one enabled provider.
+type ProviderDiagnosis struct {
+	Name     string
+	Identity string // the account, where the provider has any
+	Err      error  // why it cannot be used
+}
+
+// Diagnose tries the credentials of every enabled provider, and spends nothing.
+func (c *Client) Diagnose(ctx context.Context) Diagnosis {
+	ctx, exit, closed := c.group.Enter(ctx)
+	if closed == nil {
+		defer exit()
 	}
+	providers := convertAll(c.sandboxes.Diagnose(ctx, closed), func(d sandbox.Diagnosis) ProviderDiagnosis {
+		return ProviderDiagnosis{Name: d.Name, Identity: d.Identity, Err: c.names.public(d.Err)}
+	})
+	return Diagnosis{StateDir: c.sandboxes.StateDir(), Keys: c.sandboxes.DescribeKeys(), Providers: providers}
+}
 
-	c.mu.Lock()
-	c.sealed = true
-	c.mu.Unlock()
-	c.stopAlive(errClosed)
-	c.background.Wait()
-	if c.owner != nil {
-		c.owner.Close()
+// call runs work as a call that Close interrupts and waits for.
+func call[T any](ctx context.Context, c *Client, work func(context.Context) (T, error)) (result T, err error) {
+	ctx, exit, err := c.group.Enter(ctx)
+	if err == nil {
+		defer exit()
+		result, err = work(ctx)
 	}
-	problems = append(problems, c.backends.close(), c.keys.Close())
-	c.events.close()
-	return errors.Join(problems...)
+	return result, c.names.public(err)
 }
 
-// enter admits a call that Close must interrupt and wait for.
-func (c *Client) enter(ctx context.Context) (_ context.Context, exit func(), _ error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.accepting.Err() != nil {
-		return nil, nil, errClosed
+// convertAll keeps nil apart from empty.
+func convertAll[From, To any](items []From, convert func(From) To) []To {
+	if items == nil {
+		return nil
 	}
-	c.calls.Add(1)
-	ctx, cancel := endingWith(ctx, c.accepting)
-	return ctx, func() {
-		cancel()
-		c.events.settle()
-		c.calls.Done()
-	}, nil
-}
-
-// spawn runs work in a goroutine that Close waits for, unless it is too late.
-func (c *Client) spawn(work func()) bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if !c.sealed {
-		c.background.Go(work)
+	converted := make([]To, len(items))
+	for i, item := range items {
+		converted[i] = convert(item)
 	}
-	return !c.sealed
+	return converted
 }
 
-// identity returns the lock by which others know that this client lives.
-func (c *Client) identity(ctx context.Context) (*journal.Owner, error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.owner == nil {
-		owner, err := c.journal.NewOwner(ctx)
-		if err != nil {
-			return nil, fmt.Errorf("write the journal: %w", err)
-		}
-		c.owner = owner
+// USD is an amount in US dollars, so that MaxSpend: 5 means $5.
+type USD float64
+
+// String gives dollars and cents, such as "$1.05".
+func (u USD) String() string {
+	if !money.Valid(float64(u)) {
+		return fmt.Sprintf("$%g", float64(u))
 	}
-	return c.owner, nil
+	return u.micros().String()
 }
 
-func (c *Client) track(s *Sandbox) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.active[s] = struct{}{}
+func (u USD) micros() money.Micros { return money.FromDollars(float64(u)) }
+
+func usd(m money.Micros) USD { return USD(m.Dollars()) }
+
+// checkLimit also refuses an amount that would round to "no limit".
+func (u USD) checkLimit(field errs.Name) error {
+	if u == 0 || money.Valid(float64(u)) && u.micros() > 0 {
+		return nil
+	}
+	return errs.Invalid("%s is %g", field, float64(u)).Hint("give dollars, such as 5, or 0 for no limit")
 }
 
-func (c *Client) untrack(s *Sandbox) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	delete(c.active, s)
+// EventKind says what an [Event] is about. More kinds may be added.
+type EventKind string
+
+// The kinds of event.
+const (
+	EventStatus   EventKind = "status"   // a step on the way to ready
+	EventReady    EventKind = "ready"    // a command has run over SSH
+	EventEnded    EventKind = "ended"    // the provider has confirmed the end
+	EventTransfer EventKind = "transfer" // bytes are moving, or have arrived
+	EventDisk     EventKind = "disk"     // a disk was cloned or deleted
+	EventRun      EventKind = "run"      // a run or trial has started, restarted or finished
+	EventNotice   EventKind = "notice"   // something is not quite as was asked
+	EventWarning  EventKind = "warning"  // money or data is at risk
+)
+
+// Event is one piece of news, for [Config.OnEvent] and [Spec.OnEvent].
+type Event struct {
+	Time    time.Time
+	Kind    EventKind
+	Message string // for people; its wording may change
+
+	SandboxID   string        // "" if it concerns no sandbox
+	SandboxName string        // Spec.Name
+	RunID       string        // of an EventRun, and of warnings about a run
+	Elapsed     time.Duration // since the sandbox was asked for
+	Took        time.Duration // in History: until the next step
+	Machine     string        // of an EventReady, such as "4× H100"
+
+	Path              string // of a transfer
+	Bytes, TotalBytes int64  // of a transfer; the total may still grow
+	Done              bool   // the last event of a transfer
 }
 
-func (c *Client) handles() []*Sandbox {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return slices.Collect(maps.Keys(c.active))
+// Progress returns an event listener that writes a line to w for each event:
+//
+//	[18.2s] ✓ Ready — 4× H100 · ssh dev@a1b2c3d4.osdc.dev
+//
+// A long transfer shows bytes, rate and time left: as a bar on a terminal, and
+// elsewhere as a plain line every ten seconds.
+func Progress(w io.Writer) func(Event) {
+	show := event.Progress(w)
+	return func(e Event) { show(e.engine()) }
+}
+
+func (e Event) engine() event.Event {
+	return event.Event{
+		Time: e.Time, Kind: event.Kind(e.Kind), Message: errs.Plain(e.Message),
+		SandboxID: e.SandboxID, SandboxName: e.SandboxName, RunID: e.RunID, Elapsed: e.Elapsed, Took: e.Took, Machine: e.Machine,
+		Path: e.Path, Bytes: e.Bytes, TotalBytes: e.TotalBytes, Done: e.Done,
+	}
+}
+
+func (n names) event(e event.Event) Event {
+	return Event{
+		Time: e.Time, Kind: EventKind(e.Kind), Message: e.Message.Render(n),
+		SandboxID: e.SandboxID, SandboxName: e.SandboxName, RunID: e.RunID, Elapsed: e.Elapsed, Took: e.Took, Machine: e.Machine,
+		Path: e.Path, Bytes: e.Bytes, TotalBytes: e.TotalBytes, Done: e.Done,
+	}
+}
+
+func (n names) listener(onEvent func(Event)) event.Listener {
+	if onEvent == nil {
+		return nil
+	}
+	return func(e event.Event) { onEvent(n.event(e)) }
 }

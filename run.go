@@ -3,15 +3,62 @@ package gpudev
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
-	"io/fs"
-	"slices"
-	"strings"
+	"encoding/json"
+	"io"
 	"time"
 
-	"github.com/gpudev-go/gpudev/internal/state/runstore"
+	"github.com/gpudev-go/gpudev/internal/runner"
 )
+
+// RunSpec describes a run. Set Command or Entry.
+type RunSpec struct {
+	// Spec is the machine. Its Duration (0: 24 hours) and MaxSpend cover all
+	// attempts together, and its Name names the run. NoWait and Detach are
+	// refused: see Client.StartRun.
+	Spec Spec
+	// Dir is a local folder, which is uploaded as with GitIgnore, without
+	// OutputDir, and becomes the working folder. "" uploads nothing and works in
+	// the home folder, except that Entry without a disk takes the current folder.
+	Dir string
+	// Command is a shell line. It may write its result to the file
+	// $GPUDEV_RESULT, and append JSON objects, one a line, to $GPUDEV_METRICS.
+	Command string
+	// Entry is a Python function without arguments, as "train.py::run". What it returns is the result.
+	Entry string
+	// Env is added to the sandbox's variables. It is kept in the state folder until the run ends.
+	Env map[string]string
+	// Outputs are paths under the working folder. They are fetched to the same
+	// paths under OutputDir before the release, after a failure or a stop too.
+	Outputs []string
+	// OutputDir is a local folder. "" means one in the state folder: see RunResult.OutputDir.
+	OutputDir string
+	// Checkpoint is a folder under the working folder. It is copied to the same
+	// path under OutputDir as it changes, and put back after a preemption. A file
+	// that is being written is left for later, and deletions are not passed on.
+	Checkpoint string
+	// CheckpointEvery is how often the checkpoint and the metrics are copied. 0 means 10 seconds.
+	CheckpointEvery time.Duration
+	// Restarts is how many replacements may follow preemptions. 0 means three; negative, none.
+	Restarts int
+	// FetchMargin is how long before a limit the command is stopped, to fetch
+	// the outputs. 0 means 5 minutes, and less for a run of under an hour.
+	FetchMargin time.Duration
+	// CollectWithin is how long a run that ends with nobody attached keeps its
+	// sandbox, and so its outputs. 0 means an hour; negative, until its limit.
+	CollectWithin time.Duration
+	// Stdout and Stderr get the output as it comes, never at once. The state
+	// folder keeps it too. A writer that blocks holds up only the return, and once
+	// the context has ended, for 5 seconds at most.
+	Stdout, Stderr io.Writer
+}
+
+func (spec RunSpec) engine(n names) runner.Spec {
+	return runner.Spec{
+		Machine: spec.Spec.engine(n), Dir: spec.Dir, Command: spec.Command, Entry: spec.Entry, Env: spec.Env,
+		Outputs: spec.Outputs, OutputDir: spec.OutputDir, Checkpoint: spec.Checkpoint, CheckpointEvery: spec.CheckpointEvery,
+		Restarts: spec.Restarts, FetchMargin: spec.FetchMargin, CollectWithin: spec.CollectWithin, Stdout: spec.Stdout, Stderr: spec.Stderr,
+	}
+}
 
 // Run uploads a folder, runs a command in it, fetches the outputs and releases
 // the sandbox. After a preemption it starts again on a replacement, within the
@@ -26,16 +73,15 @@ import (
 // [Client.Reserve]. If the outputs cannot be fetched, the sandbox is kept until
 // its deadline, and the error says how to collect them.
 func (c *Client) Run(ctx context.Context, spec RunSpec) (RunResult, error) {
-	ctx, exit, err := c.enter(ctx)
-	if err != nil {
-		return refusedRun(spec.Spec.Name, err)
+	ctx, exit, err := c.group.Enter(ctx)
+	if err == nil {
+		defer exit()
+		err = spec.Spec.checkLimits()
 	}
-	defer exit()
-	run, unlock, err := c.prepareRun(ctx, spec, false)
 	if err != nil {
-		return refusedRun(spec.Spec.Name, err)
+		return c.outcome(runner.Refused(spec.Spec.Name, err))
 	}
-	return run.attach(ctx, attachment{stdout: spec.Stdout, stderr: spec.Stderr, owns: true, unlock: unlock})
+	return c.outcome(c.runs.Run(ctx, spec.engine(c.names)))
 }
 
 // StartRun is [Client.Run] that returns once the command has started. The run
@@ -45,152 +91,167 @@ func (c *Client) Run(ctx context.Context, spec RunSpec) (RunResult, error) {
 //
 // Where only a live client can end a machine, it is [errors.ErrUnsupported].
 func (c *Client) StartRun(ctx context.Context, spec RunSpec) (*Run, error) {
-	ctx, exit, err := c.enter(ctx)
-	if err != nil {
-		return nil, err
-	}
-	defer exit()
-	if spec.Stdout != nil || spec.Stderr != nil {
-		return nil, fmt.Errorf("%w: StartRun does not stay to write RunSpec.Stdout and Stderr; give them to Run.Follow", ErrInvalid)
-	}
-	run, unlock, err := c.prepareRun(ctx, spec, true)
-	if err != nil {
-		return nil, err
-	}
-	if _, err := run.attach(ctx, attachment{owns: true, untilStarted: true, unlock: unlock}); !errors.Is(err, errLeft) {
-		return nil, cmp.Or(err, fmt.Errorf("%s: %w before it started", run.ID(), ErrCancelled))
-	}
-	return run, nil
-}
-
-// prepareRun refuses all that it can before it stores the run, whose lock it returns.
-func (c *Client) prepareRun(ctx context.Context, spec RunSpec, unattended bool) (_ *Run, unlock func(), _ error) {
-	plan, _, err := c.planRun(ctx, spec, unattended)
-	if err != nil {
-		return nil, nil, err
-	}
-	folder, err := c.runs().NewFolder()
-	if err != nil {
-		return nil, nil, fmt.Errorf("store the run: %w", err)
-	}
-	return c.createRun(folder, &runstore.Record{Name: spec.Spec.Name, Plan: plan}, spec.Env, spec.Spec.OnEvent)
-}
-
-func (c *Client) createRun(folder runstore.Folder, record *runstore.Record, env map[string]string, onEvent func(Event)) (_ *Run, unlock func(), _ error) {
-	record.ID, record.CreatedAt = folder.ID, time.Now()
-	record.Plan.OutputDir = cmp.Or(record.Plan.OutputDir, folder.Outputs())
-	record.Stale = stampCheckpoint(record.Plan)
-	// Nobody else knows the id yet, so the lock is free.
-	unlock, err := folder.TryLock()
-	if err != nil {
-		return nil, nil, fmt.Errorf("store the run: %w", err)
-	}
-	if err := folder.Create(record, env); err != nil {
-		unlock()
-		return nil, nil, fmt.Errorf("store the run: %w", err)
-	}
-	return &Run{client: c, folder: folder, record: *record, onEvent: onEvent}, unlock, nil
-}
-
-func (c *Client) runs() runstore.Store { return runstore.Open(c.stateDir) }
-
-func (c *Client) openRun(folder runstore.Folder) (*Run, error) {
-	record, err := folder.Load()
-	if err != nil {
-		return nil, err
-	}
-	return &Run{client: c, folder: folder, record: *record}, nil
+	run, err := call(ctx, c, func(ctx context.Context) (*runner.Run, error) {
+		if err := spec.Spec.checkLimits(); err != nil {
+			return nil, err
+		}
+		return c.runs.Start(ctx, spec.engine(c.names))
+	})
+	return c.run(run), err
 }
 
 // GetRun finds a run in the state folder, ended or not, by its id or else as
 // the latest of that name. It returns [ErrNotFound] if there is none.
 func (c *Client) GetRun(ctx context.Context, ref string) (*Run, error) {
-	ctx, exit, err := c.enter(ctx)
-	if err != nil {
-		return nil, err
-	}
-	defer exit()
-	run, err := c.findRun(ref)
-	if err != nil {
-		return nil, err
-	}
-	run.look(ctx)
-	return run, nil
-}
-
-func (c *Client) findRun(ref string) (*Run, error) {
-	if folder, valid := c.runs().Folder("run-" + strings.TrimPrefix(strings.ToLower(ref), "run-")); valid {
-		if run, err := c.openRun(folder); !errors.Is(err, fs.ErrNotExist) {
-			return run, err
-		}
-	}
-	runs, err := c.storedRuns(false)
-	for _, run := range slices.Backward(runs) {
-		if ref != "" && run.record.Name == ref {
-			return run, nil
-		}
-	}
-	return nil, errors.Join(fmt.Errorf("%w: no run has the id or name %.80q; Runs lists them", ErrNotFound, ref), err)
+	run, err := call(ctx, c, func(ctx context.Context) (*runner.Run, error) { return c.runs.Get(ctx, ref) })
+	return c.run(run), err
 }
 
 // Runs lists the runs in the state folder with any of these statuses, or all
 // of them, oldest first. A damaged record is reported beside the others.
 func (c *Client) Runs(ctx context.Context, statuses ...RunStatus) ([]*Run, error) {
-	ctx, exit, err := c.enter(ctx)
-	if err != nil {
-		return nil, err
-	}
-	defer exit()
-	for _, status := range statuses {
-		if !slices.Contains(runStatuses, status) {
-			return nil, fmt.Errorf("%w: no run has the status %.40q; write one of %v", ErrInvalid, status, runStatuses)
-		}
-	}
-	runs, err := c.storedRuns(len(statuses) > 0 && !slices.ContainsFunc(statuses, RunStatus.ended))
-	runs, _ = gather(runs, func(run *Run) ([]*Run, error) {
-		if run.look(ctx); len(statuses) > 0 && !slices.Contains(statuses, run.Info().Status) {
-			return nil, nil
-		}
-		return []*Run{run}, nil
-	})
-	return runs, err
+	wanted := convertAll(statuses, func(status RunStatus) runner.Status { return runner.Status(status) })
+	runs, err := call(ctx, c, func(ctx context.Context) ([]*runner.Run, error) { return c.runs.List(ctx, wanted) })
+	return convertAll(runs, c.run), err
 }
 
-func (c *Client) storedRuns(activeOnly bool) ([]*Run, error) {
-	folders, err := c.runs().Folders(activeOnly)
-	var runs []*Run
-	for _, folder := range folders {
-		if run, openErr := c.openRun(folder); openErr == nil {
-			runs = append(runs, run)
-		} else if !errors.Is(openErr, fs.ErrNotExist) {
-			err = errors.Join(err, openErr)
-		}
-	}
-	slices.SortStableFunc(runs, func(x, y *Run) int { return x.record.CreatedAt.Compare(y.record.CreatedAt) })
-	return runs, err
+// Run is a handle on a run, from [Client.StartRun], [Client.GetRun] or
+// [Client.Runs]. Any number of goroutines and processes may use one run: one of
+// them drives it, and another takes over when that one leaves.
+type Run struct {
+	client *Client
+	engine *runner.Run
 }
 
-// collectRuns is Reap's part in runs: it finishes those that have ended with
-// nobody attached, and returns their sandboxes. It never starts a machine.
-func (c *Client) collectRuns(ctx context.Context) ([]Info, error) {
-	runs, listErr := c.storedRuns(true)
-	released, err := gather(runs, func(run *Run) ([]Info, error) {
-		if run.look(ctx); run.Info().Status != RunUncollected {
-			return nil, nil
-		}
-		unlock, err := run.folder.TryLock()
-		if unlock == nil {
-			return nil, err
-		}
-		_, err = run.attach(ctx, attachment{unlock: unlock, noReserve: true})
-		info := run.Info()
-		if !info.Status.ended() && !errors.Is(err, errLeft) {
-			return nil, err
-		}
-		if s, _ := c.recorded(info.SandboxID); s != nil && s.snapshot().Released {
-			return []Info{s.Info()}, nil
-		}
-		return nil, nil
-	})
-	return released, errors.Join(listErr, err)
+func (c *Client) run(engine *runner.Run) *Run {
+	if engine == nil {
+		return nil
+	}
+	return &Run{client: c, engine: engine}
 }
+
+// ID returns the run's id, such as "run-k4t9".
+func (r *Run) ID() string { return r.engine.ID() }
+
+// Info returns what was last seen of the run.
+func (r *Run) Info() RunInfo { return newRunInfo(r.engine.Info()) }
+
+// Wait is [Run.Follow] without the output.
+func (r *Run) Wait(ctx context.Context) (RunResult, error) { return r.Follow(ctx, nil, nil) }
+
+// Follow writes the run's output from its first byte, and returns what
+// [Client.Run] does once the run has ended and been collected. Meanwhile it
+// copies checkpoints and answers preemptions. When ctx ends, the run goes on.
+// Either writer may be nil.
+func (r *Run) Follow(ctx context.Context, stdout, stderr io.Writer) (RunResult, error) {
+	return r.client.outcome(r.engine.Follow(ctx, stdout, stderr))
+}
+
+// Stop ends the command, fetches the outputs and releases the sandbox. The
+// error is nil if all that worked, or if the run had ended: the result's Err
+// says how the run itself went. A command that has exited keeps its outcome.
+func (r *Run) Stop(ctx context.Context) (RunResult, error) {
+	result, err := r.engine.Stop(ctx)
+	return r.client.result(result), r.client.names.public(err)
+}
+
+// Log writes the output so far, and does not wait for more. Either writer may be nil.
+func (r *Run) Log(ctx context.Context, stdout, stderr io.Writer) error {
+	return r.client.names.public(r.engine.Log(ctx, stdout, stderr))
+}
+
+// Result returns the run's result. Before the end it has the metrics so far,
+// an ExitCode of -1 and no Value: see Info for the status. The error is only
+// about getting them; the result's Err says how the run went.
+func (r *Run) Result(ctx context.Context) (RunResult, error) {
+	err := r.engine.CatchUp(ctx)
+	return r.client.result(r.engine.Result()), r.client.names.public(err)
+}
+
+// RunStatus is a run's state.
+type RunStatus string
+
+// The statuses of a run. The last three are final, except that a run that has
+// failed only by [ErrUnconfirmed] succeeds once the release is confirmed.
+const (
+	RunStarting    RunStatus = "starting"    // waiting for its machine, or uploading
+	RunActive      RunStatus = "active"      // running, or having its outputs fetched
+	RunInterrupted RunStatus = "interrupted" // not running and not over, with nobody attached; Wait starts it again
+	RunUncollected RunStatus = "uncollected" // over, with nobody attached; Wait or Reap collects it
+	RunSucceeded   RunStatus = "succeeded"
+	RunFailed      RunStatus = "failed"
+	RunStopped     RunStatus = "stopped" // on request, or at a limit
+)
+
+// RunInfo describes a run.
+type RunInfo struct {
+	ID, Name  string
+	Sweep     string // SweepSpec.Name, for a trial
+	Status    RunStatus
+	Command   string // RunSpec.Command or Entry
+	OutputDir string
+
+	SandboxID     string // the latest
+	Provider, GPU string
+	GPUCount      int
+	Attempts      int
+
+	CreatedAt, EndedAt time.Time
+	Spent, MaxSpend    USD
+}
+
+func newRunInfo(info runner.Info) RunInfo {
+	record, plan, on := info.Record, info.Record.Plan, info.Hardware
+	return RunInfo{
+		ID: record.ID, Name: record.Name, Sweep: record.Sweep, Status: RunStatus(info.Status),
+		Command: cmp.Or(plan.Entry, plan.Command), OutputDir: plan.OutputDir,
+		SandboxID: on.Sandbox, Provider: on.Provider, GPU: on.GPU, GPUCount: on.GPUCount, Attempts: len(record.Attempts),
+		CreatedAt: record.CreatedAt, EndedAt: record.EndedAt, Spent: usd(info.Spent), MaxSpend: usd(plan.Machine.MaxSpend),
+	}
+}
+
+// RunResult is what came of a run, or of one trial of a sweep.
+type RunResult struct {
+	ID, Name string            // ID is "" if the run was never started
+	Params   map[string]string // Trial.Env
+	ExitCode int               // -1 unless the command ended by itself
+	Err      error
+	// Value is the entry function's return value, or the file at
+	// $GPUDEV_RESULT, of up to 16 MiB; nil if there is none. Python's NaN and
+	// Infinity become null, and text that is not JSON becomes a JSON string.
+	Value json.RawMessage
+	// Metrics are the JSON objects that were appended to $GPUDEV_METRICS, up to
+	// 64 MiB an attempt, with null as in Value. A broken line is left out.
+	Metrics   []json.RawMessage
+	OutputDir string
+	Disk      string        // the disk that it ran on, unless that was deleted
+	Spent     USD           // over all attempts
+	Took      time.Duration // from the request to the release
+	Attempts  int           // how often the command was started
+}
+
+func (c *Client) result(r runner.Result) RunResult {
+	return RunResult{
+		ID: r.ID, Name: r.Name, Params: r.Params, ExitCode: r.ExitCode, Err: c.names.public(r.Err), Value: r.Value, Metrics: r.Metrics,
+		OutputDir: r.OutputDir, Disk: r.Disk, Spent: usd(r.Spent), Took: r.Took, Attempts: r.Attempts,
+	}
+}
+
+func (c *Client) outcome(r runner.Result) (RunResult, error) {
+	result := c.result(r)
+	return result, result.Err
+}
+
+func (r RunResult) engine() runner.Result {
+	return runner.Result{
+		ID: r.ID, Name: r.Name, Params: r.Params, ExitCode: r.ExitCode, Err: r.Err, Value: r.Value, Metrics: r.Metrics,
+		OutputDir: r.OutputDir, Disk: r.Disk, Spent: r.Spent.micros(), Took: r.Took, Attempts: r.Attempts,
+	}
+}
+
+// Metric returns the number of this name in Value, else its last one in
+// Metrics. A Value that is a bare number has the name "value". Null is NaN.
+func (r RunResult) Metric(name string) (value float64, found bool) { return r.engine().Metric(name) }
+
+// Series returns the numbers in Metrics, in order, by name. Null is NaN.
+func (r RunResult) Series() map[string][]float64 { return r.engine().Series() }

@@ -8,7 +8,6 @@ import (
 	"maps"
 	"os"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -58,13 +57,8 @@ const (
 )
 
 func (a *app) hear(event gpudev.Event) {
-	switch event.Kind {
-	case eventOwnLine, gpudev.EventTransfer:
-	case gpudev.EventReady:
-		machine, _, _ := strings.Cut(event.Message, " · ")
-		event.Message = machine + " · gpudev ssh " + shortID(event.SandboxID)
-	default:
-		event.Message = reword(event.Message)
+	if event.Kind == gpudev.EventReady {
+		event.Message = "Ready — " + event.Machine + " · gpudev ssh " + shortID(event.SandboxID)
 	}
 	a.mu.Lock()
 	switch {

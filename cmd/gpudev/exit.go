@@ -32,18 +32,62 @@ type programError struct{ error }
 func (e programError) Unwrap() error { return e.error }
 
 func fromProgram(err error) error {
+	return eachPart(err, func(part error) error { return programError{part} })
+}
+
+// startedError is the failure of a run that has started, and so no mistake in the arguments.
+type startedError struct{ error }
+
+func (e startedError) Unwrap() error { return e.error }
+
+// afterStart is the command's error for a run's.
+func afterStart(result gpudev.RunResult, err error) error {
+	err = brief(result.ID, err)
+	if result.Attempts == 0 {
+		return err
+	}
+	return eachPart(err, func(part error) error { return startedError{part} })
+}
+
+// briefExit leaves out the end of a program's stderr, which its log shows better.
+type briefExit struct {
+	subject string
+	exit    *gpudev.ExitError
+}
+
+func (e briefExit) Unwrap() error { return e.exit }
+
+func (e briefExit) Error() string {
+	if e.exit.Signal != "" {
+		return e.subject + ": killed by SIG" + e.exit.Signal
+	}
+	return fmt.Sprintf("%s: exit status %d", e.subject, e.exit.Code)
+}
+
+// brief makes each exit in err a briefExit.
+func brief(subject string, err error) error {
+	return eachPart(err, func(part error) error {
+		if exit, exited := errors.AsType[*gpudev.ExitError](part); exited {
+			return briefExit{subject, exit}
+		}
+		return part
+	})
+}
+
+// eachPart changes each of the errors that are joined in err. A part that becomes nil is dropped.
+func eachPart(err error, change func(error) error) error {
 	if err == nil {
 		return nil
 	}
-	return programError{err}
-}
-
-// afterStart keeps the failure of a run that has started from passing for a mistake in the arguments.
-func afterStart(result gpudev.RunResult, err error) error {
-	if _, exited := errors.AsType[*gpudev.ExitError](err); result.Attempts > 0 && !exited && errors.Is(err, gpudev.ErrInvalid) {
-		return errors.New(err.Error())
+	joined, ok := err.(interface{ Unwrap() []error })
+	if !ok {
+		return change(err)
 	}
-	return err
+	var parts []error
+	for _, part := range joined.Unwrap() {
+		parts = append(parts, eachPart(part, change))
+	}
+	return errors.Join(parts...)
 }
 
 // silentExit is a status that needs no message.
@@ -57,13 +101,16 @@ func (a *app) report(ctx context.Context, cmd *cobra.Command, err error) int {
 		return 0
 	}
 	cause, interrupted := errors.AsType[interruption](context.Cause(ctx))
-	for line := range strings.Lines(explain(err)) {
-		line = strings.TrimSuffix(line, "\n")
-		expected := strings.Contains(line, context.Canceled.Error()) || strings.Contains(line, "broken pipe")
-		if line != "" && (!interrupted || !expected || strings.Contains(line, gpudev.ErrUnconfirmed.Error())) {
+	_ = eachPart(err, func(part error) error {
+		expected := errors.Is(part, context.Canceled) || isBrokenPipe(part)
+		if interrupted && expected && !errors.Is(part, gpudev.ErrUnconfirmed) {
+			return nil
+		}
+		for line := range strings.FieldsFuncSeq(part.Error(), func(r rune) bool { return r == '\n' }) {
 			fmt.Fprintln(os.Stderr, "gpudev:", printable(line))
 		}
-	}
+		return nil
+	})
 	if interrupted {
 		return cause.exitCode
 	}
@@ -83,7 +130,7 @@ func exitCode(err error) int {
 	switch {
 	case passedOn && exited:
 		return exit.Code
-	case errors.Is(err, gpudev.ErrInvalid):
+	case errors.Is(err, gpudev.ErrInvalid) && !errors.As(err, new(startedError)):
 		return exitUsage
 	case !passedOn:
 		return exitFailure
@@ -91,17 +138,4 @@ func exitCode(err error) int {
 		return exitLimit
 	}
 	return exitOwnFailure
-}
-
-// explain leaves out the end of a program's stderr, which its log shows better.
-func explain(err error) string {
-	text := err.Error()
-	if exit, exited := errors.AsType[*gpudev.ExitError](err); exited {
-		brief := fmt.Sprintf("exit status %d", exit.Code)
-		if exit.Signal != "" {
-			brief = "killed by SIG" + exit.Signal
-		}
-		text = strings.Replace(text, exit.Error(), brief, 1)
-	}
-	return reword(text)
 }

@@ -134,9 +134,5 @@ func TestABadSettingNamesItsVariable(t *testing.T) {
 	t.Setenv(keyOnMachineVariable, "maybe")
 	_, err = readSettings(nil)
 	require.ErrorContains(t, err, keyOnMachineVariable)
-	require.Equal(t, "raise GPUDEV_KUBERNETES_MEMORY", reword("raise kube.Config.Memory"))
-}
-
-func TestRewordingLeavesWhatTheUserWrote(t *testing.T) {
-	require.Equal(t, `--gpu "Spec.Disk" and --gpu-count`, reword(`Spec.GPU "Spec.Disk" and Spec.GPUCount`))
+	require.Equal(t, "GPUDEV_KUBERNETES_MEMORY", libraryNames()["kube.Config.Memory"])
 }

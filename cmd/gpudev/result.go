@@ -79,7 +79,7 @@ func (a *app) finalResult(ctx context.Context, ref string, wait bool) (result gp
 func (a *app) printRecord(result gpudev.RunResult) error {
 	var array bytes.Buffer
 	var records []json.RawMessage
-	if err := gpudev.WriteJSON(&array, reworded([]gpudev.RunResult{result})); err != nil {
+	if err := gpudev.WriteJSON(&array, briefResults([]gpudev.RunResult{result})); err != nil {
 		return err
 	}
 	if err := json.Unmarshal(array.Bytes(), &records); err != nil {
@@ -88,13 +88,11 @@ func (a *app) printRecord(result gpudev.RunResult) error {
 	return writeJSON(a.stdout, records[0])
 }
 
-// reworded returns a copy of results, with errors in the command's terms.
-func reworded(results []gpudev.RunResult) []gpudev.RunResult {
+// briefResults returns a copy of results, with errors as brief gives them.
+func briefResults(results []gpudev.RunResult) []gpudev.RunResult {
 	results = slices.Clone(results)
 	for i, result := range results {
-		if result.Err != nil {
-			results[i].Err = errors.New(explain(result.Err))
-		}
+		results[i].Err = brief(result.ID, result.Err)
 	}
 	return results
 }

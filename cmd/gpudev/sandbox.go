@@ -144,7 +144,7 @@ type sandboxRow struct {
 
 func newSandboxRow(info gpudev.Info) sandboxRow {
 	return sandboxRow{
-		ID: info.ID, Name: info.Name, Status: info.Status, Detail: info.Detail, EndReason: reword(info.EndReason), QueuePosition: info.QueuePosition,
+		ID: info.ID, Name: info.Name, Status: info.Status, Detail: info.Detail, EndReason: info.EndReason, QueuePosition: info.QueuePosition,
 		Provider: info.Provider, Location: info.Location, Instance: info.Instance, GPU: info.GPU, GPUCount: info.GPUCount, Spot: info.Spot,
 		Disk: info.Disk, Image: info.Image, Detached: info.Detached, SSHCommand: info.SSHCommand, JupyterURL: info.JupyterURL,
 		CreatedAt: info.CreatedAt, StartedAt: info.StartedAt, ExpiresAt: info.ExpiresAt, EndedAt: info.EndedAt,

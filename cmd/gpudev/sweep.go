@@ -171,7 +171,7 @@ func (a *app) reportSweep(f *sweepFlags, results []gpudev.RunResult) error {
 	}
 
 	var err error
-	switch ranked := reworded(gpudev.Rank(results, metric, direction)); {
+	switch ranked := briefResults(gpudev.Rank(results, metric, direction)); {
 	case f.asJSON:
 		err = gpudev.WriteJSON(a.stdout, ranked)
 	case f.asCSV:
@@ -208,7 +208,7 @@ func sweepFailure(results []gpudev.RunResult) error {
 	lines := []string{fmt.Sprintf("%d of %s did not succeed", len(failed), count(len(results), "trial"))}
 	for i, result := range failed {
 		if i == 0 || errors.Is(result.Err, gpudev.ErrUnconfirmed) {
-			lines = append(lines, result.Name+": "+explain(result.Err))
+			lines = append(lines, result.Name+": "+brief(result.ID, result.Err).Error())
 		}
 	}
 	if failed[0].Attempts > 0 {

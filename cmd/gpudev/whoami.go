@@ -62,7 +62,7 @@ func newIdentity(diagnosis gpudev.Diagnosis, chosenBy string) identity {
 	for _, found := range diagnosis.Providers {
 		provider := providerIdentity{Name: found.Name, Identity: found.Identity}
 		if found.Err != nil {
-			provider.Error = explain(found.Err)
+			provider.Error = found.Err.Error()
 		}
 		who.Providers = append(who.Providers, provider)
 	}

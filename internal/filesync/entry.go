@@ -2,7 +2,6 @@ package filesync
 
 import (
 	"errors"
-	"fmt"
 	"io/fs"
 	"strings"
 	"time"
@@ -19,7 +18,7 @@ const (
 
 var (
 	errProtocol = errors.New("the sandbox sent a malformed answer")
-	errTooMany  = fmt.Errorf("%w: more than %d files and folders; exclude some, or copy the folder in parts", errs.ErrInvalid, maxEntries)
+	errTooMany  = errs.Invalid("more than %d files and folders; exclude some, or copy the folder in parts", maxEntries)
 )
 
 type kind uint8
@@ -138,11 +137,11 @@ func within(root, path string) (string, bool) {
 // checkPath refuses a listed path that could lead out of its tree, or that passes the limits.
 func checkPath(path string) error {
 	if len(path) > maxPath || depth(path) > maxDepth {
-		return fmt.Errorf("%w: %.100q… is longer than %d bytes or deeper than %d folders; exclude it", errs.ErrInvalid, path, maxPath, maxDepth)
+		return errs.Invalid("%.100q… is longer than %d bytes or deeper than %d folders; exclude it", path, maxPath, maxDepth)
 	}
 	for name := range strings.SplitSeq(path, "/") {
 		if name == "" || name == "." || name == ".." || strings.ContainsRune(name, 0) {
-			return fmt.Errorf("%w: it lists the path %q", errProtocol, path)
+			return errs.Errorf("%w: it lists the path %q", errProtocol, path)
 		}
 	}
 	return nil

@@ -2,8 +2,8 @@ package filesync
 
 import (
 	"errors"
-	"fmt"
 	"io/fs"
+	"os"
 	"strings"
 	"syscall"
 
@@ -11,34 +11,31 @@ import (
 	"github.com/gpudev-go/gpudev/internal/remote"
 )
 
-// reworded is an error with a better message, or a cause that it only described.
-type reworded struct {
-	message string
-	causes  []error
+// toolError is the failure of a script, with the cause that its tools named, if they did.
+type toolError struct {
+	exit  remote.ExitError
+	cause error
 }
 
-func (e *reworded) Error() string   { return e.message }
-func (e *reworded) Unwrap() []error { return e.causes }
+func (e *toolError) Error() string { return e.Text().String() }
+func (e *toolError) Unwrap() error { return errors.Join(&e.exit, e.cause) }
 
-// renamed names a file in an error's message by the name that the user knows.
-func renamed(err error, temp, final string) error {
-	_, from := split(temp)
-	_, to := split(final)
-	if err == nil || !strings.Contains(err.Error(), from) {
-		return err
+func (e *toolError) Text() errs.Text {
+	if errors.Is(e.cause, syscall.ENOSPC) {
+		return errs.Errorf("the sandbox's disk is full (%v)", &e.exit).Hint("free some space and call again").Text()
 	}
-	return &reworded{strings.ReplaceAll(err.Error(), from, to), []error{err}}
+	return errs.TextOf(&e.exit)
 }
 
 // diagnose finds the cause of a script's failure in what its tools printed.
 func diagnose(err error) error {
-	if err == nil || errors.Is(err, errs.ErrConnectionLost) {
+	exit, exited := errors.AsType[*remote.ExitError](err)
+	switch {
+	case !exited || errors.Is(err, errs.ErrConnectionLost):
 		return err
-	}
-	message := err.Error()
-	if exit, ok := errors.AsType[*remote.ExitError](err); ok && (exit.Signal != "" || exit.Code > 128) {
+	case exit.Signal != "" || exit.Code > 128:
 		// Its machine is probably going down, which the next attempt will show.
-		return fmt.Errorf("%w: %s", errs.ErrConnectionLost, message)
+		return errs.Errorf("%w: %v", errs.ErrConnectionLost, err)
 	}
 	for _, known := range []struct {
 		text  string
@@ -50,12 +47,26 @@ func diagnose(err error) error {
 		{": Operation not permitted", fs.ErrPermission},
 		{": No such file or directory", fs.ErrNotExist},
 	} {
-		if strings.Contains(message, known.text) {
-			if errors.Is(known.cause, syscall.ENOSPC) {
-				message = "the sandbox's disk is full; free some space and call again: " + message
-			}
-			return &reworded{message, []error{known.cause}}
+		if strings.Contains(exit.Stderr, known.text) {
+			return &toolError{*exit, known.cause}
 		}
+	}
+	return &toolError{exit: *exit}
+}
+
+// renamed gives the system's or a tool's error about a temporary file the name that the user knows.
+func renamed(err error, temp, final string) error {
+	_, from := split(temp)
+	_, to := split(final)
+	switch e := err.(type) { //nolint:errorlint // a wrapper has made its message already
+	case *fs.PathError:
+		return &fs.PathError{Op: e.Op, Path: strings.ReplaceAll(e.Path, from, to), Err: e.Err}
+	case *os.LinkError:
+		return &fs.PathError{Op: e.Op, Path: e.New, Err: e.Err}
+	case *toolError:
+		named := *e
+		named.exit.Stderr = strings.ReplaceAll(e.exit.Stderr, from, to)
+		return &named
 	}
 	return err
 }
@@ -63,7 +74,7 @@ func diagnose(err error) error {
 // vanished makes the loss of something that was just listed a reason to list again.
 func vanished(err error) error {
 	if errors.Is(err, fs.ErrNotExist) && !errors.Is(err, errMoved) {
-		return fmt.Errorf("something %w: %w", errMoved, err)
+		return errs.Errorf("something %w: %w", errMoved, err)
 	}
 	return err
 }

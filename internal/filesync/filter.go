@@ -2,7 +2,6 @@ package filesync
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -139,7 +138,7 @@ func (f *filter) rootIsIgnored(levels int) bool {
 func readRules(ctx context.Context, from reader, files []*entry) (map[string]ignore.Rules, error) {
 	for _, file := range files {
 		if file.size > maxIgnoreFile {
-			return nil, fmt.Errorf("%w: %s is larger than 1 MiB, the limit for an ignore file", errs.ErrInvalid, file.path)
+			return nil, errs.Invalid("%s is larger than 1 MiB, the limit for an ignore file", file.path)
 		}
 	}
 	rules := map[string]ignore.Rules{}
@@ -150,7 +149,7 @@ func readRules(ctx context.Context, from reader, files []*entry) (map[string]ign
 		}
 		for i, c := range contents {
 			if !c.whole || c.after != batch[i].stamp {
-				return nil, fmt.Errorf("%s %w", batch[i].path, errMoved)
+				return nil, errs.Errorf("%s %w", batch[i].path, errMoved)
 			}
 			rules[batch[i].path] = ignore.Parse(c.data)
 		}

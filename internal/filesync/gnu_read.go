@@ -12,7 +12,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/shell"
+	"github.com/gpudev-go/gpudev/internal/remote"
 )
 
 //go:embed gnu.sh
@@ -94,8 +96,12 @@ func (t *gnuTree) readFiles(ctx context.Context, files []*entry) (contents []con
 }
 
 func onlyVanished(err error, files []*entry, contents []content) bool {
+	exit, exited := errors.AsType[*remote.ExitError](err)
+	if !exited {
+		return false
+	}
 	complaints := 0
-	for line := range strings.Lines(err.Error()) {
+	for line := range strings.Lines(exit.Stderr) {
 		if strings.Contains(line, "tar: ./") {
 			if !strings.Contains(line, ": No such file or directory") && !strings.Contains(line, ": Not a directory") {
 				return false
@@ -151,7 +157,7 @@ func (r *gnuRange) Read(p []byte) (int, error) {
 // explain says why the data ended early.
 func (r *gnuRange) explain(err error) error {
 	if _, more := r.raw.Peek(1); more == nil {
-		return fmt.Errorf("%w: %w", errProtocol, err)
+		return errs.Errorf("%w: %w", errProtocol, err)
 	} else if !errors.Is(more, io.EOF) {
 		return more // a decompressor hides it, and the exit status may have come before the cut
 	}

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/shell"
 )
 
@@ -154,7 +155,7 @@ func (t *gnuTree) writeRange(ctx context.Context, path string, part span, data i
 		output: func(r *bufio.Reader) error {
 			report, err := io.ReadAll(io.LimitReader(r, 1024))
 			if !bytes.Contains(report, fmt.Appendf(nil, "\n%d byte", part.length)) {
-				return errors.Join(err, fmt.Errorf("%s: %d bytes were sent, and dd reports %q", path, part.length, report))
+				return errors.Join(err, errs.Errorf("%s: %d bytes were sent, and dd reports %q", path, part.length, report))
 			}
 			return err
 		},

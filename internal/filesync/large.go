@@ -3,7 +3,6 @@ package filesync
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"io/fs"
 	"slices"
@@ -36,7 +35,7 @@ func (a *attempt) copyLarge(ctx context.Context, jobs []*job) error {
 	channels := semaphore.NewWeighted(int64(a.stripes))
 	return each(ctx, a.stripes, jobs, func(groupCtx context.Context, j *job) error {
 		if j.size > maxFile {
-			return fmt.Errorf("%w: %q is larger than 16 TiB; exclude it", errs.ErrInvalid, j.path)
+			return errs.Invalid("%q is larger than 16 TiB", j.path).Hint("exclude it")
 		}
 		temp := tempFor(j.to, j.stamp, a.token).beside(j.to)
 		err := a.copyStripes(groupCtx, j, temp, channels)

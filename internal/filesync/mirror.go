@@ -3,8 +3,9 @@ package filesync
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
+
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 )
 
 // deleteExtras then looks for the new files. Where a file system ignores case
@@ -28,7 +29,7 @@ func (a *attempt) deleteExtras(ctx context.Context, p *plan) error {
 	}
 	for _, name := range added {
 		if found[name] == nil {
-			return fmt.Errorf("%q %w", name, errMoved)
+			return errs.Errorf("%q %w", name, errMoved)
 		}
 	}
 	return nil

@@ -2,7 +2,6 @@ package filesync
 
 import (
 	"context"
-	"fmt"
 	"os"
 	"path"
 	"path/filepath"
@@ -28,11 +27,11 @@ type place struct {
 func CheckPath(side, name string) error {
 	switch {
 	case name == "":
-		return fmt.Errorf(`%w: the %s path is empty; write "." for the current folder`, errs.ErrInvalid, side)
+		return errs.Invalid("the %s path is empty", side).Hint(`write "." for the current folder`)
 	case strings.ContainsRune(name, 0):
-		return fmt.Errorf("%w: the %s path %q holds a NUL byte", errs.ErrInvalid, side, name)
+		return errs.Invalid("the %s path %q holds a NUL byte", side, name)
 	case len(name) > maxPath:
-		return fmt.Errorf("%w: the %s path is longer than %d bytes", errs.ErrInvalid, side, maxPath)
+		return errs.Invalid("the %s path is longer than %d bytes", side, maxPath)
 	}
 	return nil
 }
@@ -48,7 +47,7 @@ func localPlace(name string) (place, error) {
 	p := place{isFolder: writtenAsFolder(name), home: filepath.ToSlash(home), system: runtime.GOOS}
 	if name == "~" || strings.HasPrefix(name, "~/") {
 		if homeErr != nil {
-			return p, fmt.Errorf("expand %q: %w", name, homeErr)
+			return p, errs.Errorf("expand %q: %w", name, homeErr)
 		}
 		name = home + name[1:]
 	}
@@ -106,7 +105,7 @@ func (p place) checkMirror(ctx context.Context, real string) error {
 		_, refused = within(p.key(real), p.key(home[0]))
 	}
 	if refused {
-		return fmt.Errorf("%w: Mirror would delete from %s, which is or holds a home folder; name a folder inside it", errs.ErrInvalid, real)
+		return errs.Invalid("Mirror would delete from %s, which is or holds a home folder", real).Hint("name a folder inside it")
 	}
 	return nil
 }

@@ -2,7 +2,6 @@ package filesync
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"time"
 
@@ -156,11 +155,11 @@ func (p *planner) makeWay(ctx context.Context, old *entry) error {
 		return nil
 	}
 	if !p.mirrors() {
-		return fmt.Errorf("%w: %q is a folder on one side and a file on the other; remove one, or copy their folder with Mirror", errs.ErrInvalid, old.path)
+		return errs.Invalid("%q is a folder on one side and a file on the other", old.path).Hint("remove one, or copy their folder with Mirror")
 	}
 	doomed, all, err := p.expand(ctx, []*entry{old})
 	if err == nil && !all {
-		err = fmt.Errorf("%w: %q is in the way, and Mirror does not delete what is excluded; remove it", errs.ErrInvalid, old.path)
+		err = errs.Invalid("%q is in the way, and Mirror does not delete what is excluded", old.path).Hint("remove it")
 	}
 	p.clear = append(p.clear, doomed...)
 	return err

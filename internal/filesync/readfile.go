@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"fmt"
 	"io"
 	"io/fs"
 	"slices"
@@ -40,7 +39,7 @@ func (s *Syncer) ReadFile(ctx context.Context, name string) (data []byte, err er
 		// What /proc and /sys serve is made anew for each reading, whatever their sizes say.
 		virtual := slices.Contains(virtualSizes, first.before.size) && first.before.size != int64(len(first.data))
 		if !virtual && int64(len(first.data)) < first.before.size {
-			return fmt.Errorf("%s %w, or the sandbox sent only part of it", there.path, errMoved)
+			return errs.Errorf("%s %w, or the sandbox sent only part of it", there.path, errMoved)
 		}
 		if first.after == first.before.stamp && (virtual || !first.after.fresh(first.now)) {
 			data = first.data
@@ -53,7 +52,7 @@ func (s *Syncer) ReadFile(ctx context.Context, name string) (data []byte, err er
 		steady := again.after == first.before.stamp && len(again.data) == len(first.data)
 		isLog := t.restarts >= restartsBeforeLogs && again.after.grewFrom(first.before.stamp)
 		if !steady && !isLog || !bytes.HasPrefix(again.data, first.data) {
-			return fmt.Errorf("%s %w; read it when its writer is done", there.path, errMoved)
+			return errs.Errorf("%s %w; read it when its writer is done", there.path, errMoved)
 		}
 		data = first.data
 		return nil
@@ -66,9 +65,9 @@ func checkWhole(name string, e *entry) error {
 	case e.kind == symlink:
 		return &fs.PathError{Op: "read", Path: name, Err: fs.ErrNotExist}
 	case e.kind != regular:
-		return fmt.Errorf("%w: %s is not a regular file; Download copies a folder", errs.ErrInvalid, name)
+		return errs.Invalid("%s is not a regular file; Download copies a folder", name)
 	case e.size > maxWhole:
-		return fmt.Errorf("%w: %s is larger than 1 GiB; use Download", errs.ErrInvalid, name)
+		return errs.Invalid("%s is larger than 1 GiB", name).Hint("use Download")
 	}
 	return nil
 }

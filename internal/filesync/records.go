@@ -5,11 +5,12 @@ import (
 	"bufio"
 	"cmp"
 	"errors"
-	"fmt"
 	"io"
 	"io/fs"
 	"strconv"
 	"strings"
+
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 )
 
 // The readers of what gnu.sh prints. They trust none of it.
@@ -21,7 +22,7 @@ func readField(r *bufio.Reader) (string, error) {
 	case err == nil:
 		return string(field[:len(field)-1]), nil
 	case errors.Is(err, bufio.ErrBufferFull), errors.Is(err, io.EOF) && len(field) > 0:
-		return "", fmt.Errorf("%w: a field has no end", errProtocol)
+		return "", errs.Errorf("%w: a field has no end", errProtocol)
 	default:
 		return "", err
 	}
@@ -58,7 +59,7 @@ func readRecord(r *bufio.Reader) (e *entry, letter byte, err error) {
 	e.inode, problems[4] = strconv.ParseUint(fields[5], 10, 64)
 	e.link, problems[5] = readField(r)
 	if cmp.Or(problems[:]...) != nil || len(fields[0]) != 1 || e.size < 0 {
-		return nil, 0, fmt.Errorf("%w: %.200q", errProtocol, line)
+		return nil, 0, errs.Errorf("%w: %.200q", errProtocol, line)
 	}
 	e.perm, letter = fs.FileMode(perm).Perm(), fields[0][0]
 	switch letter {
@@ -81,7 +82,7 @@ func readClock(r *bufio.Reader) (int64, error) {
 	}
 	now, err := parseTime(field)
 	if err != nil {
-		return 0, fmt.Errorf("%w: the time is %.50q", errProtocol, field)
+		return 0, errs.Errorf("%w: the time is %.50q", errProtocol, field)
 	}
 	return now, nil
 }
@@ -187,11 +188,11 @@ func readArchive(r *bufio.Reader, files []*entry) ([]content, error) {
 		name := strings.TrimSuffix(header.Name, "/")
 		i, ok := wanted[name]
 		if !ok {
-			return nil, fmt.Errorf("%w: its archive holds %.200q, which was not asked for", errProtocol, header.Name)
+			return nil, errs.Errorf("%w: its archive holds %.200q, which was not asked for", errProtocol, header.Name)
 		}
 		delete(wanted, name)
 		if header.Size > files[i].size+16*smallFile {
-			return nil, fmt.Errorf("%q %w", files[i].path, errMoved)
+			return nil, errs.Errorf("%q %w", files[i].path, errMoved)
 		}
 		if header.Typeflag == tar.TypeReg && header.Size >= files[i].size {
 			contents[i] = content{data: make([]byte, files[i].size), whole: true}

@@ -2,9 +2,10 @@ package filesync
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 )
 
 // scan decides what of the source is to be copied.
@@ -124,7 +125,7 @@ func (s *scan) readLevel(ctx context.Context, level []string) ([]*entry, error) 
 			_, isTemp := parseTemp(name)
 			switch {
 			case i > 0 && children[i-1].path == e.path:
-				return nil, fmt.Errorf("%w: it lists %q twice", errProtocol, e.path)
+				return nil, errs.Errorf("%w: it lists %q twice", errProtocol, e.path)
 			case isTemp:
 			case s.filter.excludes(e):
 				s.spared[e.path] = true

@@ -7,11 +7,11 @@ import (
 	_ "embed"
 	"encoding/hex"
 	"errors"
-	"fmt"
 	"io"
 	"strconv"
 	"strings"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/shell"
 )
 
@@ -57,7 +57,7 @@ func (v *visit) run(ctx context.Context, c call) error {
 	}
 	if _, err := out.Peek(1); err == nil {
 		// It goes on talking, so there is no exit to wait for.
-		return cmp.Or(outputErr, fmt.Errorf("%w: there is more than was asked for", errProtocol))
+		return cmp.Or[error](outputErr, errs.Errorf("%w: there is more than was asked for", errProtocol))
 	} else if !errors.Is(err, io.EOF) {
 		return cmp.Or(ctx.Err(), err)
 	}

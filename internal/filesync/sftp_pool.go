@@ -3,7 +3,6 @@ package filesync
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"io/fs"
 	"sync"
@@ -94,7 +93,7 @@ func (s *sftpSession) check(op, path string, err error) error {
 		err = pathErr.Err
 	}
 	if status, ok := errors.AsType[*sftp.StatusError](err); ok && op == "write" && status.FxCode() == sftp.ErrSSHFxFailure {
-		err = fmt.Errorf("the sandbox refused the data, most likely since its disk is full; free some space and call again: %w", err)
+		err = errs.Errorf("the sandbox refused the data, most likely since its disk is full; free some space and call again: %w", err)
 	}
 	return &fs.PathError{Op: op, Path: path, Err: err}
 }
@@ -120,7 +119,7 @@ func (w *watchedStream) note(err error) error {
 		return nil
 	}
 	if !errors.Is(err, errors.ErrUnsupported) {
-		err = fmt.Errorf("%w: the SFTP session ended: %s", errs.ErrConnectionLost, err.Error())
+		err = errs.Errorf("%w: the SFTP session ended: %s", errs.ErrConnectionLost, err.Error())
 	}
 	w.failure.CompareAndSwap(nil, &err)
 	return err

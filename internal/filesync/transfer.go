@@ -3,7 +3,6 @@ package filesync
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"path"
 	"slices"
@@ -100,7 +99,7 @@ func (t *transfer) persist(ctx context.Context, remote string, try func(there pl
 			if t.losses++; t.arrived > arrived || t.meter.furthest > furthest || since.IsZero() {
 				arrived, furthest, fruitless, since = t.arrived, t.meter.furthest, 0, time.Now()
 			} else if fruitless++; fruitless >= minLosses && time.Since(since) > t.config.Timeout {
-				return fmt.Errorf("%w; call again to go on from what has arrived", err)
+				return errs.Errorf("%w", err).Hint("call again to go on from what has arrived")
 			}
 			pause = min(time.Duration(fruitless*fruitless)*50*time.Millisecond, 3*time.Second)
 		case errors.Is(err, errMoved) && t.restarts < maxRestarts:
@@ -168,7 +167,7 @@ func (a *attempt) survey(ctx context.Context) (*listing, error) {
 	case folder:
 		return a.surveyFolder(ctx, early)
 	default:
-		return nil, fmt.Errorf("%w: %s is neither a file nor a folder", errs.ErrInvalid, a.from.path)
+		return nil, errs.Invalid("%s is neither a file nor a folder", a.from.path)
 	}
 }
 
@@ -216,17 +215,17 @@ func (a *attempt) surveyFile(ctx context.Context, file *entry) (*listing, error)
 			return nil, err
 		}
 		if inner.root.kind == special {
-			return nil, fmt.Errorf("%w: %s is a device, pipe or socket, which the copy would replace; name a file", errs.ErrInvalid, a.to.path)
+			return nil, errs.Invalid("%s is a device, pipe or socket, which the copy would replace", a.to.path).Hint("name a file")
 		}
 		if a.to.isFolder || inner.root.kind == folder {
 			if a.exact {
-				return nil, fmt.Errorf("%w: %s is a folder; name a file", errs.ErrInvalid, a.to.path)
+				return nil, errs.Invalid("%s is a folder", a.to.path).Hint("name a file")
 			}
 			found, dir, name = inner, a.to.path, sourceName
 		}
 	}
 	if !a.to.allowsName(name) {
-		return nil, fmt.Errorf("%w: this system allows no file named %q; name the copy yourself", errs.ErrInvalid, name)
+		return nil, errs.Invalid("this system allows no file named %q", name).Hint("name the copy yourself")
 	}
 	a.dest, a.scan.single = a.to.at(dir), name
 	if a.ledger == nil {
@@ -241,7 +240,7 @@ func (a *attempt) surveyFile(ctx context.Context, file *entry) (*listing, error)
 
 func needFolder(found *listing, name string) error {
 	if k := found.root.kind; k != absent && k != folder {
-		return fmt.Errorf("%w: %s is not a folder; remove it, or choose another destination", errs.ErrInvalid, name)
+		return errs.Invalid("%s is not a folder", name).Hint("remove it, or choose another destination")
 	}
 	return nil
 }
@@ -285,7 +284,7 @@ func (a *attempt) checkSteady() error {
 	if a.options.Settled {
 		a.result.Unsettled = len(a.unsteady)
 	} else if len(a.unsteady) > 0 {
-		return fmt.Errorf("%q %w, and was left out; copy it when its writer is done, or exclude it", slices.Min(a.unsteady), errMoved)
+		return errs.Errorf("%q %w, and was left out; copy it when its writer is done, or exclude it", slices.Min(a.unsteady), errMoved)
 	}
 	return nil
 }

@@ -3,10 +3,11 @@ package filesync
 import (
 	"context"
 	"crypto/sha256"
-	"fmt"
 	"io"
 	"io/fs"
 	"maps"
+
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 )
 
 // tree is a folder on one machine. Paths are relative to it.
@@ -123,7 +124,7 @@ func (l *listing) add(e *entry) error {
 		return err
 	}
 	if e.size < 0 || len(e.link) > maxPath {
-		return fmt.Errorf("%w: about %q", errProtocol, e.path)
+		return errs.Errorf("%w: about %q", errProtocol, e.path)
 	}
 	if l.count++; l.count > maxEntries {
 		return errTooMany
@@ -161,5 +162,5 @@ func (l *listing) extend(ctx context.Context, from reader, q query) error {
 }
 
 func errDenied(dir string) error {
-	return fmt.Errorf("folder %q: %w; change its mode, or exclude it", dir, fs.ErrPermission)
+	return errs.Errorf("folder %q: %w", dir, fs.ErrPermission).Hint("change its mode, or exclude it")
 }

@@ -3,7 +3,6 @@ package remote
 import (
 	"context"
 	"errors"
-	"fmt"
 	"path"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
@@ -36,7 +35,7 @@ func (h *Host) once(ctx context.Context, facts Facts, attempt func(claim string)
 			if unanswered == nil {
 				unanswered = errs.ErrConnectionLost
 			}
-			return fmt.Errorf("%w; the command may have started, so it is not run again", unanswered)
+			return errs.Errorf("%w; the command may have started, so it is not run again", unanswered)
 		case err == nil:
 			h.mu.Lock()
 			defer h.mu.Unlock()

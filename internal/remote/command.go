@@ -3,10 +3,10 @@ package remote
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"strings"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/ssh/sshconn"
 )
 
@@ -160,11 +160,11 @@ func (p *Process) interrupted(stopErr error) error {
 	if cause := context.Cause(p.ctx); errors.Is(cause, err) {
 		err = cause
 	} else {
-		err = fmt.Errorf("%w (%w)", cause, err)
+		err = errs.Errorf("%w (%w)", cause, err)
 	}
 	if stopErr != nil {
 		// Not wrapped: the context is why the call failed.
-		return fmt.Errorf("%w; the command may still be running: %s", err, stopErr.Error())
+		return errs.Errorf("%w; the command may still be running: %s", err, stopErr.Error())
 	}
-	return fmt.Errorf("the command was stopped: %w", err)
+	return errs.Errorf("the command was stopped: %w", err)
 }

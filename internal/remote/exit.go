@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/ssh/sshconn"
 )
 
@@ -38,7 +39,7 @@ func outcomeError(outcome string, stderr fmt.Stringer) error {
 	code, err := strconv.Atoi(number)
 	switch {
 	case err != nil:
-		return fmt.Errorf("the sandbox reported the exit status %q, which is no number", outcome)
+		return errs.Errorf("the sandbox reported the exit status %q, which is no number", outcome)
 	case code == 0:
 		return nil
 	case signalled:

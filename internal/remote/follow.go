@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"math/rand/v2"
 	"strconv"
@@ -127,7 +126,7 @@ func (h *Host) followOnce(ctx context.Context, f *Follower) error {
 		number(f.Stdout.Offset+1), number(f.ending.stdoutSize-f.Stdout.Offset),
 		number(f.Stderr.Offset+1), number(f.ending.stderrSize-f.Stderr.Offset)))
 	if err == nil && behind() {
-		return fmt.Errorf("the logs in %s could not be read to their end: they were shortened, or tail or head is missing", dir)
+		return errs.Errorf("the logs in %s could not be read to their end: they were shortened, or tail or head is missing", dir)
 	}
 	return err
 }
@@ -159,7 +158,7 @@ func (h *Host) copyLogs(ctx context.Context, f *Follower, script string) (string
 		if errors.As(err, new(writeError)) {
 			s.Abort(err)
 		} else if errors.Is(err, io.EOF) {
-			err = fmt.Errorf("%w: %w", errs.ErrConnectionLost, errFollowerDied)
+			err = errs.Errorf("%w: %w", errs.ErrConnectionLost, errFollowerDied)
 		}
 		return word, heard, err
 	}
@@ -204,7 +203,7 @@ func parseEnding(word string, stderr *tail) (*ending, error) {
 			return &ending{fields[0], fields[1], stdoutSize, stderrSize, fields[4] != "", stderr}, nil
 		}
 	}
-	return nil, fmt.Errorf("the job's folder is damaged: its state reads %q", word)
+	return nil, errs.Errorf("the job's folder is damaged: its state reads %q", word)
 }
 
 func (f *Follower) result() error {

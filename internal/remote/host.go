@@ -10,7 +10,6 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"log/slog"
 	"net"
@@ -95,7 +94,7 @@ func (h *Host) Ready(ctx context.Context) error {
 	case err == nil:
 		h.logins.prime()
 	case ctx.Err() == nil && !sshconn.Permanent(err) && !sshconn.Transient(err):
-		return fmt.Errorf("%w: %s runs no commands: %w", errs.ErrConnectionLost, h.access.Addr, err)
+		return errs.Errorf("%w: %s runs no commands: %w", errs.ErrConnectionLost, h.access.Addr, err)
 	}
 	return err
 }
@@ -144,7 +143,7 @@ func (h *Host) probe(ctx context.Context, effort sshconn.Effort) (Facts, error) 
 	}
 	fields := strings.Split(out.String(), "\x00")
 	if len(fields) != 4 || !path.IsAbs(fields[0]) || !path.IsAbs(fields[1]) {
-		return Facts{}, fmt.Errorf("sh gave no home folder, but %.80q", out.String())
+		return Facts{}, errs.Errorf("sh gave no home folder, but %.80q", out.String())
 	}
 	facts := Facts{Home: fields[0], RunDir: path.Clean(fields[1]), Noisy: noisy, exactHead: fields[2] == "exact", bash: strings.TrimSpace(fields[3])}
 	facts.HasBash, facts.claims = facts.bash != "", path.Join(facts.RunDir, "claims", claims)

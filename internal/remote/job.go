@@ -3,7 +3,6 @@ package remote
 import (
 	"context"
 	"errors"
-	"fmt"
 	"path"
 	"regexp"
 	"slices"
@@ -29,7 +28,7 @@ var jobID = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}$`)
 // CheckJobID returns ErrInvalid for an id that cannot be a folder's name.
 func CheckJobID(id string) error {
 	if !jobID.MatchString(id) {
-		return fmt.Errorf("%w: %.140q is not a job's id, which is up to 128 letters, digits and \"_.-\"", errs.ErrInvalid, id)
+		return errs.Invalid(`%.140q is not a job's id, which is up to 128 letters, digits and "_.-"`, id)
 	}
 	return nil
 }
@@ -43,7 +42,7 @@ func (h *Host) jobDir(ctx context.Context, id string) (string, Facts, error) {
 }
 
 func noSuchJob(id string) error {
-	return fmt.Errorf("%w: there is no job %s here; Jobs lists those that there are", errs.ErrNotFound, id)
+	return errs.Errorf("%w: there is no job %s here; Jobs lists those that there are", errs.ErrNotFound, id)
 }
 
 // Spawn starts a job, unless one with this id has ever been started here. So
@@ -67,7 +66,7 @@ func (h *Host) Spawn(ctx context.Context, id string, request Request) error {
 	}
 	if exit, ok := errors.AsType[*ExitError](err); ok {
 		// Not wrapped: an *ExitError would be taken for the job's own.
-		return fmt.Errorf("cannot set up the job's folder %s: %s", dir, exit.Error())
+		return errs.Errorf("cannot set up the job's folder %s: %s", dir, exit.Error())
 	}
 	return err
 }

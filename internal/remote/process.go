@@ -3,13 +3,13 @@ package remote
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"strconv"
 	"strings"
 	"sync"
 	"time"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/shell"
 	"github.com/gpudev-go/gpudev/internal/ssh/sshconn"
 )
@@ -102,7 +102,7 @@ func (p *Process) feed(failed chan<- error) {
 		}
 		if err != nil {
 			// Stdin stays open, or the command would take a part for the whole.
-			failed <- fmt.Errorf("read the command's Stdin: %w", err)
+			failed <- errs.Errorf("read the command's Stdin: %w", err)
 			return
 		}
 	}
@@ -169,7 +169,7 @@ func (w *guardedWriter) Write(p []byte) (int, error) {
 	if w.to != nil {
 		if err := writeAll(w.to, p); err != nil {
 			w.to = nil
-			w.failed <- fmt.Errorf("write the command's %s: %w", w.name, err)
+			w.failed <- errs.Errorf("write the command's %s: %w", w.name, err)
 		}
 	}
 	return len(p), nil
@@ -215,7 +215,7 @@ func (h *Host) signalAll(ctx context.Context, preamble, token string) error {
 	grace := strconv.Itoa(int(killDelay / time.Second))
 	survivors, err := h.query(ctx, preamble+"set -- "+token+" "+grace+"\n"+shell.Compact(stopScript))
 	if survivors = strings.TrimSpace(survivors); err == nil && survivors != "" {
-		return fmt.Errorf("the processes %s outlived KILL: they belong to another user, or are stuck in a driver", survivors)
+		return errs.Errorf("the processes %s outlived KILL: they belong to another user, or are stuck in a driver", survivors)
 	}
 	return err
 }

@@ -1,7 +1,7 @@
 package remote
 
 import (
-	"fmt"
+	"cmp"
 	"io/fs"
 	"path"
 	"regexp"
@@ -24,52 +24,66 @@ type Request struct {
 	Args   []string // if not nil, a program and its arguments, in place of Script
 	Dir    string   // absolute, or from the home folder
 	Env    []string // KEY=value
+	// EnvField is where the user set Env, for errors. "" means Cmd.Env.
+	EnvField errs.Name
 }
 
 var variableName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
 
 // Validate returns ErrInvalid for what no shell can carry. It never quotes a value of Env.
 func (r Request) Validate() error {
-	invalid := func(format string, args ...any) error {
-		return fmt.Errorf("%w: %s", errs.ErrInvalid, fmt.Sprintf(format, args...))
-	}
-	const hasNUL, tooLong = "holds a NUL byte, which no shell can carry; use Stdin or a file", "is 128 KiB or more, which no program can be given; use Stdin or a file"
 	switch {
 	case strings.ContainsRune(r.Script, 0):
-		return invalid("the script %s", hasNUL)
+		return hasNUL(errs.Plain("the script"))
 	case strings.ContainsRune(r.Dir, 0):
-		return invalid("Dir holds a NUL byte, which no path can")
+		return errs.Invalid("{Cmd.Dir} holds a NUL byte, which no path can")
 	case r.Args != nil && (len(r.Args) == 0 || r.Args[0] == ""):
-		return invalid("the program's name is empty")
+		return errs.Invalid("the program's name is empty")
 	}
 	size := len(r.Script) + len(r.Dir)
 	for i, arg := range r.Args {
-		switch size += len(arg); {
+		size += len(arg)
+		switch {
 		case strings.ContainsRune(arg, 0):
-			return invalid("argument %d %s", i, hasNUL)
+			return hasNUL(errs.Sprintf("argument %d", i))
 		case len(arg) > maxWordLength:
-			return invalid("argument %d %s", i, tooLong)
+			return tooLong(errs.Sprintf("argument %d", i))
 		}
 	}
 	for i, entry := range r.Env {
-		name, _, found := strings.Cut(entry, "=")
-		switch size += len(entry); {
-		case !found:
-			return invalid("Env[%d] has no \"=\"; write KEY=value", i)
-		case !variableName.MatchString(name):
-			return invalid("the name in Env[%d] must be letters, digits and \"_\", and not start with a digit", i)
-		case strings.HasPrefix(name, "gpudev_") || slices.Contains([]string{tagName, "_", "_N", "OPTIND"}, name):
-			return invalid("Env cannot set %s, which the shell needs; choose another name", name)
-		case strings.ContainsRune(entry, 0):
-			return invalid("the value of %s in Env %s", name, hasNUL)
-		case len(entry) > maxWordLength:
-			return invalid("the value of %s in Env %s", name, tooLong)
+		size += len(entry)
+		if err := checkVariable(cmp.Or(r.EnvField, "Cmd.Env"), i, entry); err != nil {
+			return err
 		}
 	}
 	if size > maxScript {
-		return invalid("the command is over 16 MiB; upload it as a file and run that")
+		return errs.Invalid("the command is over 16 MiB").Hint("upload it as a file and run that")
 	}
 	return nil
+}
+
+func checkVariable(field errs.Name, i int, entry string) error {
+	switch name, _, found := strings.Cut(entry, "="); {
+	case !found:
+		return errs.Invalid(`%s[%d] has no "="`, field, i).Hint("write KEY=value")
+	case !variableName.MatchString(name):
+		return errs.Invalid(`the name in %s[%d] must be letters, digits and "_", and not start with a digit`, field, i)
+	case strings.HasPrefix(name, "gpudev_") || slices.Contains([]string{tagName, "_", "_N", "OPTIND"}, name):
+		return errs.Invalid("%s cannot set %s, which the shell needs", field, name).Hint("choose another name")
+	case strings.ContainsRune(entry, 0):
+		return hasNUL(errs.Sprintf("the value of %s in %s", name, field))
+	case len(entry) > maxWordLength:
+		return tooLong(errs.Sprintf("the value of %s in %s", name, field))
+	}
+	return nil
+}
+
+func hasNUL(what errs.Text) error {
+	return errs.Invalid("%v holds a NUL byte, which no shell can carry", what).Hint("use Stdin or a file")
+}
+
+func tooLong(what errs.Text) error {
+	return errs.Invalid("%v is 128 KiB or more, which no program can be given", what).Hint("use Stdin or a file")
 }
 
 func (r Request) folder(facts Facts) string {
@@ -106,11 +120,11 @@ func (r Request) lines(facts Facts) string {
 func (r Request) refusal(facts Facts, answer string) error {
 	switch word, detail, _ := strings.Cut(answer, " "); word {
 	case "no-dir":
-		return fmt.Errorf("the command's Dir %s: %w; create or upload it first", r.folder(facts), fs.ErrNotExist)
+		return errs.Errorf("the command's Dir %s: %w; create or upload it first", r.folder(facts), fs.ErrNotExist)
 	case "bad-dir":
-		return fmt.Errorf("%w: the command's Dir %s is not a folder that this user may enter", errs.ErrInvalid, r.folder(facts))
+		return errs.Invalid("the command's Dir %s is not a folder that this user may enter", r.folder(facts))
 	case "read-only":
-		return fmt.Errorf("%w: Env cannot set %s, which is read-only in the sandbox's shell", errs.ErrInvalid, detail)
+		return errs.Invalid("Env cannot set %s, which is read-only in the sandbox's shell", detail)
 	}
-	return fmt.Errorf("the command did not start, because the login files ended the shell (%s): look for `exit` or `exec` in ~/.profile, ~/.bash_profile and ~/.bashrc", answer)
+	return errs.Errorf("the command did not start, because the login files ended the shell (%s): look for `exit` or `exec` in ~/.profile, ~/.bash_profile and ~/.bashrc", answer)
 }

@@ -5,7 +5,6 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
@@ -52,9 +51,9 @@ func (s *sftpStream) skipNoise() error {
 		head, err := s.reader.Peek(9)
 		if errors.Is(err, io.EOF) {
 			if s.session.spare {
-				return fmt.Errorf("%w: %w", errs.ErrConnectionLost, errUnusable)
+				return errs.Errorf("%w: %w", errs.ErrConnectionLost, errUnusable)
 			}
-			return fmt.Errorf("%w: the SFTP server ended at once; is sftp-server installed?", errors.ErrUnsupported)
+			return errs.Unsupported("the SFTP server ended at once; is sftp-server installed?")
 		}
 		if err != nil {
 			return err
@@ -70,7 +69,7 @@ func (s *sftpStream) skipNoise() error {
 func (s *sftpStream) Write(p []byte) (int, error) {
 	n, err := s.session.Stdin.Write(p)
 	if exit, ended := s.exitAfter(err); ended && exit.Code == 127 {
-		err = fmt.Errorf("%w: sftp-server is not installed", errors.ErrUnsupported)
+		err = errs.Unsupported("sftp-server is not installed")
 	}
 	return n, err
 }

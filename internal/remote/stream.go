@@ -3,7 +3,6 @@ package remote
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"strings"
 	"sync"
@@ -83,7 +82,7 @@ func (h *Host) ControlTo(ctx context.Context, script string, stdout io.Writer) e
 
 func (h *Host) plainFacts(ctx context.Context, script string) (Facts, error) {
 	if strings.ContainsRune(script, 0) {
-		return Facts{}, fmt.Errorf("%w: a script cannot hold a NUL byte", errs.ErrInvalid)
+		return Facts{}, errs.Invalid("a script cannot hold a NUL byte")
 	}
 	return h.Facts(ctx)
 }
@@ -126,11 +125,11 @@ func (s *Stream) started() error {
 // neverStarted explains a session that ended properly, but before its first mark.
 func neverStarted(s *session, output string) error {
 	if s.spare {
-		return fmt.Errorf("%w: %w", errs.ErrConnectionLost, errUnusable)
+		return errs.Errorf("%w: %w", errs.ErrConnectionLost, errUnusable)
 	}
 	exit, _ := s.Wait()
-	return fmt.Errorf("the login shell ended with status %d before it started sh; check the account's shell and its start-up files: %s",
-		exit.Code, strings.TrimSpace(output))
+	return errs.Errorf("the login shell ended with status %d before it started sh", exit.Code).
+		Hint("check the account's shell and its start-up files: %s", strings.TrimSpace(output))
 }
 
 // Read returns the script's stdout. It ends with io.EOF only if that is whole.

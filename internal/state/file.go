@@ -5,12 +5,13 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 	"time"
 
 	"github.com/gofrs/flock"
+
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 )
 
 // TempPrefix begins the name of a file that WriteFile has not finished.
@@ -49,7 +50,7 @@ func SyncDir(dir string) {
 func WriteJSON[T any](path string, value T) error {
 	data, err := json.MarshalIndent(value, "", "  ")
 	if err != nil {
-		return fmt.Errorf("encode %s: %w", path, err)
+		return errs.Errorf("encode %s: %w", path, err)
 	}
 	return WriteFile(path, append(data, '\n'))
 }
@@ -65,7 +66,7 @@ func ReadJSON[T any](path string) (T, error) {
 		return value, err
 	}
 	if err := json.Unmarshal(bytes.TrimPrefix(data, byteOrderMark), &value); err != nil {
-		return value, fmt.Errorf("%s is damaged: %w", path, err)
+		return value, errs.Errorf("%s is damaged: %w", path, err)
 	}
 	return value, nil
 }
@@ -80,7 +81,7 @@ func Lock(ctx context.Context, path string) (unlock func(), err error) {
 		}
 		select {
 		case <-ctx.Done():
-			return nil, fmt.Errorf("wait for %s: %w", path, context.Cause(ctx))
+			return nil, errs.Errorf("wait for %s: %w", path, context.Cause(ctx))
 		case <-time.After(2 * time.Millisecond):
 		}
 	}
@@ -94,7 +95,7 @@ func TryLock(path string) (unlock func(), err error) {
 	lock := flock.New(path)
 	got, err := lock.TryLock()
 	if err != nil {
-		return nil, fmt.Errorf("lock %s: %w", path, err)
+		return nil, errs.Errorf("lock %s: %w", path, err)
 	}
 	if !got {
 		return nil, nil

@@ -12,6 +12,8 @@ import (
 	"runtime"
 	"strconv"
 	"strings"
+
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 )
 
 // Format is the version of the folder's layout that this code reads and writes.
@@ -40,9 +42,9 @@ func Open(dir string) (string, error) {
 	}
 	switch format, err := strconv.Atoi(string(bytes.TrimSpace(bytes.TrimPrefix(text, byteOrderMark)))); {
 	case err != nil || format < 1:
-		return "", fmt.Errorf("%s holds no format version: is this gpudev's folder?", path)
+		return "", errs.Errorf("%s holds no format version: is this gpudev's folder?", path)
 	case format > Format:
-		return "", fmt.Errorf("%s has format %d and this gpudev reads up to %d: upgrade gpudev", dir, format, Format)
+		return "", errs.Errorf("%s has format %d and this gpudev reads up to %d", dir, format, Format).Hint("upgrade gpudev")
 	}
 	return dir, nil
 }

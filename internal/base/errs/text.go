@@ -42,24 +42,31 @@ func Sprintf(format string, args ...any) Text {
 	return text
 }
 
-var placeholder = regexp.MustCompile(`( or )?\{([A-Za-z]+(?:\.[A-Za-z]+)+)\}|%[^A-Za-z%]*[A-Za-z%]`)
+var placeholder = regexp.MustCompile(`( or )?(\{[A-Za-z]+(?:\.[A-Za-z]+)+\}|%[^A-Za-z%]*[A-Za-z%])`)
 
 func expand(format string, args []any) (text Text, wrapped []error) {
 	done := 0
 	for _, at := range placeholder.FindAllStringSubmatchIndex(format, -1) {
 		text = text.add(Part{Words: format[done:at[0]]})
-		token := format[at[0]:at[1]]
+		or, token := format[at[0]:at[4]], format[at[4]:at[1]]
 		done = at[1]
+		var parts Text
 		switch {
-		case at[4] >= 0:
-			text = text.add(Part{Words: format[at[0] : at[4]-1], Name: Name(format[at[4]:at[5]])})
+		case token[0] == '{':
+			parts = Text{{Name: Name(strings.Trim(token, "{}"))}}
 		case token == "%%":
-			text = text.add(Part{Words: "%"})
+			parts = Plain("%")
 		case len(args) > 0:
 			if err, ok := args[0].(error); ok && token == "%w" {
 				wrapped = append(wrapped, err)
 			}
-			text, args = text.add(argument(token, args[0])...), args[1:]
+			parts, args = argument(token, args[0]), args[1:]
+		}
+		if len(parts) == 1 && parts[0].Words == "" {
+			// The "or" goes with the name, so that Render can drop both.
+			text = text.add(Part{Words: or, Name: parts[0].Name})
+		} else {
+			text = text.add(Part{Words: or}).add(parts...)
 		}
 	}
 	return text.add(Part{Words: format[done:]}), wrapped

@@ -68,3 +68,14 @@ func Gather[Item, Result any](items []Item, ask func(Item) ([]Result, error)) ([
 	asking.Wait()
 	return slices.Concat(results...), errors.Join(problems...)
 }
+
+// Alongside runs work in a goroutine. stop ends its context, and waits for it.
+func Alongside(ctx context.Context, work func(context.Context)) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	running.Go(func() { work(ctx) })
+	return func() {
+		cancel()
+		running.Wait()
+	}
+}

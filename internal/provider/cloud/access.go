@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/provider"
 )
 
@@ -40,7 +41,7 @@ func (f Fleet) Reach(ctx context.Context, ref provider.Ref, user string) (provid
 			return provider.Access{}, err
 		}
 		if first = machine.Notes[noteSSH]; first == "" {
-			return provider.Access{}, fmt.Errorf("%s gives no SSH address for %s yet", f.service.Name, ref.ID)
+			return provider.Access{}, errs.Errorf("%s gives no SSH address for %s yet", f.service.Name, ref.ID)
 		}
 	}
 	dial := func(ctx context.Context) (net.Conn, error) {

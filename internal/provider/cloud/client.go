@@ -22,6 +22,7 @@ import (
 	"github.com/hashicorp/go-retryablehttp"
 	"golang.org/x/sync/semaphore"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/provider"
 )
 
@@ -114,7 +115,7 @@ func (c *Client) KeyPrint() (string, error) {
 }
 
 // KeySource says where the key came from.
-func (c *Client) KeySource() string {
+func (c *Client) KeySource() errs.Text {
 	key, _ := c.apiKey()
 	return key.source
 }
@@ -173,7 +174,7 @@ func (x *exchange) run() (Reply, error) {
 		if wrapped, is := errors.AsType[*url.Error](err); is {
 			err = wrapped.Err
 		}
-		return x.last, fmt.Errorf("%s: %w", x.last.what, err)
+		return x.last, errs.Errorf("%s: %w", x.last.what, err)
 	}
 	_ = response.Body.Close() // it is in memory
 	if x.last.Status/100 != 2 {
@@ -238,7 +239,7 @@ func (x *exchange) RoundTrip(request *http.Request) (*http.Response, error) {
 		limit = c.Timing.Slow
 	}
 	// Callers must not take this limit for their own context's.
-	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("no reply within %s", limit))
+	ctx, cancel := context.WithTimeoutCause(ctx, limit, errs.Errorf("no reply within %s", limit))
 	defer cancel()
 	var connected atomic.Bool
 	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }})

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -82,7 +81,7 @@ func (f Fleet) Recover(ctx context.Context, req provider.Request, term Term, los
 	}) {
 		return found, nil
 	}
-	return found, fmt.Errorf("%w; no machine labelled %s has appeared, and the call is not repeated in case one does",
+	return found, errs.Errorf("%w; no machine labelled %s has appeared, and the call is not repeated in case one does",
 		errors.Join(lost, ctx.Err()), term.Label)
 }
 
@@ -122,7 +121,7 @@ func (f Fleet) Get(ctx context.Context, ref provider.Ref) (provider.Machine, err
 	if asked.Before(f.VisibleBy(ref)) {
 		return provider.Machine{ID: ref.ID, Status: provider.Pending}, nil
 	}
-	return provider.Machine{}, fmt.Errorf("%w: %s has no machine for %s", errs.ErrNotFound, f.service.Name, ref.ID)
+	return provider.Machine{}, errs.Errorf("%w: %s has no machine for %s", errs.ErrNotFound, f.service.Name, ref.ID)
 }
 
 // List implements provider.Driver.
@@ -177,7 +176,7 @@ func (f Fleet) End(ctx context.Context, ref provider.Ref) error {
 		}
 		instance := machines[0].Instance
 		if deleted[instance] {
-			return cmp.Or(failed, fmt.Errorf("%w: %s still has machine %s", errs.ErrUnconfirmed, f.service.Name, instance))
+			return cmp.Or[error](failed, errs.Errorf("%w: %s still has machine %s", errs.ErrUnconfirmed, f.service.Name, instance))
 		}
 		note(provider.Notes{NoteInstance: instance})
 		remove(instance)
@@ -189,8 +188,8 @@ func (f Fleet) confirmAbsence(ref provider.Ref, account string, asked time.Time)
 		return err
 	}
 	if by := f.VisibleBy(ref); asked.Before(by) {
-		return fmt.Errorf("%w: %s shows no machine for %s, but one may appear until %s: call Reap after that",
-			errs.ErrUnconfirmed, f.service.Name, ref.ID, by.Local().Format(time.TimeOnly))
+		return errs.Errorf("%w: %s shows no machine for %s, but one may appear until %s", errs.ErrUnconfirmed, f.service.Name, ref.ID, by.Local().Format(time.TimeOnly)).
+			Hint("use {Client.Reap} after that")
 	}
 	return nil
 }
@@ -232,16 +231,16 @@ func (f Fleet) sighted(machine provider.Machine, account string) provider.Machin
 // account refuses another address, where the same id would be another machine.
 func (f Fleet) account(ctx context.Context, ref provider.Ref) (string, error) {
 	if address := ref.Notes[noteAddress]; address != "" && address != f.Base {
-		return "", fmt.Errorf("%w: %s was made at %s, not %s: set %s to that",
-			provider.ErrElsewhere, ref.ID, address, f.Base, f.service.URLVariable)
+		return "", errs.Errorf("%w: %s was made at %s, not %s", provider.ErrElsewhere, ref.ID, address, f.Base).
+			Hint("set %s to that", f.service.URLVariable)
 	}
 	return f.API.Account(ctx)
 }
 
 func (f Fleet) sameAccount(ref provider.Ref, account string) error {
 	if noted := ref.Notes[noteAccount]; noted != "" && noted != account {
-		return fmt.Errorf("%w: %s was made under the %s %s, and %s does not see it: use the former, or look in the console",
-			provider.ErrElsewhere, ref.ID, f.service.Name, noted, account)
+		return errs.Errorf("%w: %s was made under the %s %s, and %s does not see it", provider.ErrElsewhere, ref.ID, f.service.Name, noted, account).
+			Hint("use the former, or look in the console")
 	}
 	return nil
 }

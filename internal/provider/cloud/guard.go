@@ -3,7 +3,6 @@ package cloud
 import (
 	"context"
 	_ "embed"
-	"fmt"
 	"strings"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
@@ -71,7 +70,7 @@ func Guarded(ctx context.Context, ref provider.Ref, sh provider.Shell, folder st
 		return err
 	}
 	if lack.Len() > 0 {
-		return fmt.Errorf("%w: the machine could not end itself: %s", errs.ErrFailed, strings.TrimSpace(lack.String()))
+		return errs.Errorf("%w: the machine could not end itself: %s", errs.ErrFailed, strings.TrimSpace(lack.String()))
 	}
 	return ref.Save(provider.Notes{noteGuarded: "yes"})
 }

@@ -2,7 +2,6 @@ package cloud
 
 import (
 	"errors"
-	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -27,14 +26,20 @@ type KeySources struct {
 	Extract func(text string) (string, error)
 }
 
-type apiKey struct{ secret, source string }
+type apiKey struct {
+	secret string
+	source errs.Text
+}
+
+// field names a field of the service's public config.
+func (s Service) field(name string) errs.Name { return errs.Name(s.Config + "." + name) }
 
 func (s Service) findKey(given string) (apiKey, error) {
-	if key, err := cleanKey(given, s.Config+".APIKey"); key.secret != "" || err != nil {
+	if key, err := cleanKey(given, errs.Sprintf("%s", s.field("APIKey"))); key.secret != "" || err != nil {
 		return key, err
 	}
 	for _, name := range s.Keys.Variables {
-		if key, err := cleanKey(os.Getenv(name), name); key.secret != "" || err != nil {
+		if key, err := cleanKey(os.Getenv(name), errs.Plain(name)); key.secret != "" || err != nil {
 			return key, err
 		}
 	}
@@ -44,25 +49,25 @@ func (s Service) findKey(given string) (apiKey, error) {
 			text, err = s.Keys.Extract(text)
 		}
 		if err != nil {
-			return apiKey{}, fmt.Errorf("%w: cannot read the %s key from %s: %w; mend the file, or set %s",
-				errs.ErrAuth, s.Name, path, err, s.Keys.Variables[0])
+			return apiKey{}, errs.Errorf("%w: cannot read the %s key from %s: %w", errs.ErrAuth, s.Name, path, err).
+				Hint("mend the file, or set %s", s.Keys.Variables[0])
 		}
-		if key, err := cleanKey(text, path); key.secret != "" || err != nil {
+		if key, err := cleanKey(text, errs.Plain(path)); key.secret != "" || err != nil {
 			return key, err
 		}
 	}
-	return apiKey{}, fmt.Errorf("%w: there is no %s key: set %s or %s.APIKey", errs.ErrAuth, s.Name, s.Keys.Variables[0], s.Config)
+	return apiKey{}, errs.Errorf("%w: there is no %s key", errs.ErrAuth, s.Name).Hint("set %s or %s", s.Keys.Variables[0], s.field("APIKey"))
 }
 
 // cleanKey drops what gets pasted along with a key: space, quotes and the header's scheme.
-func cleanKey(text, source string) (apiKey, error) {
+func cleanKey(text string, source errs.Text) (apiKey, error) {
 	words := strings.Fields(strings.Trim(text, "\ufeff\u00a0\u200b\"' \t\r\n"))
 	if len(words) == 2 && (strings.EqualFold(words[0], "Bearer") || strings.EqualFold(words[0], "Token")) {
 		words = words[1:]
 	}
 	key := strings.Join(words, " ")
 	if len(key) > maxKeyBytes || strings.ContainsFunc(key, func(r rune) bool { return r <= ' ' || r > '~' }) {
-		return apiKey{}, fmt.Errorf("%w: %s does not hold a key, which is one word of plain ASCII: copy it again", errs.ErrAuth, source)
+		return apiKey{}, errs.Errorf("%w: %s does not hold a key, which is one word of plain ASCII", errs.ErrAuth, source).Hint("copy it again")
 	}
 	return apiKey{secret: key, source: source}, nil
 }

@@ -53,8 +53,8 @@ func (f Fleet) Relabel(ctx context.Context, ref provider.Ref, by time.Duration, 
 		return provider.Machine{}, provider.Refused(err)
 	}
 	if machine.ExpiresAt.IsZero() {
-		return provider.Machine{}, fmt.Errorf("%w: %s shows no machine with the label of %s: wait until it is ready, and leave its label as it is",
-			errs.ErrInvalid, f.service.Name, ref.ID)
+		return provider.Machine{}, errs.Invalid("%s shows no machine with the label of %s", f.service.Name, ref.ID).
+			Hint("wait until it is ready, and leave its label as it is")
 	}
 	machine.ExpiresAt = time.Unix(machine.ExpiresAt.Add(by).Unix(), 0)
 	machine.Notes[noteLabel] = Label(ref.ID, machine.ExpiresAt)

@@ -27,14 +27,14 @@ type Reply struct {
 func Decode[T any](reply Reply) (T, error) {
 	var value T
 	if err := json.Unmarshal(reply.Body, &value); err != nil {
-		return value, fmt.Errorf("%s: the reply is not what the API describes: %w", reply.what, err)
+		return value, errs.Errorf("%s: the reply is not what the API describes: %w", reply.what, err)
 	}
 	return value, nil
 }
 
 // Lacks is the error for a reply without a field, which must never pass for an empty list.
 func (c *Client) Lacks(field string) error {
-	return fmt.Errorf("%s: a reply lacks %q, so the API may have changed: look for a newer gpudev", c.service.Name, field)
+	return errs.Errorf("%s: a reply lacks %q, so the API may have changed: look for a newer gpudev", c.service.Name, field)
 }
 
 // APIError is a call that the service turned down or failed at.
@@ -115,10 +115,10 @@ func (c *Client) scrub(err error) error {
 
 // BadKey says that err is the service's refusal of the key.
 func (c *Client) BadKey(err error) error {
-	return fmt.Errorf("%w: %w; check the key in %s, and its rights", errs.ErrAuth, err, c.KeySource())
+	return errs.Errorf("%w: %w", errs.ErrAuth, err).Hint("check the key in %s, and its rights", c.KeySource())
 }
 
 // NoCredit says that err is the service's refusal for want of money.
 func (c *Client) NoCredit(err error) error {
-	return fmt.Errorf("%w: %w; add credit to the %s account", errs.ErrNoCredit, err, c.service.Name)
+	return errs.Errorf("%w: %w", errs.ErrNoCredit, err).Hint("add credit to the %s account", c.service.Name)
 }

@@ -5,7 +5,6 @@ package cloud
 
 import (
 	"cmp"
-	"fmt"
 	"net"
 	"net/url"
 	"os"
@@ -63,19 +62,19 @@ type Service struct {
 }
 
 func (s Service) baseURL(given string) (string, error) {
-	source := s.Config + ".BaseURL"
+	source := errs.Sprintf("%s", s.field("BaseURL"))
 	if given == "" {
-		source, given = s.URLVariable, os.Getenv(s.URLVariable)
+		source, given = errs.Plain(s.URLVariable), os.Getenv(s.URLVariable)
 	}
 	given = strings.TrimRight(cmp.Or(strings.TrimSpace(given), s.Origin), "/")
 	parsed, err := url.Parse(given)
 	// The value is not quoted, in case a key was pasted there.
 	if err != nil || parsed.Hostname() == "" || parsed.User != nil || strings.ContainsAny(given, "?#") {
-		return "", fmt.Errorf("%w: %s must be a plain address such as %s%s", errs.ErrInvalid, source, s.Origin, s.Prefix)
+		return "", errs.Invalid("%s must be a plain address such as %s%s", source, s.Origin, s.Prefix)
 	}
 	loopback := parsed.Hostname() == "localhost" || net.ParseIP(parsed.Hostname()).IsLoopback()
 	if parsed.Scheme != "https" && (parsed.Scheme != "http" || !loopback) {
-		return "", fmt.Errorf("%w: %s must start with https://, or the key would travel in the clear", errs.ErrInvalid, source)
+		return "", errs.Invalid("%s must start with https://, or the key would travel in the clear", source)
 	}
 	return strings.TrimSuffix(given, s.Prefix) + s.Prefix, nil
 }

@@ -2,8 +2,6 @@ package cloud
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
 	"math"
 	"slices"
 	"time"
@@ -29,17 +27,18 @@ func (c *Client) Check(want provider.Want, has Features) error {
 	name := c.service.Name
 	switch {
 	case want.GPU != "" && !slices.Contains(has.GPUs, want.GPU):
-		return Unsupported("%s has no %s: choose from %v", name, want.GPU, has.GPUs)
+		return errs.Unsupported("%s has no %s", name, want.GPU).Hint("choose from %v", has.GPUs)
 	case want.Spot && !has.Spot:
-		return Unsupported("%s has no spot machines: leave Spec.Spot out, or use vastai", name)
+		return errs.Unsupported("%s has no spot machines", name).Hint("leave {Spec.Spot} out, or use vastai")
 	case want.Disk != "" && !has.Disks:
-		return Unsupported("%s has no disks that outlive a machine: leave Spec.Disk out, and keep your work with RunSpec.Checkpoint", name)
+		return errs.Unsupported("%s has no disks that outlive a machine", name).
+			Hint("leave {Spec.Disk} out, and keep your work with {RunSpec.Checkpoint}")
 	case want.Ref != "":
-		return Unsupported("only OSDC stages a PyTorch ref: on %s leave Spec.Ref out", name)
+		return errs.Unsupported("only OSDC stages a PyTorch ref").Hint("on %s leave {Spec.Ref} out", name)
 	case want.Jupyter:
-		return Unsupported("Spec.Jupyter is not offered on %s: start Jupyter yourself, and reach it with Sandbox.DialContext", name)
+		return errs.Unsupported("{Spec.Jupyter} is not offered on %s", name).Hint("start Jupyter yourself, and reach it with {Sandbox.DialContext}")
 	case want.Image != "" && !provider.ImageReference.MatchString(want.Image):
-		return fmt.Errorf("%w: Spec.Image %.80q is no image reference, such as ubuntu:24.04", errs.ErrInvalid, want.Image)
+		return errs.Invalid("{Spec.Image} %.80q is no image reference, such as ubuntu:24.04", want.Image)
 	}
 	return nil
 }
@@ -47,16 +46,11 @@ func (c *Client) Check(want provider.Want, has Features) error {
 // UsesOwnImage reports whether the user's image takes the place of the cloud's CUDA one.
 func UsesOwnImage(image string) bool { return image != "" && image != provider.ImageCUDAPyTorch }
 
-// Unsupported words an errors.ErrUnsupported.
-func Unsupported(format string, args ...any) error {
-	return fmt.Errorf("%w: %s", errors.ErrUnsupported, fmt.Sprintf(format, args...))
-}
-
 // Size checks a config's field of gigabytes, for which 0 means usual.
-func Size(field string, given, usual, least, most int) (int, error) {
+func Size(field errs.Name, given, usual, least, most int) (int, error) {
 	size := cmp.Or(given, usual)
 	if size < least || size > most {
-		return 0, fmt.Errorf("%w: %s is %d, and must be from %d to %d", errs.ErrInvalid, field, given, least, most)
+		return 0, errs.Invalid("%s is %d, and must be from %d to %d", field, given, least, most)
 	}
 	return size, nil
 }
@@ -76,6 +70,6 @@ func ByPrice(offers []provider.Offer) {
 
 // SoldOut is the error for a Want that nothing in stock meets. where may be "".
 func (c *Client) SoldOut(want provider.Want, where string) error {
-	return fmt.Errorf("%w: %s has no machine with %d× %s in stock%s: try later, or see Client.Availability",
-		errs.ErrNoCapacity, c.service.Name, want.GPUCount, cmp.Or(want.GPU, "GPU"), where)
+	return errs.Errorf("%w: %s has no machine with %d× %s in stock%s", errs.ErrNoCapacity, c.service.Name, want.GPUCount, cmp.Or(want.GPU, "GPU"), where).
+		Hint("try later, or see {Client.Availability}")
 }

@@ -3,7 +3,6 @@ package diskcopy
 import (
 	"bytes"
 	"context"
-	"fmt"
 	"maps"
 	"path"
 	"slices"
@@ -11,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/provider"
 )
 
@@ -52,13 +52,13 @@ func list(ctx context.Context, sh provider.Shell) (listing, error) {
 	}
 	fields := strings.Split(out.String(), "\x00")
 	if len(fields)%3 != 0 || fields[len(fields)-1] != "" {
-		return listing{}, fmt.Errorf("the listing is cut short after %d bytes", out.Len())
+		return listing{}, errs.Errorf("the listing is cut short after %d bytes", out.Len())
 	}
 	found := listing{entries: map[string]entry{}, privileged: fields[0] != "", hasZstd: fields[1] != "", moved: err != nil}
 	for record := range slices.Chunk(fields[2:len(fields)-1], 3) {
 		facts, name := strings.Fields(record[0]), record[1]
 		if len(facts) != 6 || name != "./"+path.Clean(name) || strings.HasPrefix(name+"/", "./../") {
-			return listing{}, fmt.Errorf("the listing has a bad entry: %.200q", record)
+			return listing{}, errs.Errorf("the listing has a bad entry: %.200q", record)
 		}
 		found.entries[name] = entry{facts[0], facts[1], facts[2], facts[3], facts[4], record[2], facts[5]}
 	}

@@ -4,15 +4,16 @@ package diskcopy
 import (
 	"context"
 	_ "embed"
-	"fmt"
+	"errors"
 	"io"
-	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/shell"
 	"github.com/gpudev-go/gpudev/internal/provider"
+	"github.com/gpudev-go/gpudev/internal/remote"
 )
 
 //go:embed remote.sh
@@ -21,13 +22,16 @@ var remoteScript string
 const (
 	// maxPasses bounds the chase after a source that never rests.
 	maxPasses = 4
-	// movedLine is how remote.sh says that files changed while it read them.
-	movedLine = "gpudev: the source moved"
+	// exitMoved is how remote.sh says that files changed while it read them.
+	exitMoved = 75
 )
 
 func step(args ...string) string { return shell.Call(remoteScript, args...) }
 
-func saysMoved(err error) bool { return err != nil && strings.Contains(err.Error(), movedLine) }
+func saysMoved(err error) bool {
+	exit, exited := errors.AsType[*remote.ExitError](err)
+	return exited && exit.Code == exitMoved
+}
 
 // Mirror makes the home folder of to equal to that of from: content, modes,
 // times, links, and owners where to has root or sudo. Only what differs is
@@ -46,7 +50,7 @@ func Mirror(ctx context.Context, from, to provider.Shell) error {
 func MirrorSnapshot(ctx context.Context, from, to provider.Shell, mounted time.Time) error {
 	want, have, err := both(ctx, from, to, list)
 	if err != nil {
-		return fmt.Errorf("list the disks: %w", err)
+		return errs.Errorf("list the disks: %w", err)
 	}
 	var options []string
 	if want.hasZstd && have.hasZstd {
@@ -54,7 +58,7 @@ func MirrorSnapshot(ctx context.Context, from, to provider.Shell, mounted time.T
 	}
 	changes := compare(want, have, mounted)
 	if err := changes.settleDoubts(ctx, from, to); err != nil {
-		return fmt.Errorf("compare the disks: %w", err)
+		return errs.Errorf("compare the disks: %w", err)
 	}
 	for pass := 1; ; pass++ {
 		moved, err := changes.apply(ctx, from, to, want, options)
@@ -66,7 +70,7 @@ func MirrorSnapshot(ctx context.Context, from, to provider.Shell, mounted time.T
 		}
 		have.entries = want.entries
 		if want, err = list(ctx, from); err != nil {
-			return fmt.Errorf("list the source: %w", err)
+			return errs.Errorf("list the source: %w", err)
 		}
 		changes = compare(want, have, time.Time{})
 		changes.send = append(changes.send, changes.doubtful...)
@@ -76,7 +80,7 @@ func MirrorSnapshot(ctx context.Context, from, to provider.Shell, mounted time.T
 // flush is not left to the release, which gives up after seconds and ends the machine regardless.
 func flush(ctx context.Context, to provider.Shell) error {
 	if err := to.Run(ctx, step("flush"), nil, nil); err != nil {
-		return fmt.Errorf("flush the target: %w", err)
+		return errs.Errorf("flush the target: %w", err)
 	}
 	return nil
 }
@@ -93,7 +97,7 @@ func blame(side string, err error) error {
 	if err == nil {
 		return nil
 	}
-	return fmt.Errorf("on the %s: %w", side, err)
+	return errs.Errorf("on the %s: %w", side, err)
 }
 
 func (p *plan) settleDoubts(ctx context.Context, from, to provider.Shell) error {
@@ -124,7 +128,7 @@ func (p *plan) apply(ctx context.Context, from, to provider.Shell, want listing,
 			continue
 		}
 		if err := to.Run(ctx, step(chore.step), terminated(chore.names), nil); err != nil {
-			return false, fmt.Errorf("clear the target: %w", err)
+			return false, errs.Errorf("clear the target: %w", err)
 		}
 	}
 	names := p.archive(want)
@@ -139,13 +143,13 @@ func (p *plan) apply(ctx context.Context, from, to provider.Shell, want listing,
 	group.Go(func() error {
 		err := from.Run(ctx, step(append([]string{"pack"}, options...)...), terminated(names), writer)
 		if moved = saysMoved(err); err != nil && !moved {
-			return fmt.Errorf("read the source: %w", err)
+			return errs.Errorf("read the source: %w", err)
 		}
 		return writer.Close()
 	})
 	group.Go(func() error {
 		if err := to.Run(ctx, step(append([]string{"unpack"}, options...)...), reader, nil); err != nil {
-			return fmt.Errorf("write the target: %w", err)
+			return errs.Errorf("write the target: %w", err)
 		}
 		_, _ = io.Copy(io.Discard, reader) // tar may stop before the archive's padding
 		return nil

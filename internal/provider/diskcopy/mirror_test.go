@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -18,6 +19,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/gpudev-go/gpudev/internal/remote"
 	"github.com/gpudev-go/gpudev/internal/testkit"
 )
 
@@ -58,7 +60,10 @@ func (h *home) Run(ctx context.Context, script string, stdin io.Reader, stdout i
 		cmd.Stdin = io.TeeReader(stdin, h)
 	}
 	if err := cmd.Run(); err != nil {
-		return fmt.Errorf("%w: %s", err, &stderr)
+		if exit, exited := errors.AsType[*exec.ExitError](err); exited {
+			return &remote.ExitError{Code: exit.ExitCode(), Stderr: stderr.String()}
+		}
+		return err
 	}
 	return nil
 }

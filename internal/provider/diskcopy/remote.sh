@@ -29,11 +29,11 @@ tolerate() {
 	moved=yes
 }
 
-# The output is whole. The client looks for this line.
+# The output is whole. The client looks for this status.
 report_moves() {
 	[ -z "$moved" ] && return
 	echo 'gpudev: the source moved' >&2
-	exit 1
+	exit 75
 }
 
 case $step in

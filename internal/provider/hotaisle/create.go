@@ -3,7 +3,6 @@ package hotaisle
 import (
 	"context"
 	"encoding/json"
-	"fmt"
 	"net/http"
 	"net/url"
 	"path/filepath"
@@ -52,7 +51,7 @@ func (d *driver) Create(ctx context.Context, req provider.Request) (provider.Mac
 		}
 	}
 	if err != nil {
-		return provider.Machine{}, fmt.Errorf("%w; the call is not repeated, since it may have made a VM", err)
+		return provider.Machine{}, errs.Errorf("%w; the call is not repeated, since it may have made a VM", err)
 	}
 	machine, unsaved := cloud.Created(req, term, created.Deployment)
 	// The mark is what finds the VM if the journal cannot, so it does not depend on ctx.
@@ -65,10 +64,11 @@ func (d *driver) Create(ctx context.Context, req provider.Request) (provider.Mac
 func (d *driver) checkRoles(t team) error {
 	switch {
 	case !slices.Contains(t.Roles, "operator") && !slices.Contains(t.Roles, "owner"):
-		return fmt.Errorf("%w: the key in %s lacks the operator role in team %s, which makes and deletes VMs", errs.ErrAuth, d.KeySource(), t.Handle)
+		return errs.Errorf("%w: the key in %s lacks the operator role in team %s, which makes and deletes VMs", errs.ErrAuth, d.KeySource(), t.Handle)
 	// With any teammate's SSH key on file the VM would be made and billed, and then refuse the login.
 	case !slices.Contains(slices.Concat(t.Roles, t.UserRoles), "user"):
-		return fmt.Errorf("%w: VMs admit your SSH key only once you have the user role in team %s: ask its owner for that", errs.ErrAuth, t.Handle)
+		return errs.Errorf("%w: VMs admit your SSH key only once you have the user role in team %s", errs.ErrAuth, t.Handle).
+			Hint("ask its owner for that")
 	}
 	return nil
 }
@@ -105,7 +105,7 @@ func (d *driver) registerKey(ctx context.Context, req provider.Request) error {
 		if known, _ := fetch[[]sshKey](ctx, d, cloud.Call{Method: http.MethodGet, Path: path}); slices.Contains(known, sshKey{fingerprint}) {
 			return nil
 		}
-		return fmt.Errorf("%w: adding an SSH key takes the user role owner; or add this one in the console: %s", err, cloud.AuthorizedKeys(req.Keys)[0])
+		return errs.Errorf("%w: adding an SSH key takes the user role owner; or add this one in the console: %s", err, cloud.AuthorizedKeys(req.Keys)[0])
 	}
 	if err == nil {
 		req.Notify("Added SSH key " + fingerprint + " to your Hot Aisle account, where it opens every machine of your teams")
@@ -116,15 +116,15 @@ func (d *driver) registerKey(ctx context.Context, req provider.Request) error {
 func (d *driver) explainRefusal(ctx context.Context, s *session, err error) error {
 	switch cloud.Answer(err).Status {
 	case http.StatusNotFound:
-		return fmt.Errorf("%w: %w", errs.ErrNoCapacity, err)
+		return errs.Errorf("%w: %w", errs.ErrNoCapacity, err)
 	case http.StatusPreconditionRequired:
-		return fmt.Errorf("%w: %w; your SSH key counts only once you have the user role in team %s", errs.ErrAuth, err, s.team.Handle)
+		return errs.Errorf("%w: %w; your SSH key counts only once you have the user role in team %s", errs.ErrAuth, err, s.team.Handle)
 	case http.StatusUnauthorized, http.StatusForbidden:
 		// The team's limit is answered as a bad key is.
 		if _, unproven := d.teams(ctx, s.scheme); unproven != nil {
-			return fmt.Errorf("%s; and then: %w", err.Error(), unproven)
+			return errs.Errorf("%s; and then: %w", err.Error(), unproven)
 		}
-		return fmt.Errorf("%w: team %s may have %d VMs at a time: end one, or ask Hot Aisle for more: %w", errs.ErrNoCapacity, s.team.Handle, s.team.MaxVMs, err)
+		return errs.Errorf("%w: team %s may have %d VMs at a time: end one, or ask Hot Aisle for more: %w", errs.ErrNoCapacity, s.team.Handle, s.team.MaxVMs, err)
 	}
 	return d.explain(err)
 }

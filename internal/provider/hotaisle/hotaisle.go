@@ -96,7 +96,7 @@ func parseConfig(text string) (file configFile, err error) {
 	}
 	err = json.Unmarshal([]byte(text), &file)
 	if syntax, is := errors.AsType[*json.SyntaxError](err); is {
-		return file, fmt.Errorf("line %d is not JSON", 1+strings.Count(text[:max(syntax.Offset-1, 0)], "\n"))
+		return file, errs.Errorf("line %d is not JSON", 1+strings.Count(text[:max(syntax.Offset-1, 0)], "\n"))
 	}
 	if err != nil {
 		return file, errors.New("it must be an object in which api_token and default_team are text")
@@ -106,6 +106,7 @@ func parseConfig(text string) (file configFile, err error) {
 
 func (d *driver) Traits() provider.Traits {
 	traits := provider.Traits{GPUs: []string{gpuName}, Expiry: provider.ExpiryByClient, Poll: d.Timing.Poll, Verdict: d.Timing.Pause(15 * time.Second)}
+	traits.SelfEndField = "HotAisleConfig.KeyOnMachine"
 	if d.config.KeyOnMachine {
 		traits.Expiry = provider.ExpiryByWatchdog
 	}
@@ -117,13 +118,15 @@ func (d *driver) Check(want provider.Want) error {
 		return err
 	}
 	if want.Image != "" && want.Image != provider.ImageROCmPyTorch {
-		return cloud.Unsupported("Hot Aisle rents whole machines and takes no image: use %s, or leave Spec.Image out and run Docker there", provider.ImageROCmPyTorch)
+		return errs.Unsupported("Hot Aisle rents whole machines and takes no image").
+			Hint("use %s, or leave {Spec.Image} out and run Docker there", provider.ImageROCmPyTorch)
 	}
 	if want.Unattended {
-		return cloud.Unsupported("a Hot Aisle VM gets its watchdog at the first login, so Detach cannot go with NoWait: leave NoWait out")
+		return errs.Unsupported("a Hot Aisle VM gets its watchdog at the first login, so {Spec.Detach} cannot go with {Spec.NoWait}").
+			Hint("leave the second out")
 	}
 	if !slices.Contains([]int{0, 1, 2, 4}, want.GPUCount) {
-		return cloud.Unsupported("Hot Aisle's virtual machines have 1, 2 or 4 GPUs, not %d", want.GPUCount)
+		return errs.Unsupported("Hot Aisle's virtual machines have 1, 2 or 4 GPUs, not %d", want.GPUCount)
 	}
 	return nil
 }
@@ -160,7 +163,7 @@ func (d *driver) chooseTeam(teams []team) (team, error) {
 		text, unread := cloud.ReadConfig(configPath())
 		file, unparsed := parseConfig(text)
 		if err := cmp.Or(unread, unparsed); err != nil {
-			return team{}, fmt.Errorf("%w: cannot read the team from %s: %w; mend the file, or set HOTAISLE_TEAM_HANDLE", errs.ErrInvalid, configPath(), err)
+			return team{}, errs.Invalid("cannot read the team from %s: %w; mend the file, or set HOTAISLE_TEAM_HANDLE", configPath(), err)
 		}
 		wanted = strings.TrimSpace(file.Team)
 	}
@@ -172,10 +175,10 @@ func (d *driver) chooseTeam(teams []team) (team, error) {
 		handles = append(handles, t.Handle)
 	}
 	if len(teams) == 0 {
-		return team{}, fmt.Errorf("%w: the Hot Aisle key in %s has a role in no team: join or make one", errs.ErrAuth, d.KeySource())
+		return team{}, errs.Errorf("%w: the Hot Aisle key in %s has a role in no team: join or make one", errs.ErrAuth, d.KeySource())
 	}
-	return team{}, fmt.Errorf("%w: the Hot Aisle team is %q: set HotAisleConfig.Team or HOTAISLE_TEAM_HANDLE to one of %s",
-		errs.ErrInvalid, d.Clean(wanted), strings.Join(handles, ", "))
+	return team{}, errs.Invalid("the Hot Aisle team is %q", d.Clean(wanted)).
+		Hint("set HOTAISLE_TEAM_HANDLE or {HotAisleConfig.Team} to one of %s", strings.Join(handles, ", "))
 }
 
 func (d *driver) Account(ctx context.Context) (string, error) {

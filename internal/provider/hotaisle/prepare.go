@@ -4,7 +4,6 @@ import (
 	"context"
 	_ "embed"
 	"errors"
-	"fmt"
 	"net/http"
 	"net/url"
 	"strings"
@@ -79,7 +78,8 @@ func (d *driver) tryKey(ctx context.Context, ref provider.Ref, sh provider.Shell
 		return err == nil || errors.Is(err, errs.ErrConnectionLost)
 	})
 	if err != nil {
-		return fmt.Errorf("the VM could not end itself, since its call to Hot Aisle fails: %w; try again, or leave HotAisleConfig.KeyOnMachine out", err)
+		return errs.Errorf("the VM could not end itself, since its call to Hot Aisle fails: %w", err).
+			Hint("try again, or leave {HotAisleConfig.KeyOnMachine} out")
 	}
 	return nil
 }
@@ -101,7 +101,7 @@ func (d *driver) Prepare(ctx context.Context, ref provider.Ref, sh provider.Shel
 				return err
 			}
 			if err != nil {
-				notify("The VM has lost its key, so only this client and Reap can end it: " + err.Error())
+				notify("The VM has lost its key, so only this client or a reap can end it: " + err.Error())
 			}
 		}
 		if err := d.tryKey(ctx, ref, sh); err != nil {
@@ -116,7 +116,7 @@ func (d *driver) Prepare(ctx context.Context, ref provider.Ref, sh provider.Shel
 	}
 	notify("Installing PyTorch for ROCm, which takes some minutes")
 	if err := sh.Run(ctx, shell.Call(pytorchScript, venv), nil, nil); err != nil {
-		return fmt.Errorf("install PyTorch: %w", err)
+		return errs.Errorf("install PyTorch: %w", err)
 	}
 	return ref.Save(provider.Notes{notePyTorch: "installed"})
 }
@@ -135,7 +135,7 @@ func (d *driver) placeKey(ctx context.Context, ref provider.Ref, sh provider.She
 		Body: apiKey{Label: keyLabel(ref.ID), UserRole: "user", Teams: []teamRoles{{Team: s.team.Handle, Roles: []string{"operator"}}}},
 	})
 	if errors.Is(err, errs.ErrAuth) {
-		return fmt.Errorf("%w: HotAisleConfig.KeyOnMachine takes the user role owner", err)
+		return errs.Errorf("%w: {HotAisleConfig.KeyOnMachine} takes the user role owner", err)
 	}
 	if err != nil {
 		return err
@@ -161,7 +161,7 @@ func (d *driver) revokeKeys(ctx context.Context, ref provider.Ref) error {
 		}
 	}
 	if err != nil {
-		return fmt.Errorf("the VM is gone, but its API key %s is not revoked: %w", keyLabel(ref.ID), err)
+		return errs.Errorf("the VM is gone, but its API key %s is not revoked: %w", keyLabel(ref.ID), err)
 	}
 	return nil
 }

@@ -170,6 +170,5 @@ func (d *driver) doubt(ctx context.Context, ref provider.Ref) error {
 	if settled && !closed {
 		_ = ref.Save(provider.Notes{noteSuspects: strings.Join(suspects, " ")}) // else later VMs are named too
 	}
-	return fmt.Errorf("%w: Hot Aisle's reply to the create call was lost, and VM %s has appeared since. It is billed, and may be yours or a teammate's, so it was not deleted. "+
-		"In Hot Aisle's console, delete it if it is yours, or give it a description if not; then call Reap", errs.ErrUnconfirmed, strings.Join(names, " or "))
+	return errs.Errorf("%w: Hot Aisle's reply to the create call was lost, and VM %s has appeared since. It is billed, and may be yours or a teammate's, so it was not deleted. In Hot Aisle's console, delete it if it is yours, or give it a description if not; then use {Client.Reap}", errs.ErrUnconfirmed, strings.Join(names, " or "))
 }

@@ -3,7 +3,6 @@ package kubernetes
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"net"
 	"net/http"
@@ -26,7 +25,7 @@ func (d *driver) Access(ctx context.Context, ref provider.Ref) (provider.Access,
 	}
 	hostKey, _, _, _, err := ssh.ParseAuthorizedKey([]byte(pod.Annotations[annotationHostKey]))
 	if err != nil {
-		return provider.Access{}, fmt.Errorf("annotation %s of pod %s: %w", annotationHostKey, pod.Name, err)
+		return provider.Access{}, errs.Errorf("annotation %s of pod %s: %w", annotationHostKey, pod.Name, err)
 	}
 	access := provider.Access{
 		Dial:              func(ctx context.Context) (net.Conn, error) { return c.dial(ctx, ref) },
@@ -72,12 +71,12 @@ func (c *cluster) forward(ctx context.Context, pod *corev1.Pod) (net.Conn, error
 	if err != nil {
 		if response != nil && response.Body != nil {
 			body, _ := io.ReadAll(response.Body)
-			err = fmt.Errorf("%s: %s", response.Status, strings.TrimSpace(string(body)))
+			err = errs.Errorf("%s: %s", response.Status, strings.TrimSpace(string(body)))
 			if (response.StatusCode == http.StatusForbidden || response.StatusCode == http.StatusUnauthorized) && !c.justBack() {
-				err = fmt.Errorf("%w: %w; docs/kubernetes.md lists the permissions that are needed", errs.ErrAuth, err)
+				err = errs.Errorf("%w: %w; docs/kubernetes.md lists the permissions that are needed", errs.ErrAuth, err)
 			}
 		}
-		return nil, fmt.Errorf("port-forward to pod %s: %w", pod.Name, err)
+		return nil, errs.Errorf("port-forward to pod %s: %w", pod.Name, err)
 	}
 	socket.SetReadLimit(-1) // messages are streamed, not held
 

@@ -5,7 +5,6 @@ import (
 	"context"
 	_ "embed"
 	"errors"
-	"fmt"
 	"strings"
 	"time"
 
@@ -98,7 +97,7 @@ func (d *driver) CloneDisk(ctx context.Context, clone provider.Clone) (provider.
 }
 
 func (c *cluster) createTarget(ctx context.Context, clone provider.Clone, source *corev1.PersistentVolumeClaim, byCSI bool) (*corev1.PersistentVolumeClaim, error) {
-	exists := fmt.Errorf("%w: %s; delete it, or choose another name", errs.ErrDiskExists, clone.Target)
+	exists := errs.Errorf("%w: %s", errs.ErrDiskExists, clone.Target).Hint("delete it, or choose another name")
 	switch _, err := c.disk(ctx, clone.Target); {
 	case err == nil, errors.Is(err, errs.ErrDiskInUse):
 		return nil, exists
@@ -174,7 +173,7 @@ func (c *cluster) runFiller(ctx context.Context, pod *corev1.Pod, notify func(st
 		current, err := c.pods.Get(ctx, pod.Name, metav1.GetOptions{})
 		switch {
 		case apierrors.IsNotFound(err):
-			return false, fmt.Errorf("%w: pod %s was deleted during the copy; try again", errs.ErrFailed, pod.Name)
+			return false, errs.Errorf("%w: pod %s was deleted during the copy", errs.ErrFailed, pod.Name).Hint("try again")
 		case err != nil && time.Since(began) > startPatience+copyPatience:
 			return false, c.explain("read pod "+pod.Name, err)
 		case err != nil:
@@ -190,7 +189,7 @@ func (c *cluster) runFiller(ctx context.Context, pod *corev1.Pod, notify func(st
 		}
 		status, detail := progress(current)
 		if status != provider.Active && time.Since(began) > startPatience {
-			return false, fmt.Errorf("%w: pod %s, which copies the disk, is still %s: %s", errs.ErrTimeout, pod.Name, status, detail)
+			return false, errs.Errorf("%w: pod %s, which copies the disk, is still %s: %s", errs.ErrTimeout, pod.Name, status, detail)
 		}
 		if status == provider.Queued && detail != reported && notify != nil {
 			reported = detail
@@ -211,7 +210,7 @@ func (c *cluster) commit(ctx context.Context, target *corev1.PersistentVolumeCla
 	for {
 		claim, err := c.claims.Get(ctx, target.Name, metav1.GetOptions{})
 		if apierrors.IsNotFound(err) || err == nil && (claim.UID != target.UID || claim.DeletionTimestamp != nil) {
-			return fmt.Errorf("%w: claim %s was deleted during the copy; try again", errs.ErrFailed, target.Name)
+			return errs.Errorf("%w: claim %s was deleted during the copy", errs.ErrFailed, target.Name).Hint("try again")
 		}
 		if err == nil {
 			_, err = c.claims.Patch(ctx, claim.Name, types.MergePatchType, annotate(claim, annotationCloning, nil), metav1.PatchOptions{})
@@ -246,8 +245,8 @@ func (c *cluster) resolveClone(ctx context.Context, claim *corev1.PersistentVolu
 	if lastWork, whole := cloneProgress(claim, pods, time.Now()); whole {
 		return c.commit(ctx, claim)
 	} else if time.Since(lastWork) < abandonedAfter {
-		return fmt.Errorf("%w: %s is still being cloned from %s; wait for that", errs.ErrDiskInUse,
-			claim.Annotations[annotationName], claim.Annotations[annotationCloning])
+		return errs.Errorf("%w: %s is still being cloned from %s", errs.ErrDiskInUse, claim.Annotations[annotationName], claim.Annotations[annotationCloning]).
+			Hint("wait for that")
 	}
 	return unlessGone(c.removeClaim(ctx, claim, unchanged(claim)))
 }

@@ -3,7 +3,6 @@ package kubernetes
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net"
 	"net/http"
 	"strings"
@@ -45,7 +44,7 @@ func connect(s *settings) (*cluster, error) {
 	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, overrides)
 	config, err := loader.ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
-		return nil, fmt.Errorf("%w: no cluster is configured; set KUBECONFIG or kube.Config.Kubeconfig, and choose a context", errs.ErrAuth)
+		return nil, errs.Errorf("%w: no cluster is configured", errs.ErrAuth).Hint("set KUBECONFIG or {kube.Config.Kubeconfig}, and choose a context")
 	}
 	c := &cluster{settings: s}
 	if err == nil {
@@ -55,7 +54,7 @@ func connect(s *settings) (*cluster, error) {
 		err = c.open(config)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%w: cannot use the kubeconfig: %w", errs.ErrInvalid, err)
+		return nil, errs.Invalid("cannot use the kubeconfig: %w", err)
 	}
 	return c, nil
 }
@@ -98,29 +97,29 @@ func (c *cluster) explain(action string, err error) error {
 	}
 	says := func(words string) bool { return strings.Contains(err.Error(), words) }
 	var kind error
-	var advice string
+	var advice errs.Text
 	switch forbidden := apierrors.IsForbidden(err); {
 	case apierrors.IsUnauthorized(err), says("getting credentials"):
-		kind, advice = errs.ErrAuth, "log in to the cluster again"
+		kind, advice = errs.ErrAuth, errs.Sprintf("log in to the cluster again")
 	case forbidden && says("exceeded quota"):
-		kind, advice = errs.ErrNoCapacity, "end another sandbox, ask for less, or have the quota raised"
+		kind, advice = errs.ErrNoCapacity, errs.Sprintf("end another sandbox, ask for less, or have the quota raised")
 	case forbidden && says("failed quota"):
-		kind, advice = errs.ErrInvalid, "set kube.Config.CPU and Memory"
+		kind, advice = errs.ErrInvalid, errs.Sprintf("set {kube.Config.CPU} and {kube.Config.Memory}")
 	case forbidden && says("violates PodSecurity"):
-		kind, advice = errs.ErrInvalid, "set kube.Config.RunAsUser, with an image that has sshd"
+		kind, advice = errs.ErrInvalid, errs.Sprintf("set {kube.Config.RunAsUser}, with an image that has sshd")
 	case forbidden && says(" cannot "):
-		kind, advice = errs.ErrAuth, "docs/kubernetes.md lists the permissions that are needed"
+		kind, advice = errs.ErrAuth, errs.Sprintf("docs/kubernetes.md lists the permissions that are needed")
 	case apierrors.IsNotFound(err) && says("namespaces "):
-		kind, advice = errs.ErrInvalid, "set kube.Config.Namespace to one that exists"
+		kind, advice = errs.ErrInvalid, errs.Sprintf("set {kube.Config.Namespace} to one that exists")
 	case forbidden, apierrors.IsInvalid(err), apierrors.IsBadRequest(err):
-		kind, advice = errs.ErrInvalid, "change the Spec or kube.Config to suit this cluster"
+		kind, advice = errs.ErrInvalid, errs.Sprintf("change the request or the settings to suit this cluster")
 	case errors.As(err, new(*net.OpError)):
 		c.unreachableAt.Store(new(time.Now()))
 	}
 	if kind == nil || errors.Is(kind, errs.ErrAuth) && c.justBack() {
-		return fmt.Errorf("%s at %s: %w", action, c.server, err)
+		return errs.Errorf("%s at %s: %w", action, c.server, err)
 	}
-	return fmt.Errorf("%w: %s in namespace %s: %w; %s", kind, action, c.namespace, err, advice)
+	return errs.Errorf("%w: %s in namespace %s: %w", kind, action, c.namespace, err).Hint("%v", advice)
 }
 
 // justBack reports whether the API server may have restarted. It then refuses everyone until it has read its roles.

@@ -57,7 +57,7 @@ func settle(config Config) (settings, error) {
 	var problems []error
 	note := func(field string, err error) {
 		if err != nil {
-			problems = append(problems, fmt.Errorf("%w: kube.Config.%s: %w", errs.ErrInvalid, field, err))
+			problems = append(problems, errs.Invalid("%s: %w", errs.Name("kube.Config."+field), err))
 		}
 	}
 	var err error
@@ -65,7 +65,7 @@ func settle(config Config) (settings, error) {
 		note("Namespace", complaint(s.Namespace, validation.IsDNS1123Label(s.Namespace)))
 	}
 	if s.MaxDuration < 0 {
-		note("MaxDuration", errors.New("it is negative; leave it 0 for the default"))
+		note("MaxDuration", errs.Errorf("it is negative").Hint("leave it out for the default"))
 	}
 	if s.RunAsUser != 0 {
 		note("RunAsUser", complaint(fmt.Sprint(s.RunAsUser), validation.IsValidUserID(s.RunAsUser)))
@@ -107,14 +107,14 @@ func complaint(value string, reasons []string) error {
 	if len(reasons) == 0 {
 		return nil
 	}
-	return fmt.Errorf("%q: %s", value, strings.Join(reasons, "; "))
+	return errs.Errorf("%q: %s", value, strings.Join(reasons, "; "))
 }
 
 // parseQuantity's lower bound catches a forgotten unit: "100" is a hundred bytes.
 func parseQuantity(text, least, example string) (resource.Quantity, error) {
 	quantity, err := resource.ParseQuantity(text)
 	if err != nil || quantity.Cmp(resource.MustParse(least)) < 0 {
-		return quantity, fmt.Errorf("%q is not a quantity of at least %s, such as %q", text, least, example)
+		return quantity, errs.Errorf("%q is not a quantity of at least %s, such as %q", text, least, example)
 	}
 	return quantity, nil
 }
@@ -131,7 +131,7 @@ func parseToleration(taint string) (corev1.Toleration, error) {
 	case "", corev1.TaintEffectNoSchedule, corev1.TaintEffectPreferNoSchedule, corev1.TaintEffectNoExecute:
 		return toleration, checkLabels(map[string]string{key: value})
 	}
-	return toleration, fmt.Errorf("%q: the effect must be NoSchedule, PreferNoSchedule or NoExecute", taint)
+	return toleration, errs.Errorf("%q: the effect must be NoSchedule, PreferNoSchedule or NoExecute", taint)
 }
 
 func checkLabels(labels map[string]string) error {
@@ -145,7 +145,7 @@ func checkLabels(labels map[string]string) error {
 
 func checkPrice(dollars float64) error {
 	if !money.Valid(dollars) {
-		return fmt.Errorf("%v is not a price in dollars an hour", dollars)
+		return errs.Errorf("%v is not a price in dollars an hour", dollars)
 	}
 	return nil
 }
@@ -155,13 +155,13 @@ func byCatalogName[V any](given map[string]V, check func(V) error) (map[string]V
 	for name, value := range given {
 		gpu, found := catalog.Lookup(name)
 		if !found {
-			return nil, fmt.Errorf("unknown GPU %q; did you mean %q?", name, catalog.Nearest(name))
+			return nil, errs.Errorf("unknown GPU %q; did you mean %q?", name, catalog.Nearest(name))
 		}
 		if _, twice := named[gpu.Name]; twice {
-			return nil, fmt.Errorf("two keys name %s; keep one", gpu.Name)
+			return nil, errs.Errorf("two keys name %s", gpu.Name).Hint("keep one")
 		}
 		if err := check(value); err != nil {
-			return nil, fmt.Errorf("%s: %w", name, err)
+			return nil, errs.Errorf("%s: %w", name, err)
 		}
 		named[gpu.Name] = value
 	}

@@ -66,7 +66,7 @@ func (d *driver) Create(ctx context.Context, req provider.Request) (provider.Mac
 func (c *cluster) objects(req provider.Request) (*corev1.Secret, *corev1.Pod, error) {
 	var where placement
 	if err := json.Unmarshal([]byte(req.Offer.Key), &where); err != nil {
-		return nil, nil, fmt.Errorf("%w: the offer is not this provider's: %w", errs.ErrInvalid, err)
+		return nil, nil, errs.Invalid("the offer is not this provider's: %w", err)
 	}
 	public, private, err := newHostKey()
 	if err != nil {
@@ -119,7 +119,7 @@ func (c *cluster) launch(ctx context.Context, secret *corev1.Secret, pod *corev1
 	if err != nil {
 		explained := c.explain("create the pod", err)
 		if disk := pod.Annotations[annotationDisk]; apierrors.IsAlreadyExists(err) && disk != "" {
-			explained = fmt.Errorf("%w: another sandbox has just taken %s; end it, or use a clone", errs.ErrDiskInUse, disk)
+			explained = errs.Errorf("%w: another sandbox has just taken %s; end it, or use a clone", errs.ErrDiskInUse, disk)
 		}
 		// A pod that exists already may be this one, if client-go repeated the request.
 		if !rejected(err) || apierrors.IsAlreadyExists(err) || c.secrets.Delete(ctx, secret.Name, exactly(secret)) != nil {
@@ -164,7 +164,7 @@ func (c *cluster) takeDisk(ctx context.Context, req provider.Request) error {
 	patch := change{Annotations: map[string]*string{annotationTakenBy: &req.ID}}.patch()
 	claim, err := c.claims.Patch(ctx, claimName(req.Disk), types.MergePatchType, patch, metav1.PatchOptions{})
 	if apierrors.IsNotFound(err) || err == nil && (claim.DeletionTimestamp != nil || incomplete(claim)) {
-		return fmt.Errorf("%w: disk %s was deleted just now", errs.ErrNotFound, req.Disk)
+		return errs.Errorf("%w: disk %s was deleted just now", errs.ErrNotFound, req.Disk)
 	}
 	return c.explain("take disk "+req.Disk, err)
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
@@ -23,7 +22,8 @@ func oneLocation(location string) error {
 	if location == "" {
 		return nil
 	}
-	return fmt.Errorf("%w: Kubernetes has no location %q; name the disk alone, and set kube.Config.Namespace", errs.ErrNotFound, location)
+	return errs.Errorf("%w: Kubernetes has no location %q", errs.ErrNotFound, location).
+		Hint("name the disk alone, and set {kube.Config.Namespace}")
 }
 
 func (s *settings) newClaim(disk string) *corev1.PersistentVolumeClaim {
@@ -51,7 +51,7 @@ func (c *cluster) disk(ctx context.Context, name string) (*corev1.PersistentVolu
 		claim, err := c.claims.Get(ctx, claimName(name), metav1.GetOptions{})
 		switch {
 		case apierrors.IsNotFound(err):
-			return nil, fmt.Errorf("%w: no disk %s is in namespace %s", errs.ErrNotFound, name, c.namespace)
+			return nil, errs.Errorf("%w: no disk %s is in namespace %s", errs.ErrNotFound, name, c.namespace)
 		case err != nil:
 			return nil, c.explain("read disk "+name, err)
 		case claim.DeletionTimestamp != nil:
@@ -99,9 +99,9 @@ func (c *cluster) vacate(ctx context.Context, claim *corev1.PersistentVolumeClai
 		switch id := pod.Labels[labelID]; {
 		case finished(&pod), pod.DeletionTimestamp != nil:
 		case id != "":
-			return fmt.Errorf("%w: sandbox %s of %s holds %s; end it, or use a clone", errs.ErrDiskInUse, id, pod.Annotations[annotationUser], disk)
+			return errs.Errorf("%w: sandbox %s of %s holds %s; end it, or use a clone", errs.ErrDiskInUse, id, pod.Annotations[annotationUser], disk)
 		default:
-			return fmt.Errorf("%w: pod %s has %s mounted; wait for it to end", errs.ErrDiskInUse, pod.Name, disk)
+			return errs.Errorf("%w: pod %s has %s mounted", errs.ErrDiskInUse, pod.Name, disk).Hint("wait for it to end")
 		}
 	}
 	for _, pod := range pods {
@@ -109,7 +109,7 @@ func (c *cluster) vacate(ctx context.Context, claim *corev1.PersistentVolumeClai
 			continue
 		}
 		if err := c.removePod(ctx, &pod, removalPatience); errors.Is(err, errs.ErrUnconfirmed) {
-			return fmt.Errorf("%w: pod %s is still stopping with %s mounted; check its node", errs.ErrDiskInUse, pod.Name, disk)
+			return errs.Errorf("%w: pod %s is still stopping with %s mounted", errs.ErrDiskInUse, pod.Name, disk).Hint("check its node")
 		} else if err != nil {
 			return err
 		}

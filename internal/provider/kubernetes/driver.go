@@ -52,7 +52,7 @@ func (d *driver) clusterOf(ref provider.Ref) (*cluster, error) {
 		return nil, err
 	}
 	if server, namespace := ref.Notes[noteServer], ref.Notes[noteNamespace]; server != "" && (server != c.server || namespace != c.namespace) {
-		return nil, fmt.Errorf("%w: it is in namespace %s at %s; use that context", provider.ErrElsewhere, namespace, server)
+		return nil, errs.Errorf("%w: it is in namespace %s at %s", provider.ErrElsewhere, namespace, server).Hint("use that context")
 	}
 	return c, nil
 }
@@ -68,23 +68,24 @@ func (d *driver) Close() error {
 
 func (*driver) Traits() provider.Traits {
 	return provider.Traits{
-		Expiry:   provider.ExpiryByWatchdog,
-		Poll:     func(time.Duration, bool) time.Duration { return time.Minute }, // only a net under Watch
-		Verdict:  20 * time.Second,
-		Vanished: errs.ErrPreempted,
+		Expiry:     provider.ExpiryByWatchdog,
+		Poll:       func(time.Duration, bool) time.Duration { return time.Minute }, // only a net under Watch
+		Verdict:    20 * time.Second,
+		Vanished:   errs.ErrPreempted,
+		PriceField: "kube.Config.Prices",
 	}
 }
 
 func (d *driver) Check(want provider.Want) error {
 	switch limit := d.settings.MaxDuration; {
 	case want.Jupyter:
-		return fmt.Errorf("%w: Spec.Jupyter on Kubernetes; start it with Spawn and reach it with DialContext", errors.ErrUnsupported)
+		return errs.Unsupported("{Spec.Jupyter} on Kubernetes").Hint("start it with Spawn and reach it with DialContext")
 	case want.Ref != "":
-		return fmt.Errorf("%w: Spec.Ref on Kubernetes; name an image in Spec.Image", errors.ErrUnsupported)
+		return errs.Unsupported("{Spec.Ref} on Kubernetes").Hint("name an image in {Spec.Image}")
 	case want.DiskLocation != "":
 		return oneLocation(want.DiskLocation)
 	case limit > 0 && want.Duration > limit:
-		return fmt.Errorf("%w: Spec.Duration is %s, but kube.Config.MaxDuration is %s; change either", errs.ErrInvalid, want.Duration, limit)
+		return errs.Invalid("{Spec.Duration} is %s, but {kube.Config.MaxDuration} is %s", want.Duration, limit).Hint("change either")
 	}
 	return nil
 }
@@ -116,7 +117,7 @@ func (c *cluster) find(ctx context.Context, ref provider.Ref) (*corev1.Pod, erro
 		return nil, c.explain("read the pod", err)
 	}
 	if len(pods.Items) == 0 {
-		return nil, fmt.Errorf("%w: no pod of sandbox %s is in namespace %s", errs.ErrNotFound, ref.ID, c.namespace)
+		return nil, errs.Errorf("%w: no pod of sandbox %s is in namespace %s", errs.ErrNotFound, ref.ID, c.namespace)
 	}
 	return &pods.Items[0], nil
 }
@@ -226,11 +227,11 @@ func (d *driver) Extend(ctx context.Context, ref provider.Ref, by time.Duration)
 	}
 	pod, err := c.annotatePod(ctx, ref, annotationLifetime, func(pod *corev1.Pod) (string, error) {
 		if machine := c.machine(pod); machine.Status.Ended() {
-			return "", provider.Refused(fmt.Errorf("it has ended: %w", machine.Cause))
+			return "", provider.Refused(errs.Errorf("it has ended: %w", machine.Cause))
 		}
 		if room := hardCap(pod) - lifetime(pod); by > room {
-			return "", provider.Refused(fmt.Errorf("%w: only %s is left under the pod's activeDeadlineSeconds, which Kubernetes never raises; set kube.Config.MaxDuration before reserving",
-				errs.ErrInvalid, room))
+			return "", provider.Refused(errs.Invalid("only %s is left under the pod's activeDeadlineSeconds, which Kubernetes never raises", room).
+				Hint("set {kube.Config.MaxDuration} before reserving"))
 		}
 		return strconv.FormatInt(seconds(lifetime(pod)+by), 10), nil
 	})

@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -226,7 +225,8 @@ func (d *driver) Quote(ctx context.Context, want provider.Want) ([]provider.Offe
 	}
 	offers := c.quote(want, seen)
 	if len(offers) == 0 {
-		return nil, errors.Join(fmt.Errorf("%w: no node is seen to have %d GPUs; name a type in Spec.GPU to queue for it", errs.ErrNoCapacity, max(want.GPUCount, 1)), err)
+		return nil, errors.Join(errs.Errorf("%w: no node is seen to have %d GPUs", errs.ErrNoCapacity, max(want.GPUCount, 1)).
+			Hint("name a type in {Spec.GPU} to queue for it"), err)
 	}
 	return offers, nil
 }

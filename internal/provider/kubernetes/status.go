@@ -100,7 +100,7 @@ func progress(pod *corev1.Pod) (provider.Status, string) {
 // ending says how a pod ended or why it will never run. The error is nil while it lives.
 func ending(pod *corev1.Pod, now time.Time) (provider.Status, error) {
 	failed := func(kind error, format string, args ...any) (provider.Status, error) {
-		return provider.Failed, fmt.Errorf("%w: pod %s %s", kind, pod.Name, fmt.Sprintf(format, args...))
+		return provider.Failed, errs.Errorf("%w: pod %s %s", kind, pod.Name, errs.Sprintf(format, args...))
 	}
 	status, deleted := pod.Status, pod.DeletionTimestamp != nil
 	exit := containerState(pod).Terminated
@@ -117,12 +117,13 @@ func ending(pod *corev1.Pod, now time.Time) (provider.Status, error) {
 	case said == "deadline", status.Reason == "DeadlineExceeded":
 		return provider.Expired, errs.ErrExpired
 	case said == "orphan":
-		return provider.Cancelled, fmt.Errorf("%w: pod %s ended itself, as its owner was silent for OrphanTimeout", errs.ErrCancelled, pod.Name)
+		return provider.Cancelled, errs.Errorf("%w: pod %s ended itself, as its owner was silent for too long", errs.ErrCancelled, pod.Name)
 	case said == "released":
-		return provider.Cancelled, fmt.Errorf("%w: pod %s ended itself, as its run was over", errs.ErrCancelled, pod.Name)
+		return provider.Cancelled, errs.Errorf("%w: pod %s ended itself, as its run was over", errs.ErrCancelled, pod.Name)
 	// The runtime may keep this reason from a command that was killed long before the pod was stopped.
 	case exit.Reason == "OOMKilled" && exit.ExitCode != exitStopped:
-		return failed(errs.ErrFailed, "ran out of memory and was killed; use less (files in /dev/shm count), or raise kube.Config.Memory")
+		return provider.Failed, errs.Errorf("%w: pod %s ran out of memory and was killed", errs.ErrFailed, pod.Name).
+			Hint("use less (files in /dev/shm count), or raise {kube.Config.Memory}")
 	case exit.Reason == "StartError" && strings.Contains(said, "/bin/sh"):
 		return failed(errs.ErrFailed, "could not start: %s; the image needs /bin/sh", said)
 	case exit.ExitCode == exitBootFailed, exit.Reason == "StartError":
@@ -156,7 +157,8 @@ func ending(pod *corev1.Pod, now time.Time) (provider.Status, error) {
 		}
 		fallthrough
 	case "InvalidImageName", "ErrImageNeverPull":
-		return failed(errs.ErrFailed, "cannot get its image: %s; check Spec.Image and kube.Config.PullSecrets", wait.Message)
+		return provider.Failed, errs.Errorf("%w: pod %s cannot get its image: %s", errs.ErrFailed, pod.Name, wait.Message).
+			Hint("check {Spec.Image} and {kube.Config.PullSecrets}")
 	case "CreateContainerConfigError":
 		if !strings.Contains(wait.Message, "timed out") {
 			return failed(errs.ErrFailed, "could not start: %s", wait.Message)

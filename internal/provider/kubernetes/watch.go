@@ -3,7 +3,6 @@ package kubernetes
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 	"time"
 
@@ -86,7 +85,7 @@ func awaitGone[T metav1.Object](ctx context.Context, kind string, get func(conte
 		return apierrors.IsNotFound(err) || err == nil && current.GetUID() != object.GetUID(), nil
 	})
 	if errors.Is(err, context.DeadlineExceeded) {
-		return fmt.Errorf("%w: %s %s is still being deleted", errs.ErrUnconfirmed, kind, object.GetName())
+		return errs.Errorf("%w: %s %s is still being deleted", errs.ErrUnconfirmed, kind, object.GetName())
 	}
 	return err
 }

@@ -7,7 +7,6 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"net"
 	"os"
 	"path/filepath"
@@ -107,7 +106,7 @@ func (s sandboxDir) ask(ctx context.Context, o order) error {
 	case err != nil:
 		return s.unheard(err)
 	case answer.OverLimit:
-		return fmt.Errorf("%w: %s", errs.ErrSpendLimit, answer.Error)
+		return errs.Errorf("%w: %s", errs.ErrSpendLimit, answer.Error)
 	case answer.Error != "":
 		return errors.New(answer.Error)
 	}
@@ -120,17 +119,17 @@ func (s sandboxDir) unheard(err error) error {
 	r, missing := s.read()
 	switch {
 	case missing != nil:
-		return fmt.Errorf("local sandbox %s: %w", id, errs.ErrNotFound)
+		return errs.Errorf("local sandbox %s: %w", id, errs.ErrNotFound)
 	case r.Status == provider.Expired:
-		return fmt.Errorf("local sandbox %s: %w", id, errs.ErrExpired)
+		return errs.Errorf("local sandbox %s: %w", id, errs.ErrExpired)
 	case r.Status.Ended():
 		cause := r.machine(s).Cause
 		if cause == nil {
 			cause = errs.ErrCancelled
 		}
-		return fmt.Errorf("local sandbox %s: %w", id, cause)
+		return errs.Errorf("local sandbox %s: %w", id, cause)
 	case r.elsewhere():
 		return r.elsewhereError()
 	}
-	return fmt.Errorf("the supervisor of local sandbox %s does not answer: %w", id, err)
+	return errs.Errorf("the supervisor of local sandbox %s does not answer: %w", id, err)
 }

@@ -53,7 +53,7 @@ func (d *driver) Create(ctx context.Context, req provider.Request) (provider.Mac
 		p.Home = d.home(req.Disk)
 	}
 	if err := start(ctx, folder, p, disk, isolations); err != nil {
-		return provider.Machine{}, fmt.Errorf("start a local sandbox: %w", err)
+		return provider.Machine{}, errs.Errorf("start a local sandbox: %w", err)
 	}
 	r, err := folder.read()
 	if err != nil {
@@ -74,7 +74,7 @@ func isolations() ([]box.Isolation, error) {
 	case "off":
 		return []box.Isolation{box.Shared}, nil
 	default:
-		return nil, fmt.Errorf("%w: %s is %q; it can be on or off", errs.ErrInvalid, namespacesVariable, value)
+		return nil, errs.Invalid("%s is %q; it can be on or off", namespacesVariable, value)
 	}
 }
 
@@ -113,8 +113,8 @@ func start(ctx context.Context, folder sandboxDir, p plan, disk *os.File, isolat
 	if disk != nil {
 		unlock(disk) // the failed supervisor may not have exited yet
 	}
-	if text, _ := os.ReadFile(log.Name()); len(text) > 0 && !strings.Contains(string(text), err.Error()) {
-		err = fmt.Errorf("%w; it printed: %s", err, strings.TrimSpace(string(text[:min(len(text), 2000)])))
+	if text, _ := os.ReadFile(log.Name()); len(text) > 0 {
+		err = errs.Errorf("%w; it printed: %s", err, strings.TrimSpace(string(text[:min(len(text), 2000)])))
 	}
 	return errors.Join(err, tree.Remove(string(folder)))
 }
@@ -136,7 +136,10 @@ func (d *driver) rehearsal(req provider.Request) string {
 	if foreignCPU(req.GPU) {
 		lacks = append(lacks, req.GPU)
 	}
-	if lacks = append(lacks, extras(req.Want)...); len(lacks) == 0 {
+	for _, extra := range extras(req.Want) {
+		lacks = append(lacks, extra.words)
+	}
+	if len(lacks) == 0 {
 		return ""
 	}
 	return fmt.Sprintf("Rehearsing on this machine with %s, without %s", describe(req.Offer.GPU, req.Offer.GPUCount), strings.Join(lacks, " or "))

@@ -52,7 +52,7 @@ func (d disks) hold(ctx context.Context, name, id string, required bool) (held *
 	err = d.alone(ctx, func() error {
 		if !required && !exists(d.folder(name)) {
 			if err := d.create(name); err != nil {
-				return fmt.Errorf("create disk %q: %w", name, err)
+				return errs.Errorf("create disk %q: %w", name, err)
 			}
 		}
 		if held, err = d.take(name); err != nil {
@@ -82,14 +82,14 @@ func (d disks) create(name string) error {
 func (d disks) take(name string) (*os.File, error) {
 	held, err := tryLock(filepath.Join(d.folder(name), holderFile), unix.LOCK_EX)
 	if errors.Is(err, errHeld) {
-		return nil, fmt.Errorf("%w: sandbox %s has %q; cancel that sandbox, or clone the disk", errs.ErrDiskInUse, d.describe(name).Holder, name)
+		return nil, errs.Errorf("%w: sandbox %s has %q", errs.ErrDiskInUse, d.describe(name).Holder, name).Hint("cancel that sandbox, or clone the disk")
 	}
 	return held, notFound(name, err)
 }
 
 func notFound(name string, err error) error {
 	if errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("disk %q: %w on this machine; Client.Disks lists those there are", name, errs.ErrNotFound)
+		return errs.Errorf("disk %q: %w on this machine", name, errs.ErrNotFound).Hint("{Client.Disks} lists those there are")
 	}
 	return err
 }
@@ -117,7 +117,7 @@ func (d disks) publish(dir, name string) error {
 }
 
 func diskExists(name string) error {
-	return fmt.Errorf("%w: %q; choose another name, or delete it first", errs.ErrDiskExists, name)
+	return errs.Errorf("%w: %q", errs.ErrDiskExists, name).Hint("choose another name, or delete it first")
 }
 
 // tidy removes what crashed processes left in the staging folder.
@@ -234,7 +234,7 @@ func (d disks) DeleteDisk(ctx context.Context, location, name string) error {
 		defer unlock(held)
 		readers, err := tryLock(filepath.Join(d.folder(name), readersFile), unix.LOCK_EX)
 		if errors.Is(err, errHeld) {
-			return fmt.Errorf("%w: %q is being cloned; try again when that is done", errs.ErrDiskInUse, name)
+			return errs.Errorf("%w: %q is being cloned", errs.ErrDiskInUse, name).Hint("try again when that is done")
 		}
 		if err != nil {
 			return err

@@ -74,27 +74,35 @@ func (d *driver) Traits() provider.Traits {
 
 func (d *driver) Check(want provider.Want) error {
 	if want.DiskLocation != "" {
-		return fmt.Errorf("%w: Spec.Disk: local disks have no location such as %q; write %q", errs.ErrInvalid, want.DiskLocation, want.Disk)
+		return errs.Invalid("{Spec.Disk}: local disks have no location such as %q", want.DiskLocation).Hint("write %q", want.Disk)
 	}
 	if extras := extras(want); d.fallback && len(extras) > 0 {
-		return fmt.Errorf("%w: no provider is configured, and this machine cannot honour %s; %s",
-			errors.ErrUnsupported, strings.Join(extras, " or "), waysOut)
+		fields := errs.Sprintf("%s", extras[0].field)
+		for _, extra := range extras[1:] {
+			fields = errs.Sprintf("%v or %s", fields, extra.field)
+		}
+		return errs.Unsupported("no provider is configured, and this machine cannot honour %v", fields).Hint(waysOut)
 	}
 	return nil
 }
 
-// extras names the parts of a request that only a rehearsal can do without.
-func extras(want provider.Want) (fields []string) {
+// extra is a part of a request that only a rehearsal can do without.
+type extra struct {
+	field errs.Name
+	words string
+}
+
+func extras(want provider.Want) (found []extra) {
 	if want.Image != "" {
-		fields = append(fields, "Spec.Image")
+		found = append(found, extra{"Spec.Image", "the image"})
 	}
 	if want.Ref != "" {
-		fields = append(fields, "Spec.Ref")
+		found = append(found, extra{"Spec.Ref", "the PyTorch ref"})
 	}
 	if want.Jupyter {
-		fields = append(fields, "Spec.Jupyter")
+		found = append(found, extra{"Spec.Jupyter", "Jupyter"})
 	}
-	return fields
+	return found
 }
 
 func (d *driver) Offers(ctx context.Context) ([]provider.Offer, error) { return d.stock.offers(ctx) }
@@ -113,7 +121,7 @@ func (d *driver) Get(ctx context.Context, ref provider.Ref) (provider.Machine, e
 		case exists(string(folder)):
 			return provider.Machine{ID: ref.ID, Status: provider.Cancelled}, nil // half cleared away
 		}
-		return provider.Machine{}, fmt.Errorf("local sandbox %s: %w", ref.ID, errs.ErrNotFound)
+		return provider.Machine{}, errs.Errorf("local sandbox %s: %w", ref.ID, errs.ErrNotFound)
 	}
 	if err != nil {
 		return provider.Machine{}, err
@@ -155,7 +163,7 @@ func (d *driver) Access(ctx context.Context, ref provider.Ref) (provider.Access,
 		return provider.Access{}, err
 	}
 	if r.Status != provider.Active {
-		return provider.Access{}, fmt.Errorf("local sandbox %s is %s", ref.ID, r.Status)
+		return provider.Access{}, errs.Errorf("local sandbox %s is %s", ref.ID, r.Status)
 	}
 	if r.elsewhere() { // unless this machine has only been renamed
 		if err := folder.ask(ctx, order{Do: doWatch}); err != nil {
@@ -173,7 +181,7 @@ func (d *driver) Access(ctx context.Context, ref provider.Ref) (provider.Access,
 		Prelude: fmt.Sprintf(`case ":$PATH:" in *:%[1]s:*) ;; *) PATH=%[1]s:$PATH ;; esac`, shell.Quote(r.Path)),
 		Dial: func(ctx context.Context) (net.Conn, error) {
 			if !folder.alive() { // the port may be another program's by now
-				return nil, fmt.Errorf("local sandbox %s has ended", ref.ID)
+				return nil, errs.Errorf("local sandbox %s has ended", ref.ID)
 			}
 			return new(net.Dialer).DialContext(ctx, "tcp", r.Addr)
 		},
@@ -196,7 +204,7 @@ func (d *driver) End(ctx context.Context, ref provider.Ref) error {
 		return r.elsewhereError()
 	}
 	if !r.Swept && (!box.Kill(ref.ID) || folder.alive()) {
-		return fmt.Errorf("%w: processes of local sandbox %s are still running", errs.ErrUnconfirmed, ref.ID)
+		return errs.Errorf("%w: processes of local sandbox %s are still running", errs.ErrUnconfirmed, ref.ID)
 	}
 	box.Collect(r.PID)
 	return tree.Remove(string(folder))
@@ -223,7 +231,7 @@ func (d *driver) Extend(ctx context.Context, ref provider.Ref, by time.Duration)
 func (d *driver) BootLog(_ context.Context, ref provider.Ref) (string, error) {
 	text, err := os.ReadFile(sandboxIn(d.dir, ref.ID).path(logFile))
 	if errors.Is(err, fs.ErrNotExist) {
-		err = fmt.Errorf("the boot log of local sandbox %s was removed with it: %w", ref.ID, errs.ErrNotFound)
+		err = errs.Errorf("the boot log of local sandbox %s was removed with it: %w", ref.ID, errs.ErrNotFound)
 	}
 	return string(text), err
 }

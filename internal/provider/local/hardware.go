@@ -24,7 +24,7 @@ import (
 )
 
 const (
-	waysOut = "name a provider in GPUDEV_PROVIDER or Config.Providers, or set GPUDEV_PROVIDER=local to rehearse on what this machine has"
+	waysOut = "name a provider in GPUDEV_PROVIDER or {Config.Providers}, or set GPUDEV_PROVIDER=local to rehearse on what this machine has"
 	// surveyTime is long, since a driver that is not loaded yet wakes each GPU in turn.
 	surveyTime = time.Minute
 )
@@ -82,7 +82,7 @@ func runSMI(ctx context.Context) (string, error) {
 		return stdout.String(), nil
 	}
 	said, _, _ := strings.Cut(strings.TrimSpace(stdout.String()+stderr.String()), "\n")
-	return stdout.String(), fmt.Errorf("nvidia-smi failed (%w): %s", err, said)
+	return stdout.String(), errs.Errorf("nvidia-smi failed (%w): %s", err, said)
 }
 
 type card struct {
@@ -194,8 +194,8 @@ func (h *hardware) quote(ctx context.Context, want provider.Want) ([]provider.Of
 
 func (h *hardware) choose(ctx context.Context, want provider.Want) ([]provider.Offer, error) {
 	if h.strict && foreignCPU(want.GPU) {
-		return nil, fmt.Errorf("%w: no provider is configured, and this machine's CPU is %s, not %s; %s",
-			errs.ErrNoCapacity, runtime.GOARCH, want.GPU, waysOut)
+		return nil, errs.Errorf("%w: no provider is configured, and this machine's CPU is %s, not %s",
+			errs.ErrNoCapacity, runtime.GOARCH, want.GPU).Hint(waysOut)
 	}
 	if catalog.IsCPU(want.GPU) {
 		return []provider.Offer{h.cpu()}, nil
@@ -210,8 +210,8 @@ func (h *hardware) choose(ctx context.Context, want provider.Want) ([]provider.O
 	switch wantsGPU := want.GPU != "" || want.AnyGPU || count > 1; {
 	case len(fits) > 0:
 	case h.strict && wantsGPU:
-		return nil, fmt.Errorf("%w: no provider is configured, and this machine has %s, not %s; %s",
-			errs.ErrNoCapacity, found, describe(cmp.Or(want.GPU, "GPU"), count), waysOut)
+		return nil, errs.Errorf("%w: no provider is configured, and this machine has %s, not %s",
+			errs.ErrNoCapacity, found, describe(cmp.Or(want.GPU, "GPU"), count)).Hint(waysOut)
 	case len(named) > 0:
 		fits = named[:1]
 	case len(found.kinds) > 0:
@@ -257,5 +257,5 @@ func (h *hardware) claim(ctx context.Context, offer provider.Offer) (pool, claim
 			return shared, kind, err
 		}
 	}
-	return "", claim{}, fmt.Errorf("%w: this machine has %s", errs.ErrNoCapacity, found)
+	return "", claim{}, errs.Errorf("%w: this machine has %s", errs.ErrNoCapacity, found)
 }

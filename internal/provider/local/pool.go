@@ -15,6 +15,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/state"
 )
 
@@ -58,7 +59,7 @@ func userPool() (pool, error) {
 		return "", err
 	}
 	if !info.IsDir() || int(info.Sys().(*syscall.Stat_t).Uid) != os.Geteuid() {
-		return "", fmt.Errorf("%s, where GPUs are shared out, is not a folder of yours: have it removed", dir)
+		return "", errs.Errorf("%s, where GPUs are shared out, is not a folder of yours: have it removed", dir)
 	}
 	return pool(dir), nil
 }

@@ -5,7 +5,6 @@ package local
 import (
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -113,7 +112,7 @@ func (r *record) killed(reason string) {
 func (r record) elsewhere() bool { return r.Host != "" && r.Host != hostName() }
 
 func (r record) elsewhereError() error {
-	return fmt.Errorf("local sandbox %s runs on %s, so use it from there: %w", r.ID, r.Host, provider.ErrElsewhere)
+	return errs.Errorf("local sandbox %s runs on %s, so use it from there: %w", r.ID, r.Host, provider.ErrElsewhere)
 }
 
 func (r record) machine(folder sandboxDir) provider.Machine {
@@ -129,11 +128,11 @@ func (r record) machine(folder sandboxDir) provider.Machine {
 	case r.Status == provider.Active:
 		m.Host, m.SSHCommand = "127.0.0.1", folder.sshCommand()
 	case r.Preempted:
-		m.Cause = fmt.Errorf("%w: %s", errs.ErrPreempted, r.Reason)
+		m.Cause = errs.Errorf("%w: %s", errs.ErrPreempted, r.Reason)
 	case r.Status == provider.Failed:
-		m.Cause = fmt.Errorf("%w: %s", errs.ErrFailed, r.Reason)
+		m.Cause = errs.Errorf("%w: %s", errs.ErrFailed, r.Reason)
 	case r.Status == provider.Cancelled && r.Reason != "":
-		m.Cause = fmt.Errorf("%w: %s", errs.ErrCancelled, r.Reason)
+		m.Cause = errs.Errorf("%w: %s", errs.ErrCancelled, r.Reason)
 	}
 	return m
 }

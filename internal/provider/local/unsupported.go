@@ -4,8 +4,6 @@ package local
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"time"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
@@ -15,7 +13,7 @@ import (
 // Supported reports whether this system can have local sandboxes.
 const Supported = false
 
-var errSystem = fmt.Errorf("%w: local sandboxes need Linux or macOS; use WSL, or name another provider in GPUDEV_PROVIDER", errors.ErrUnsupported)
+var errSystem = errs.Unsupported("local sandboxes need Linux or macOS").Hint("use WSL, or name another provider in GPUDEV_PROVIDER")
 
 // Open returns a driver that refuses every request. Opening succeeds, since a
 // client may have it only as its fall-back.

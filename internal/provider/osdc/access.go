@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/shell"
 	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/ssh/tunnel"
@@ -30,7 +31,7 @@ func (d *driver) Access(ctx context.Context, ref provider.Ref) (provider.Access,
 		return provider.Access{}, err
 	}
 	if it.text("ssh_command") == "" {
-		return provider.Access{}, unsupported("the pod runs its image's own entrypoint, without SSH")
+		return provider.Access{}, errs.Unsupported("the pod runs its image's own entrypoint, without SSH")
 	}
 	way := &route{driver: d, region: r, ref: ref, item: it, answered: ref.Notes[notePrepared] != ""}
 	return provider.Access{

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -88,7 +87,7 @@ func openAccount(ctx context.Context, home string, given *aws.Config) (*account,
 	}
 	cfg, err := load(ctx)
 	if err != nil {
-		return nil, fmt.Errorf("%w: read the AWS settings: %w", errs.ErrAuth, err)
+		return nil, errs.Errorf("%w: read the AWS settings: %w", errs.ErrAuth, err)
 	}
 	builder, custom := cfg.HTTPClient.(*awshttp.BuildableClient) // it carries AWS_CA_BUNDLE
 	if !custom {
@@ -154,7 +153,7 @@ func (r *renewable) Retrieve(ctx context.Context) (aws.Credentials, error) {
 	}
 	if err != nil && ctx.Err() == nil {
 		r.forget()
-		return keys, fmt.Errorf("%w: %v", errNoCredentials, err) //nolint:errorlint // the SDK must not retry the cause
+		return keys, errs.Errorf("%w: %v", errNoCredentials, err) //nolint:errorlint // the SDK must not retry the cause
 	}
 	return keys, err
 }
@@ -206,13 +205,13 @@ func (a *account) call(right string, request func() error) error {
 	case err == nil:
 		return nil
 	case staleKeys(err), errors.Is(err, errNoCredentials):
-		return fmt.Errorf("%w: OSDC needs current AWS credentials: run `aws sso login --profile %s`, or renew your keys: %w", errs.ErrAuth, profile, err)
+		return errs.Errorf("%w: OSDC needs current AWS credentials: run `aws sso login --profile %s`, or renew your keys: %w", errs.ErrAuth, profile, err)
 	case denied(err):
-		return fmt.Errorf("%w: your AWS role lacks %s: ask the deployment's operator for that right: %w", errs.ErrAuth, right, err)
+		return errs.Errorf("%w: your AWS role lacks %s: ask the deployment's operator for that right: %w", errs.ErrAuth, right, err)
 	case undeployed(err):
-		return fmt.Errorf("%w: %s found no OSDC deployment that you may use: check AWS_REGION, GPU_DEV_ENVIRONMENT and the AWS profile: %w", errs.ErrInvalid, right, err)
+		return errs.Invalid("%s found no OSDC deployment that you may use: check AWS_REGION, GPU_DEV_ENVIRONMENT and the AWS profile: %w", right, err)
 	}
-	return fmt.Errorf("%s: %w", right, err)
+	return errs.Errorf("%s: %w", right, err)
 }
 
 // whoami derives the user's id exactly as the CLI does.

@@ -60,12 +60,12 @@ func (d *driver) act(ctx context.Context, r *region, before item, a action) (ite
 			return true, hasEnded(now)
 		// Other writes move last_updated too, so a success gets a moment to show.
 		case reason != "" && (reason != old || !repeated.IsZero() && time.Since(repeated) > d.pace.Settle):
-			return true, invalid("OSDC refused: %s", reason)
+			return true, errs.Invalid("OSDC refused: %s", reason)
 		}
 		return false, nil
 	})
 	if errors.Is(err, errNoAnswer) {
-		err = fmt.Errorf("%s may still take effect, so look before you repeat it: %w", a.message.Action, errors.Join(err, unclear))
+		err = errs.Errorf("%s may still take effect, so look before you repeat it: %w", a.message.Action, errors.Join(err, unclear))
 	}
 	return now, err
 }
@@ -75,7 +75,7 @@ func hasEnded(it item) error {
 	case cause != nil:
 		return cause
 	case !it.exists():
-		return fmt.Errorf("%w: OSDC does not have the reservation yet", errs.ErrNotFound)
+		return errs.Errorf("%w: OSDC does not have the reservation yet", errs.ErrNotFound)
 	case it.status() == provider.Expired:
 		return errs.ErrExpired
 	}
@@ -91,7 +91,7 @@ func (d *driver) findActive(ctx context.Context, ref provider.Ref) (*region, ite
 	case it.exists() && !it.live():
 		return nil, it, hasEnded(it)
 	case it.status() != provider.Active:
-		return nil, it, fmt.Errorf("it is %s, not active: wait until it is ready", it.status())
+		return nil, it, errs.Errorf("it is %s, not active", it.status()).Hint("wait until it is ready")
 	}
 	return r, it, nil
 }
@@ -114,8 +114,7 @@ func (d *driver) Extend(ctx context.Context, ref provider.Ref, by time.Duration)
 	}
 	// The client counts what it asked for, and the server may have granted more.
 	if left, limited := room(before, ref.Notes); limited && by > left+d.pace.Settle {
-		return provider.Machine{}, fmt.Errorf("%w: OSDC has it until %s, and MaxSpend pays for only %v more",
-			errs.ErrSpendLimit, before.time("expires_at").Format(time.RFC3339), max(left, 0).Truncate(time.Second))
+		return provider.Machine{}, errs.Errorf("%w: OSDC has it until %s, and {Spec.MaxSpend} pays for only %v more", errs.ErrSpendLimit, before.time("expires_at").Format(time.RFC3339), max(left, 0).Truncate(time.Second))
 	}
 	after, err := d.act(ctx, r, before, action{
 		message: message{Action: extendAction, ExtensionHours: by.Hours()},
@@ -133,7 +132,7 @@ func (d *driver) Extend(ctx context.Context, ref provider.Ref, by time.Duration)
 
 func (d *driver) AddUser(ctx context.Context, ref provider.Ref, githubUser string) error {
 	if !provider.GitHubUser.MatchString(githubUser) { // the server puts it in a shell line
-		return invalid("%.80q is no GitHub user name", githubUser)
+		return errs.Invalid("%.80q is no GitHub user name", githubUser)
 	}
 	unlock, err := d.inTurn(ctx, ref)
 	if err != nil {

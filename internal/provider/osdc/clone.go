@@ -3,7 +3,6 @@ package osdc
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"slices"
 	"time"
@@ -48,7 +47,7 @@ func (d *driver) CloneDisk(ctx context.Context, clone provider.Clone) (provider.
 		return provider.Disk{}, err
 	}
 	if unlock == nil {
-		return provider.Disk{}, fmt.Errorf("%w: another clone is making %s", errs.ErrDiskExists, clone.Target)
+		return provider.Disk{}, errs.Errorf("%w: another clone is making %s", errs.ErrDiskExists, clone.Target)
 	}
 	defer unlock()
 
@@ -69,7 +68,7 @@ func (d *driver) CloneDisk(ctx context.Context, clone provider.Clone) (provider.
 // checkTarget reports whether the target is this clone's own, left by a process that died.
 func (c *cloning) checkTarget(ctx context.Context) (resumed bool, err error) {
 	if _, err := os.Stat(c.diskFiles(c.region, c.Source).unfinished()); err == nil {
-		return false, fmt.Errorf("%w: %s is itself a clone that has not finished", errs.ErrDiskInUse, c.Source)
+		return false, errs.Errorf("%w: %s is itself a clone that has not finished", errs.ErrDiskInUse, c.Source)
 	}
 	// Without this table a failure would look like a long wait.
 	if _, err := c.region.read(ctx, operationsTable, row{"operation_id": str(uuid.NewString())}); err != nil {
@@ -82,7 +81,7 @@ func (c *cloning) checkTarget(ctx context.Context) (resumed bool, err error) {
 	source, _ := os.ReadFile(c.marker)
 	switch {
 	case record.flag("is_deleted"):
-		return false, fmt.Errorf("%w: %s was deleted, and OSDC never frees a disk's name: choose another", errs.ErrDiskExists, c.Target)
+		return false, errs.Errorf("%w: %s was deleted, and OSDC never frees a disk's name", errs.ErrDiskExists, c.Target).Hint("choose another")
 	case record != nil && string(source) == c.Source && record.text("cloned_from") == c.Source:
 		return true, c.checkUnused(ctx, record)
 	case record == nil:
@@ -105,7 +104,7 @@ func (c *cloning) checkUnused(ctx context.Context, record row) error {
 }
 
 func (c *cloning) targetExists() error {
-	return fmt.Errorf("%w: %s in %s: choose another name", errs.ErrDiskExists, c.Target, c.region.name)
+	return errs.Errorf("%w: %s in %s", errs.ErrDiskExists, c.Target, c.region.name).Hint("choose another name")
 }
 
 func (c *cloning) run(ctx context.Context, resumed bool) error {
@@ -137,12 +136,12 @@ func (c *cloning) run(ctx context.Context, resumed bool) error {
 		source, err = c.reserve(ctx, c.Source, checkHelper)
 	}
 	if err != nil {
-		return fmt.Errorf("reach %s: %w", c.Source, err)
+		return errs.Errorf("reach %s: %w", c.Source, err)
 	}
 	// The client goes on with a release that is slow, and reports it; the clone is whole regardless.
 	defer func() { _ = source.Release() }()
 	if err := source.Run(ctx, "sync", nil, nil); err != nil {
-		return fmt.Errorf("flush %s: %w", c.Source, err)
+		return errs.Errorf("flush %s: %w", c.Source, err)
 	}
 	if err := c.pointAtSnapshot(ctx); err != nil || !running && !resumed {
 		return err
@@ -216,7 +215,7 @@ func (c *cloning) pointAtSnapshot(ctx context.Context) error {
 			return false, err
 		}
 		if result.text("status") != "completed" {
-			return true, fmt.Errorf("%w: %s", errCloneRefused, result.text("error"))
+			return true, errs.Errorf("%w: %s", errCloneRefused, result.text("error"))
 		}
 		record, err := c.region.disk(ctx, c.Target)
 		if err == nil && (record.text("cloned_from") != c.Source || record.flag("is_deleted")) {
@@ -231,7 +230,7 @@ func (c *cloning) catchUp(ctx context.Context, source provider.Shell, mounted ti
 	c.Notify("Bringing " + c.Target + " up to date, with a CPU reservation")
 	target, err := c.reserve(ctx, c.Target, copyHelper)
 	if err != nil {
-		return fmt.Errorf("reserve %s: %w", c.Target, err)
+		return errs.Errorf("reserve %s: %w", c.Target, err)
 	}
 	return errors.Join(diskcopy.MirrorSnapshot(ctx, source, target, mounted), target.Release())
 }
@@ -257,13 +256,13 @@ func (c *cloning) undo(ctx context.Context, cause error) error {
 		err = c.checkUnused(ctx, record)
 	}
 	if errors.Is(err, errs.ErrDiskExists) {
-		return fmt.Errorf("%w; %s is kept, since it has been reserved meanwhile, and may be out of date", cause, c.Target)
+		return errs.Errorf("%w; %s is kept, since it has been reserved meanwhile, and may be out of date", cause, c.Target)
 	}
 	if err == nil {
 		err = c.delete(ctx, c.region, c.Target)
 	}
 	if err != nil {
-		return fmt.Errorf("%w; %s may exist and be out of date, so delete it: %w", cause, c.Target, err)
+		return errs.Errorf("%w; %s may exist and be out of date, so delete it: %w", cause, c.Target, err)
 	}
-	return fmt.Errorf("%w; the unfinished %s was deleted, and OSDC never frees a disk's name: choose another", cause, c.Target)
+	return errs.Errorf("%w; the unfinished %s was deleted, and OSDC never frees a disk's name", cause, c.Target).Hint("choose another")
 }

@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"io/fs"
 	"net/url"
@@ -72,8 +71,7 @@ func readCLIFile() (cliFile, error) {
 	}
 	file := cliFile{path: filepath.Join(home, ".config", "gpu-dev", "config.json")}
 	if err := file.read(); err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ENOTDIR) {
-		return cliFile{}, fmt.Errorf("%w: %s: %w: repair the file, or remove it and run `gpu-dev config set github_user NAME`",
-			errs.ErrInvalid, file.path, err)
+		return cliFile{}, errs.Invalid("%s: %w: repair the file, or remove it and run `gpu-dev config set github_user NAME`", file.path, err)
 	}
 	return file, nil
 }
@@ -100,9 +98,9 @@ func (f *cliFile) read() error {
 	var mistyped *json.UnmarshalTypeError
 	switch {
 	case errors.As(err, &syntax):
-		return fmt.Errorf("line %d: %w", 1+bytes.Count(data[:syntax.Offset], []byte("\n")), err)
+		return errs.Errorf("line %d: %w", 1+bytes.Count(data[:syntax.Offset], []byte("\n")), err)
 	case errors.As(err, &mistyped):
-		return fmt.Errorf("%s must be a string", mistyped.Field)
+		return errs.Errorf("%s must be a string", mistyped.Field)
 	}
 	return err
 }
@@ -121,25 +119,26 @@ func (c Config) resolve() (settings, error) {
 		prices:     map[string]money.Micros{},
 	}
 	if s.githubUser != "" && !provider.GitHubUser.MatchString(s.githubUser) {
-		return s, invalid("%.80q is no GitHub user name: check OSDCConfig.GitHubUser, github_user in %s and GPU_DEV_GITHUB_USER", s.githubUser, file.path)
+		return s, errs.Invalid("%.80q is no GitHub user name", s.githubUser).
+			Hint("check github_user in %s, GPU_DEV_GITHUB_USER or {OSDCConfig.GitHubUser}", file.path)
 	}
 	if s.home, err = c.homeRegion(file); err != nil {
 		return s, err
 	}
 	if !regionName.MatchString(s.home) {
-		return s, invalid("%.80q is no AWS region: check OSDCConfig.Region, AWS_REGION and region in %s", s.home, file.path)
+		return s, errs.Invalid("%.80q is no AWS region", s.home).Hint("check region in %s, AWS_REGION or {OSDCConfig.Region}", file.path)
 	}
 	if u, err := url.Parse(s.tunnelURL); s.tunnelURL != "" && (err != nil || u.Host == "" || u.Scheme != "ws" && u.Scheme != "wss") {
-		return s, invalid("OSDCConfig.TunnelURL or GPUDEV_OSDC_TUNNEL_URL is %.200q: give a URL such as wss://ssh.example.com", s.tunnelURL)
+		return s, errs.Invalid("GPUDEV_OSDC_TUNNEL_URL or {OSDCConfig.TunnelURL} is %.200q", s.tunnelURL).Hint("give a URL such as wss://ssh.example.com")
 	}
 	for name, dollars := range c.Prices {
 		kind, found := typeNamed(name)
 		if !found || !money.Valid(dollars) {
-			return s, invalid("OSDCConfig.Prices[%q] is %v: give dollars per GPU-hour for a type that OSDC has", name, dollars)
+			return s, errs.Invalid("the price of %q is %v in {OSDCConfig.Prices}", name, dollars).Hint("give dollars per GPU-hour for a type that OSDC has")
 		}
 		price := money.FromDollars(dollars)
 		if other, twice := s.prices[kind.name]; twice && other != price {
-			return s, invalid("OSDCConfig.Prices has two prices for %s: keep one", kind.name)
+			return s, errs.Invalid("{OSDCConfig.Prices} has two prices for %s", kind.name).Hint("keep one")
 		}
 		s.prices[kind.name] = price
 	}
@@ -149,7 +148,7 @@ func (c Config) resolve() (settings, error) {
 // homeRegion follows the CLI, so that both see the same reservations.
 func (c Config) homeRegion(file cliFile) (string, error) {
 	if c.Environment != "" {
-		region, err := regionOf(c.Environment, "OSDCConfig.Environment")
+		region, err := regionOf(c.Environment, errs.Sprintf("{OSDCConfig.Environment}"))
 		return cmp.Or(c.Region, region), err
 	}
 	fromAWS := cmp.Or(os.Getenv("AWS_REGION"), os.Getenv("AWS_DEFAULT_REGION"))
@@ -159,14 +158,14 @@ func (c Config) homeRegion(file cliFile) (string, error) {
 	case fromAWS != "" && fromAWS != file.Region:
 		return fromAWS, nil
 	case named != "":
-		return regionOf(named, "GPU_DEV_ENVIRONMENT")
+		return regionOf(named, errs.Plain("GPU_DEV_ENVIRONMENT"))
 	case file.Region != "":
 		return file.Region, nil
 	}
-	return regionOf(cmp.Or(file.Environment, "prod"), "environment in "+file.path)
+	return regionOf(cmp.Or(file.Environment, "prod"), errs.Plain("environment in "+file.path))
 }
 
-func regionOf(environment, source string) (string, error) {
+func regionOf(environment string, source errs.Text) (string, error) {
 	switch environment {
 	case "prod":
 		return prodRegion, nil
@@ -175,9 +174,5 @@ func regionOf(environment, source string) (string, error) {
 	case "staging", "test":
 		return stagingRegion, nil
 	}
-	return "", invalid("%s is %.80q: use prod, prod-east1 or staging", source, environment)
-}
-
-func invalid(format string, args ...any) error {
-	return fmt.Errorf("%w: %s", errs.ErrInvalid, fmt.Sprintf(format, args...))
+	return "", errs.Invalid("%s is %.80q", source, environment).Hint("use prod, prod-east1 or staging")
 }

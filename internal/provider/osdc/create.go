@@ -3,7 +3,6 @@ package osdc
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -76,7 +75,7 @@ func (d *driver) admit(ctx context.Context, req provider.Request) (*region, plac
 	}
 	p, err := d.place(req.Want)
 	if err == nil && req.Duration <= 0 { // the server would give eight hours
-		err = invalid("the duration is %v", req.Duration)
+		err = errs.Invalid("the duration is %v", req.Duration)
 	}
 	if err == nil {
 		err = d.requireGitHubUser()
@@ -116,7 +115,7 @@ func (d *driver) adopt(ctx context.Context, r *region, id string, lost error) er
 		return it.exists(), err
 	})
 	if err != nil {
-		return fmt.Errorf("the request may or may not have reached OSDC, and is cancelled if it appears: %w (%w)", lost, err)
+		return errs.Errorf("the request may or may not have reached OSDC, and is cancelled if it appears: %w (%w)", lost, err)
 	}
 	return nil
 }
@@ -185,7 +184,7 @@ func (d *driver) claim(ctx context.Context, r *region, m message) (claimed bool,
 	case err != nil:
 		return false, err
 	case it.exists():
-		return false, fmt.Errorf("%w: OSDC's warm pod broke as it was handed over: reserve again", errs.ErrNoCapacity)
+		return false, errs.Errorf("%w: OSDC's warm pod broke as it was handed over", errs.ErrNoCapacity).Hint("reserve again")
 	}
 	return skip(errors.New(reply.Reason)), nil
 }
@@ -198,7 +197,7 @@ func (d *driver) lastClaimOver(ctx context.Context, r *region, path string) erro
 	}
 	it, err := r.item(ctx, last.ID)
 	if err == nil && !it.exists() {
-		return fmt.Errorf("claim %s may still be running", last.ID)
+		return errs.Errorf("claim %s may still be running", last.ID)
 	}
 	return err
 }

@@ -2,7 +2,6 @@ package osdc
 
 import (
 	"context"
-	"fmt"
 	"os"
 	"slices"
 	"strings"
@@ -36,7 +35,7 @@ func (r *region) describeDisk(record row, holder item) provider.Disk {
 }
 
 func noDisk(name string) error {
-	return fmt.Errorf("%w: OSDC has no disk %s: see Disks for those that it has", errs.ErrNotFound, name)
+	return errs.Errorf("%w: OSDC has no disk %s", errs.ErrNotFound, name).Hint("see {Client.Disks} for those that it has")
 }
 
 func (d *driver) Disks(ctx context.Context) ([]provider.Disk, error) {
@@ -66,7 +65,7 @@ func (d *driver) Disks(ctx context.Context) ([]provider.Disk, error) {
 // locateDisk finds the one region that has a disk.
 func (d *driver) locateDisk(ctx context.Context, location, name string) (*region, row, error) {
 	if location != "" && !slices.Contains(d.regions(), location) {
-		return nil, nil, invalid("OSDC keeps your disks in %s, not in %q", strings.Join(d.regions(), " and "), location)
+		return nil, nil, errs.Invalid("OSDC keeps your disks in %s, not in %q", strings.Join(d.regions(), " and "), location)
 	}
 	type place struct {
 		region *region
@@ -84,7 +83,7 @@ func (d *driver) locateDisk(ctx context.Context, location, name string) (*region
 	})
 	switch {
 	case len(places) > 1:
-		return nil, nil, invalid("two regions have a disk %s: write %s/%[1]s or %s/%[1]s", name, places[0].region.name, places[1].region.name)
+		return nil, nil, errs.Invalid("two regions have a disk %s", name).Hint("write %s/%s or %s/%s", places[0].region.name, name, places[1].region.name, name)
 	case len(places) == 1 && (err == nil || denied(err)):
 		return places[0].region, places[0].record, nil
 	case err != nil:
@@ -132,8 +131,8 @@ func (d *driver) noCloneDependsOn(ctx context.Context, r *region, name string) e
 		}
 		backedUp := func(it item) bool { return it.hadVolume() && !it.live() && it.cause() == nil }
 		if !slices.ContainsFunc(uses, backedUp) {
-			return fmt.Errorf("%w: the clone %s has no snapshot of its own yet, and would be lost with %s: delete the clone first, or reserve and release it once",
-				errs.ErrDiskInUse, clone.text("disk_name"), name)
+			return errs.Errorf("%w: the clone %s has no snapshot of its own yet, and would be lost with %s", errs.ErrDiskInUse, clone.text("disk_name"), name).
+				Hint("delete the clone first, or reserve and release it once")
 		}
 	}
 	return nil
@@ -151,7 +150,7 @@ func (d *driver) delete(ctx context.Context, r *region, name string) error {
 		return record.flag("is_deleted"), err
 	})
 	if err != nil {
-		return fmt.Errorf("disk %s is not deleted yet, though it still may be: %w", name, err)
+		return errs.Errorf("disk %s is not deleted yet, though it still may be: %w", name, err)
 	}
 	files := d.diskFiles(r, name)
 	files.dropTicket()

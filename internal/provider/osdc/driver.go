@@ -79,9 +79,10 @@ func (d *driver) Close() error {
 
 func (d *driver) Traits() provider.Traits {
 	traits := provider.Traits{
-		GPUs:    []string{"cpu"},
-		Expiry:  provider.ExpiryByProvider,
-		Verdict: d.pace.Silence + 2*greetingLimit,
+		GPUs:       []string{"cpu"},
+		PriceField: "OSDCConfig.Prices",
+		Expiry:     provider.ExpiryByProvider,
+		Verdict:    d.pace.Silence + 2*greetingLimit,
 		Poll: func(age time.Duration, ready bool) time.Duration {
 			if ready {
 				return d.pace.ReadyPoll
@@ -112,8 +113,8 @@ func (d *driver) requireGitHubUser() error {
 	if d.githubUser != "" {
 		return nil
 	}
-	return fmt.Errorf("%w: OSDC admits the keys of a GitHub user, and none is set: run `gpu-dev config set github_user NAME`, "+
-		"or set GPU_DEV_GITHUB_USER or OSDCConfig.GitHubUser", errs.ErrAuth)
+	return errs.Errorf("%w: OSDC admits the keys of a GitHub user, and none is set", errs.ErrAuth).
+		Hint("run `gpu-dev config set github_user NAME`, or set GPU_DEV_GITHUB_USER or {OSDCConfig.GitHubUser}")
 }
 
 func (r *region) notes() provider.Notes {
@@ -134,7 +135,7 @@ func (d *driver) find(ctx context.Context, ref provider.Ref) (*region, item, err
 			return nil, it, err
 		}
 		if account := cmp.Or(ref.Notes[noteAccount], r.address()); account != r.address() {
-			return nil, it, fmt.Errorf("%w: in AWS account %s, and this is %s", provider.ErrElsewhere, account, r.address())
+			return nil, it, errs.Errorf("%w: in AWS account %s, and this is %s", provider.ErrElsewhere, account, r.address())
 		}
 		if it, err = r.item(ctx, ref.ID); err != nil && (i == 0 || !undeployed(err)) {
 			return nil, it, err
@@ -142,7 +143,7 @@ func (d *driver) find(ctx context.Context, ref provider.Ref) (*region, item, err
 	}
 	// The server drops, without a word, what anyone else sends about it.
 	if owner := cmp.Or(it.text("user_id"), ref.Notes[noteUser], r.who.user); owner != r.who.user {
-		return nil, it, fmt.Errorf("%w: it belongs to %s, and you are %s", provider.ErrElsewhere, owner, r.who.user)
+		return nil, it, errs.Errorf("%w: it belongs to %s, and you are %s", provider.ErrElsewhere, owner, r.who.user)
 	}
 	return r, it, nil
 }
@@ -161,13 +162,13 @@ func (d *driver) Get(ctx context.Context, ref provider.Ref) (provider.Machine, e
 	case !it.exists() && d.mayArrive(ref):
 		return provider.Machine{ID: ref.ID, Status: provider.Pending}, nil
 	case !it.exists():
-		return provider.Machine{}, fmt.Errorf("%w: OSDC has no reservation %s", errs.ErrNotFound, ref.ID)
+		return provider.Machine{}, errs.Errorf("%w: OSDC has no reservation %s", errs.ErrNotFound, ref.ID)
 	}
 	m := d.describeOurs(r, it, ref.Notes)
 	switch {
 	case ref.Notes[noteLost] != "" && m.Cause == nil:
 		m.Status = cmp.Or(endedStatuses[it.text("status")], provider.Cancelled)
-		m.Cause = fmt.Errorf("%w: its spot pod stopped answering, so it was cancelled to save any disk", errs.ErrPreempted)
+		m.Cause = errs.Errorf("%w: its spot pod stopped answering, so it was cancelled to save any disk", errs.ErrPreempted)
 	case it.revived():
 		d.cancelAgain(ctx, r, it)
 		m.Status = provider.Cancelled
@@ -221,12 +222,12 @@ func unfit(it item, notes provider.Notes) error {
 	case notes[noteType] == "" || notes[notePrepared] != "":
 		return nil
 	case it.status() == provider.Queued && it.lacksKeys(): // the server would try again for 48 hours
-		return fmt.Errorf("%w: %s: add an ed25519 or RSA key to that GitHub account", errs.ErrAuth, it.detail())
+		return errs.Errorf("%w: %s", errs.ErrAuth, it.detail()).Hint("add an ed25519 or RSA key to that GitHub account")
 	case notes[noteImage] != "" && it.text("dockerimage") == "" && slices.ContainsFunc(it.history(), waitedForBackup):
-		return fmt.Errorf("%w: disk %s is still being backed up, and OSDC forgets Spec.Image while it waits for that: reserve again in a few minutes",
-			errs.ErrFailed, it.disk())
+		return errs.Errorf("%w: disk %s is still being backed up, and OSDC forgets {Spec.Image} while it waits for that", errs.ErrFailed, it.disk()).
+			Hint("reserve again in a few minutes")
 	case it.status() == provider.Active && it.disk() != "" && !it.hadVolume():
-		return fmt.Errorf("%w: OSDC started it without disk %s: reserve again", errs.ErrFailed, it.disk())
+		return errs.Errorf("%w: OSDC started it without disk %s", errs.ErrFailed, it.disk()).Hint("reserve again")
 	}
 	return nil
 }

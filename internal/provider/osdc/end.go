@@ -2,7 +2,6 @@ package osdc
 
 import (
 	"context"
-	"fmt"
 	"strings"
 	"time"
 
@@ -23,16 +22,16 @@ func (d *driver) End(ctx context.Context, ref provider.Ref) error {
 	case err != nil:
 		return err
 	case !it.exists() && d.mayArrive(ref):
-		return fmt.Errorf("%w: OSDC has not taken the request from its queue yet", errs.ErrUnconfirmed)
+		return errs.Errorf("%w: OSDC has not taken the request from its queue yet", errs.ErrUnconfirmed)
 	case it.live():
 		if err := d.cancelLive(ctx, r, it, ref); err != nil {
 			return err
 		}
-		return fmt.Errorf("%w: OSDC still has it as %s", errs.ErrUnconfirmed, it.status())
+		return errs.Errorf("%w: OSDC still has it as %s", errs.ErrUnconfirmed, it.status())
 	}
 	doubt := d.doubt(it, ref.Notes)
 	if left := doubt - r.now().Sub(it.endedAt()); it.exists() && doubt > 0 && left > 0 {
-		return fmt.Errorf("%w: it is %s, but OSDC may still be starting its pod, for up to %v", errs.ErrUnconfirmed, it.status(), left.Round(time.Second))
+		return errs.Errorf("%w: it is %s, but OSDC may still be starting its pod, for up to %v", errs.ErrUnconfirmed, it.status(), left.Round(time.Second))
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()

@@ -7,7 +7,6 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"net/http"
 	"os"
@@ -18,6 +17,7 @@ import (
 	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
 	"github.com/hashicorp/go-retryablehttp"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/provider"
 )
 
@@ -96,7 +96,7 @@ func signedCall[T any](ctx context.Context, r *region, method, url string, body 
 	if response.StatusCode == http.StatusOK {
 		return json.NewDecoder(io.LimitReader(response.Body, maxReply)).Decode(reply)
 	}
-	err = fmt.Errorf("%s %s: %s", method, url, response.Status)
+	err = errs.Errorf("%s %s: %s", method, url, response.Status)
 	if response.StatusCode/100 == 4 {
 		err = provider.Refused(err)
 	}

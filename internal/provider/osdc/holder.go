@@ -3,7 +3,6 @@ package osdc
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -103,10 +102,10 @@ func (d *driver) holder(r *region, uses []item) item {
 
 func inUse(name string, holder item) error {
 	if !holder.live() {
-		return fmt.Errorf("%w: reservation %s is %s, but OSDC may still attach %s to it: try again in a few minutes",
-			errs.ErrDiskInUse, holder.id(), holder.status(), name)
+		return errs.Errorf("%w: reservation %s is %s, but OSDC may still attach %s to it", errs.ErrDiskInUse, holder.id(), holder.status(), name).
+			Hint("try again in a few minutes")
 	}
-	return fmt.Errorf("%w: %s is held by reservation %s (%s): cancel that first", errs.ErrDiskInUse, name, holder.id(), holder.status())
+	return errs.Errorf("%w: %s is held by reservation %s (%s)", errs.ErrDiskInUse, name, holder.id(), holder.status()).Hint("cancel that first")
 }
 
 // takeDisk refuses a disk that the server would fail on, start empty or give
@@ -135,10 +134,11 @@ func (d *driver) takeDisk(ctx context.Context, r *region, req provider.Request) 
 		if req.RequireDisk {
 			return noDisk(req.Disk)
 		}
-		return invalid("disk %s was deleted, and OSDC would discard all that is written under that name: choose another", req.Disk)
+		return errs.Invalid("disk %s was deleted, and OSDC would discard all that is written under that name", req.Disk).Hint("choose another")
 	}
 	if source, err := os.ReadFile(files.unfinished()); err == nil && req.Name != copyHelper {
-		return fmt.Errorf("%w: the clone from %s to %s has not finished: wait for it, or call CloneDisk again", errs.ErrDiskInUse, source, req.Disk)
+		return errs.Errorf("%w: the clone from %s to %s has not finished", errs.ErrDiskInUse, source, req.Disk).
+			Hint("wait for it, or call CloneDisk again")
 	}
 	if record == nil && (!blind || !slices.ContainsFunc(uses, item.hadVolume)) {
 		if err := d.notElsewhere(ctx, r, req.Disk); err != nil {
@@ -193,11 +193,11 @@ func (d *driver) notElsewhere(ctx context.Context, here *region, name string) er
 			exists = slices.ContainsFunc(uses, item.hadVolume)
 		}
 		if exists {
-			return invalid("disk %s is in %s, but this request runs in %s, and OSDC's regions share no disks (spot machines are in %s): "+
-				"choose another disk, or change Spec.Spot", name, other, here.name, spotRegion)
+			return errs.Invalid("disk %s is in %s, but this request runs in %s, and OSDC's regions share no disks (spot machines are in %s)", name, other, here.name, spotRegion).
+				Hint("choose another disk, or change {Spec.Spot}")
 		}
 		if err != nil && !denied(err) && !undeployed(err) {
-			return fmt.Errorf("find out whether disk %s is in %s: %w", name, other, err)
+			return errs.Errorf("find out whether disk %s is in %s: %w", name, other, err)
 		}
 	}
 	return nil

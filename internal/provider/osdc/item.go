@@ -3,7 +3,6 @@ package osdc
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -158,7 +157,7 @@ func (it item) cause() error {
 	case strings.HasPrefix(reason, "Validation error:"):
 		kind = errs.ErrInvalid
 	}
-	return fmt.Errorf("%w: %s%s", kind, reason, advice)
+	return errs.Errorf("%w: %s%s", kind, reason, advice)
 }
 
 func (it item) lacksKeys() bool {

@@ -137,7 +137,7 @@ func (d *driver) quoteAny(ctx context.Context, want provider.Want) ([]provider.O
 	}
 	offers = slices.DeleteFunc(offers, func(o provider.Offer) bool { return o.Largest < o.GPUCount })
 	if len(offers) == 0 {
-		return nil, fmt.Errorf("%w: OSDC has no such GPUs free: name a type to wait in its queue", errs.ErrNoCapacity)
+		return nil, errs.Errorf("%w: OSDC has no such GPUs free", errs.ErrNoCapacity).Hint("name a type to wait in its queue")
 	}
 	return offers, nil
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	_ "embed"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -52,7 +51,7 @@ func (d *driver) Prepare(ctx context.Context, ref provider.Ref, sh provider.Shel
 			return err
 		}
 		if found.Len() == 0 {
-			notify("This image lacks the gpu-dev CLI, so the pod cannot end itself if this program dies: Reap or its expiry will")
+			notify("This image lacks the gpu-dev CLI, so the pod cannot end itself if this program dies: a reap or its expiry will")
 		}
 	}
 	return ref.Save(provider.Notes{notePrepared: yes})
@@ -64,7 +63,7 @@ func (d *driver) startJupyter(ctx context.Context, r *region, it item) error {
 		done:    func(it item) bool { return it.flag("jupyter_enabled") },
 	})
 	if errors.Is(err, errNoAnswer) { // a failure is silent
-		return fmt.Errorf("%w: OSDC did not start Jupyter: check that the image has it. %s", errs.ErrFailed, it.text("jupyter_error"))
+		return errs.Errorf("%w: OSDC did not start Jupyter", errs.ErrFailed).Hint("check that the image has it. %s", it.text("jupyter_error"))
 	}
 	return err
 }
@@ -73,7 +72,7 @@ func stage(ctx context.Context, sh provider.Shell, it item, ref string, notify f
 	swept := it.row["queue_position"] != nil // the sweep starts a request from its item, which has no ref
 	if slices.Contains(noRefs, strings.ToLower(ref)) {
 		if swept {
-			notify("OSDC forgot Ref " + ref + " in its queue, and is staging PyTorch in ~/pytorch after all")
+			notify("OSDC forgot the ref " + ref + " in its queue, and is staging PyTorch in ~/pytorch after all")
 		}
 		return nil
 	}
@@ -83,7 +82,7 @@ func stage(ctx context.Context, sh provider.Shell, it item, ref string, notify f
 	}
 	notify("Staging PyTorch " + ref)
 	if err := sh.Run(ctx, shell.Call(stageScript, ref, state), nil, nil); err != nil {
-		return fmt.Errorf("stage PyTorch ref %q: %w", ref, err)
+		return errs.Errorf("stage PyTorch ref %q: %w", ref, err)
 	}
 	return nil
 }

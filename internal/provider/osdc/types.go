@@ -2,13 +2,12 @@ package osdc
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
 	"regexp"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/provider/catalog"
 )
@@ -112,21 +111,17 @@ func (p placement) spot() bool { return p.kind.in(p.region) == spotOnly }
 
 var refPattern = regexp.MustCompile(`^[A-Za-z0-9._#][A-Za-z0-9._/#-]{0,199}$`)
 
-func unsupported(format string, args ...any) error {
-	return fmt.Errorf("%s: %w", fmt.Sprintf(format, args...), errors.ErrUnsupported)
-}
-
 // Check refuses what the server would fail, ignore or leave queued for 48 hours.
 func (d *driver) Check(want provider.Want) error {
 	switch {
 	case want.Ref != "" && want.Disk != "":
-		return invalid("Spec.Ref and Spec.Disk are both set, but OSDC stages no ref on a disk: leave one out")
+		return errs.Invalid("{Spec.Ref} and {Spec.Disk} are both set, but OSDC stages no ref on a disk").Hint("leave one out")
 	case want.Ref != "" && !refPattern.MatchString(want.Ref):
-		return invalid("Spec.Ref %.220q: give a branch, tag, commit or pr/N, of at most 200 letters, digits and ._/#-", want.Ref)
+		return errs.Invalid("{Spec.Ref} %.220q", want.Ref).Hint("give a branch, tag, commit or pr/N, of at most 200 letters, digits and ._/#-")
 	case want.Image == provider.ImageROCmPyTorch:
-		return unsupported("OSDC has no AMD GPUs, and so no %s image", want.Image)
+		return errs.Unsupported("OSDC has no AMD GPUs, and so no %s image", want.Image)
 	case want.Spot && !slices.Contains(d.regions(), spotRegion):
-		return unsupported("OSDC has no spot machines in %s: leave Spot out, or use the prod environment", d.home)
+		return errs.Unsupported("OSDC has no spot machines in %s", d.home).Hint("leave {Spec.Spot} out, or use the prod environment")
 	case want.AnyGPU:
 		return nil
 	}
@@ -146,7 +141,7 @@ func (s settings) place(want provider.Want) (placement, error) {
 	}
 	kind, found := typeNamed(name)
 	if !found {
-		return placement{}, unsupported("OSDC has no %s: see Availability for its types", name)
+		return placement{}, errs.Unsupported("OSDC has no %s", name).Hint("see {Client.Availability} for its types")
 	}
 	p := placement{region: s.home, kind: kind, count: max(want.GPUCount, 1)}
 	spot := want.Spot || kind.name == "cpu-spot"
@@ -166,20 +161,21 @@ func (p placement) check(want provider.Want, spot bool) error {
 	name := p.kind.name
 	switch {
 	case want.DiskLocation != "" && want.DiskLocation != p.region:
-		return invalid("Spec.Disk is in %s, but this request runs in %s, and OSDC's regions share no disks", want.DiskLocation, p.region)
+		return errs.Invalid("{Spec.Disk} is in %s, but this request runs in %s, and OSDC's regions share no disks", want.DiskLocation, p.region)
 	case spot && !p.spot():
-		return unsupported("OSDC has no spot %s for %s: leave Spot out, or see Availability", name, p.region)
+		return errs.Unsupported("OSDC has no spot %s for %s", name, p.region).Hint("leave {Spec.Spot} out, or see {Client.Availability}")
 	case !spot && p.spot(), p.kind.in(p.region) == absent && p.region == prodRegion && p.kind.spot == spotOnly:
-		return unsupported("OSDC has %s only as a spot machine, in %s: set Spec.Spot, or choose another type or environment", name, spotRegion)
+		return errs.Unsupported("OSDC has %s only as a spot machine, in %s", name, spotRegion).
+			Hint("set {Spec.Spot}, or choose another type or environment")
 	case p.kind.in(p.region) == absent:
-		return unsupported("OSDC has no %s in %s: see Availability for its types", name, p.region)
+		return errs.Unsupported("OSDC has no %s in %s", name, p.region).Hint("see {Client.Availability} for its types")
 	case p.count > p.kind.perNode:
-		return unsupported("Spec.GPUCount is %d, but an OSDC node has %d %s and a sandbox is one node: use the gpu-dev CLI for several",
-			p.count, p.kind.perNode, name)
+		return errs.Unsupported("{Spec.GPUCount} is %d, but an OSDC node has %d %s and a sandbox is one node", p.count, p.kind.perNode, name).
+			Hint("use the gpu-dev CLI for several")
 	case p.count&(p.count-1) != 0:
-		return invalid("Spec.GPUCount is %d: OSDC gives 1, 2, 4, 8 or 16, and at most %d %s", p.count, p.kind.perNode, name)
+		return errs.Invalid("{Spec.GPUCount} is %d: OSDC gives 1, 2, 4, 8 or 16, and at most %d %s", p.count, p.kind.perNode, name)
 	case p.count > 0 && want.Duration > maxGPUDuration:
-		return invalid("Spec.Duration is %v: OSDC gives GPUs for at most %v", want.Duration, maxGPUDuration)
+		return errs.Invalid("{Spec.Duration} is %v: OSDC gives GPUs for at most %v", want.Duration, maxGPUDuration)
 	}
 	return nil
 }

@@ -56,7 +56,7 @@ func (d *driver) CloneDisk(ctx context.Context, clone provider.Clone) (provider.
 	finish()
 	if err != nil && made.ID != "" {
 		if left := d.deleteVolume(context.WithoutCancel(ctx), made); left != nil {
-			return provider.Disk{}, fmt.Errorf("%w; volume %s is left over, until the next clone or release deletes it: %w", err, made.Name, left)
+			return provider.Disk{}, errs.Errorf("%w; volume %s is left over, until the next clone or release deletes it: %w", err, made.Name, left)
 		}
 	}
 	if made.ID != "" || provider.IsRefused(err) {
@@ -72,7 +72,7 @@ func (d *driver) CloneDisk(ctx context.Context, clone provider.Clone) (provider.
 func (d *driver) requireAbsent(ctx context.Context, name string) error {
 	existing, err := d.named(ctx, name)
 	if len(existing) > 0 {
-		return fmt.Errorf("%w: %s is in %s: delete it, or choose another name", errs.ErrDiskExists, name, existing[0].DataCenter)
+		return errs.Errorf("%w: %s is in %s", errs.ErrDiskExists, name, existing[0].DataCenter).Hint("delete it, or choose another name")
 	}
 	return err
 }
@@ -87,7 +87,7 @@ func (d *driver) copyVolume(ctx context.Context, clone provider.Clone, source, t
 	}
 	offers, err := d.Quote(ctx, provider.Want{AnyGPU: true, GPUCount: 1, Disk: target.Name, RequireDisk: true})
 	if err != nil {
-		return fmt.Errorf("a copy needs a pod: %w", err)
+		return errs.Errorf("a copy needs a pod: %w", err)
 	}
 	clone.Notify(fmt.Sprintf("RunPod cannot clone a volume, so %s is copied through %s pods at %s an hour each",
 		source.Name, offers[0].GPU, offers[0].Rate.Hourly))
@@ -146,7 +146,7 @@ func (d *driver) publish(ctx context.Context, v volume, name string) error {
 		renamed, _ := d.named(ctx, name)
 		return len(renamed) > 0
 	}) {
-		return cmp.Or(ctx.Err(), fmt.Errorf("RunPod does not list the copy as %s", name))
+		return cmp.Or[error](ctx.Err(), errs.Errorf("RunPod does not list the copy as %s", name))
 	}
 	return nil
 }

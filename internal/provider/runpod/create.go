@@ -81,7 +81,7 @@ func (d *driver) createPod(ctx context.Context, req provider.Request, disk volum
 	machine, err := cloud.Created(req, term, created.ID)
 	// The request has no field for a highest price.
 	if quoted := req.Offer.Rate.Hourly - cloud.Storage(disk.Size, volumePrice); cloud.Dearer(created.Cost, quoted) {
-		err = fmt.Errorf("%w: RunPod asks %s an hour for pod %s, which was quoted at %s", errs.ErrNoCapacity, money.FromDollars(created.Cost), created.ID, quoted)
+		err = errs.Errorf("%w: RunPod asks %s an hour for pod %s, which was quoted at %s", errs.ErrNoCapacity, money.FromDollars(created.Cost), created.ID, quoted)
 	}
 	return machine, err
 }
@@ -89,11 +89,11 @@ func (d *driver) createPod(ctx context.Context, req provider.Request, disk volum
 func (d *driver) explainRefusal(err error) error {
 	switch answer := cloud.Answer(err); {
 	case answer.Status == http.StatusBadRequest && answer.Says("no longer any instances available", "no instances available"):
-		return fmt.Errorf("%w: %w", errs.ErrNoCapacity, err)
+		return errs.Errorf("%w: %w", errs.ErrNoCapacity, err)
 	case answer.Status == http.StatusBadRequest || answer.Status == http.StatusUnprocessableEntity:
-		return fmt.Errorf("%w: %w", errs.ErrInvalid, err)
+		return errs.Errorf("%w: %w", errs.ErrInvalid, err)
 	case answer.Status == http.StatusForbidden && answer.JSON:
-		return fmt.Errorf("%w, and that the account may rent this GPU", d.BadKey(err))
+		return errs.Errorf("%w, and that the account may rent this GPU", d.BadKey(err))
 	}
 	return d.explain(err)
 }

@@ -67,16 +67,15 @@ func (d *driver) findVolume(ctx context.Context, location, name string) (_ volum
 	case 1:
 		return here[0], true, nil
 	case 0:
-		return volume{}, false, fmt.Errorf("%w: disk %s is not in %s: write %s", errs.ErrNotFound, name, location, strings.Join(forms, " or "))
+		return volume{}, false, errs.Errorf("%w: disk %s is not in %s", errs.ErrNotFound, name, location).Hint("write %s", strings.Join(forms, " or "))
 	}
-	return volume{}, false, fmt.Errorf("%w: disk %s could be %s: give its location, or rename one in RunPod's console",
-		errs.ErrInvalid, name, strings.Join(forms, " or "))
+	return volume{}, false, errs.Invalid("disk %s could be %s", name, strings.Join(forms, " or ")).Hint("give its location, or rename one in RunPod's console")
 }
 
 func (d *driver) wantedVolume(ctx context.Context, want provider.Want) (_ volume, found bool, _ error) {
 	v, found, err := d.findVolume(ctx, want.DiskLocation, want.Disk)
 	if err == nil && !found && want.RequireDisk {
-		err = fmt.Errorf("%w: RunPod has no disk %s: Client.Disks lists those that it has", errs.ErrNotFound, want.Disk)
+		err = errs.Errorf("%w: RunPod has no disk %s", errs.ErrNotFound, want.Disk).Hint("{Client.Disks} lists those that it has")
 	}
 	return v, found, err
 }
@@ -103,7 +102,7 @@ func (d *driver) volumeFor(ctx context.Context, req provider.Request) (_ volume,
 		return v, false, err
 	}
 	if v.DataCenter != req.Offer.Location {
-		return v, false, fmt.Errorf("%w: disk %s has meanwhile been made in %s", errs.ErrNoCapacity, v.Name, v.DataCenter)
+		return v, false, errs.Errorf("%w: disk %s has meanwhile been made in %s", errs.ErrNoCapacity, v.Name, v.DataCenter)
 	}
 	return v, false, nil
 }
@@ -122,8 +121,7 @@ func (d *driver) createVolume(ctx context.Context, wanted volume) (volume, error
 	}) {
 		return made[0], nil
 	}
-	return volume{}, fmt.Errorf("disk %s may have been made, and would be billed (see Client.Disks): %w",
-		wanted.Name, cmp.Or(err, errors.New("RunPod does not list it")))
+	return volume{}, errs.Errorf("disk %s may have been made, and would be billed (see {Client.Disks}): %w", wanted.Name, cmp.Or(err, errors.New("RunPod does not list it")))
 }
 
 func (d *driver) deleteVolume(ctx context.Context, v volume) error {
@@ -138,7 +136,7 @@ func (d *driver) deleteVolume(ctx context.Context, v volume) error {
 	}) {
 		return nil
 	}
-	return cmp.Or(err, fmt.Errorf("%w: RunPod still lists disk %s: try again", errs.ErrUnconfirmed, v.Name))
+	return cmp.Or[error](err, errs.Errorf("%w: RunPod still lists disk %s", errs.ErrUnconfirmed, v.Name).Hint("try again"))
 }
 
 func (d *driver) Disks(ctx context.Context) ([]provider.Disk, error) {

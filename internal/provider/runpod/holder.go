@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"maps"
 	"net/url"
@@ -85,5 +84,5 @@ func (d *driver) requireFree(ctx context.Context, v volume) error {
 }
 
 func inUse(v volume, holder provider.Machine) error {
-	return fmt.Errorf("%w: %s is held by %s: end that first", errs.ErrDiskInUse, v.Name, cmp.Or(holder.ID, "pod "+holder.Instance))
+	return errs.Errorf("%w: %s is held by %s: end that first", errs.ErrDiskInUse, v.Name, cmp.Or(holder.ID, "pod "+holder.Instance))
 }

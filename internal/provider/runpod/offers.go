@@ -159,7 +159,7 @@ func (d *driver) site(ctx context.Context, want provider.Want) (site, error) {
 		}
 	}
 	if err == nil && want.DiskLocation != "" && len(fresh.centers) == 0 {
-		err = fmt.Errorf("%w: RunPod has no data centre %q with disks: leave the location out", errs.ErrInvalid, want.DiskLocation)
+		err = errs.Invalid("RunPod has no data centre %q with disks", want.DiskLocation).Hint("leave the location out")
 	}
 	return fresh, err
 }

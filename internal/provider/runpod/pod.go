@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"fmt"
 	"net/http"
 	"net/url"
 	"strings"
@@ -73,9 +72,9 @@ func (p pod) machine() provider.Machine {
 		m.Status = provider.Expired
 	case stopped:
 		m.Status = provider.Failed
-		m.Cause = fmt.Errorf("%w: pod %s was stopped: in RunPod's console, for an empty balance, or by its watchdog when its owner fell silent", errs.ErrFailed, p.ID)
+		m.Cause = errs.Errorf("%w: pod %s was stopped: in RunPod's console, for an empty balance, or by its watchdog when its owner fell silent", errs.ErrFailed, p.ID)
 	case p.Status == "ERROR":
-		m.Status, m.Cause = provider.Failed, fmt.Errorf("%w: RunPod reports an error on pod %s: check that its image exists", errs.ErrFailed, p.ID)
+		m.Status, m.Cause = provider.Failed, errs.Errorf("%w: RunPod reports an error on pod %s", errs.ErrFailed, p.ID).Hint("check that its image exists")
 	case p.Status == "PROVISIONING":
 		m.Status, m.Detail = provider.Preparing, "Placing the pod"
 	default:

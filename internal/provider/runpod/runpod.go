@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
 	"net/url"
 	"os"
@@ -14,6 +13,7 @@ import (
 
 	"github.com/BurntSushi/toml"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/provider/cloud"
 )
@@ -78,7 +78,7 @@ func keyInConfig(text string) (string, error) {
 	}
 	if _, err := toml.Decode(text, &file); err != nil {
 		if syntax, is := errors.AsType[toml.ParseError](err); is {
-			return "", fmt.Errorf("line %d is not TOML", syntax.Position.Line)
+			return "", errs.Errorf("line %d is not TOML", syntax.Position.Line)
 		}
 		return "", errors.New("apiKey must be text in quotes")
 	}
@@ -94,7 +94,8 @@ func (d *driver) Check(want provider.Want) error {
 		return err
 	}
 	if want.Image == provider.ImageROCmPyTorch || !hasImage(want.GPU, want.Image) {
-		return cloud.Unsupported("gpudev knows no ROCm image of RunPod's: give Spec.Image a reference such as rocm/pytorch:latest, or use hotaisle/MI300X")
+		return errs.Unsupported("gpudev knows no ROCm image of RunPod's").
+			Hint("give {Spec.Image} a reference such as rocm/pytorch:latest, or use hotaisle/MI300X")
 	}
 	return nil
 }
@@ -107,7 +108,7 @@ func (d *driver) Identity(ctx context.Context) (string, error) {
 		return "", err
 	}
 	account, err := d.Account(ctx)
-	return account + " from " + d.KeySource(), err
+	return account + " from " + d.KeySource().String(), err
 }
 
 // explain names the refusals that mean the same on every call.
@@ -118,8 +119,8 @@ func (d *driver) explain(err error) error {
 	// The CDN in front of the API has a 403 of its own, which is not JSON.
 	case answer.Status != http.StatusUnauthorized && (answer.Status != http.StatusForbidden || !answer.JSON):
 		return err
-	case os.Getenv("RUNPOD_POD_ID") != "" && d.KeySource() == "RUNPOD_API_KEY":
-		return fmt.Errorf("%w (inside a pod it holds that pod's own key, not the account's)", d.BadKey(err))
+	case os.Getenv("RUNPOD_POD_ID") != "" && d.KeySource().String() == "RUNPOD_API_KEY":
+		return errs.Errorf("%w (inside a pod it holds that pod's own key, not the account's)", d.BadKey(err))
 	}
 	return d.BadKey(err)
 }

@@ -45,10 +45,10 @@ type rentRequest struct {
 func (d *driver) Create(ctx context.Context, req provider.Request) (provider.Machine, error) {
 	t, err := parseTerms(req.Offer.Key)
 	if err != nil {
-		return provider.Machine{}, provider.Refused(fmt.Errorf("%w: %q is no offer of Vast.ai's", errs.ErrInvalid, req.Offer.Key))
+		return provider.Machine{}, provider.Refused(errs.Invalid("%q is no offer of Vast.ai's", req.Offer.Key))
 	}
 	if _, taken := d.asking.LoadOrStore(req.Offer.Key, time.Time{}); taken {
-		return provider.Machine{}, provider.Refused(fmt.Errorf("%w: offer %d was %w", errs.ErrNoCapacity, t.id, provider.ErrSpokenFor))
+		return provider.Machine{}, provider.Refused(errs.Errorf("%w: offer %d was %w", errs.ErrNoCapacity, t.id, provider.ErrSpokenFor))
 	}
 	defer func() { d.asking.Store(req.Offer.Key, time.Now()) }()
 
@@ -99,7 +99,7 @@ func (d *driver) onstart(req provider.Request, term cloud.Term, keys []string) (
 			return script, nil
 		}
 	}
-	return "", fmt.Errorf("%w: the login key does not fit Vast.ai's start-up script of %d characters: use an ed25519 key", errs.ErrInvalid, maxOnstart)
+	return "", errs.Invalid("the login key does not fit Vast.ai's start-up script of %d characters", maxOnstart).Hint("use an ed25519 key")
 }
 
 func (d *driver) rent(ctx context.Context, req provider.Request, term cloud.Term, offer int64, body rentRequest) (provider.Machine, error) {
@@ -112,7 +112,7 @@ func (d *driver) rent(ctx context.Context, req provider.Request, term cloud.Term
 		machine, unsaved := cloud.Created(req, term, strconv.FormatInt(said.NewContract, 10))
 		if err != nil {
 			// Quoted and not wrapped: it is no refusal, since there is an instance to destroy.
-			return machine, fmt.Errorf("%w: offer %d failed, yet made instance %s: %s", errs.ErrNoCapacity, offer, machine.Instance, err.Error())
+			return machine, errs.Errorf("%w: offer %d failed, yet made instance %s: %s", errs.ErrNoCapacity, offer, machine.Instance, err.Error())
 		}
 		return machine, unsaved
 	case refused, err != nil && reply.Status == http.StatusOK:
@@ -130,9 +130,9 @@ func (d *driver) rent(ctx context.Context, req provider.Request, term cloud.Term
 func explainRefusal(err error) error {
 	switch answer := cloud.Answer(err); {
 	case answer.Says("no_such_ask", "invalid_price"):
-		return fmt.Errorf("%w: the offer was taken, or its price has moved: %w", errs.ErrNoCapacity, err)
+		return errs.Errorf("%w: the offer was taken, or its price has moved: %w", errs.ErrNoCapacity, err)
 	case answer.Says("invalid_args"):
-		return fmt.Errorf("%w: %w", errs.ErrInvalid, err)
+		return errs.Errorf("%w: %w", errs.ErrInvalid, err)
 	}
 	return err
 }

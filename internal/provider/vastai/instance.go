@@ -95,17 +95,17 @@ func (d *driver) cause(i instance, notes provider.Notes) error {
 	booting := !ran && unquoted == nil
 	switch {
 	case notes[noteResumed] != "":
-		return fmt.Errorf("%w: instance %d was stopped and has resumed, without its processes", errs.ErrPreempted, i.ID)
+		return errs.Errorf("%w: instance %d was stopped and has resumed, without its processes", errs.ErrPreempted, i.ID)
 	case !booting && (stopped || down), ran && i.IsBid && i.Actual != "running":
-		return fmt.Errorf("%w: Vast.ai stopped instance %d: it was outbid or stopped, its host went away, or the balance ran out", errs.ErrPreempted, i.ID)
+		return errs.Errorf("%w: Vast.ai stopped instance %d: it was outbid or stopped, its host went away, or the balance ran out", errs.ErrPreempted, i.ID)
 	case !booting:
 		return nil
 	case stopped:
-		return fmt.Errorf("%w, so there is %w: Vast.ai stopped instance %d before it was seen to run", errs.ErrPreempted, errs.ErrNoCapacity, i.ID)
+		return errs.Errorf("%w, so there is %w: Vast.ai stopped instance %d before it was seen to run", errs.ErrPreempted, errs.ErrNoCapacity, i.ID)
 	case down, i.Actual == "unknown", i.Actual == "offline", strings.Contains(i.Message, "OCI runtime create failed"):
-		return fmt.Errorf("%w: the host cannot start instance %d (%s)", errs.ErrNoCapacity, i.ID, d.Clean(i.Actual+" "+i.Message))
+		return errs.Errorf("%w: the host cannot start instance %d (%s)", errs.ErrNoCapacity, i.ID, d.Clean(i.Actual+" "+i.Message))
 	case cloud.Dearer(i.Hourly, money.Micros(quoted)):
-		return fmt.Errorf("%w: instance %d costs %s an hour, and was quoted at %s", errs.ErrNoCapacity, i.ID, money.FromDollars(i.Hourly), money.Micros(quoted))
+		return errs.Errorf("%w: instance %d costs %s an hour, and was quoted at %s", errs.ErrNoCapacity, i.ID, money.FromDollars(i.Hourly), money.Micros(quoted))
 	}
 	return nil
 }
@@ -203,7 +203,7 @@ func (d *driver) Extend(ctx context.Context, ref provider.Ref, by time.Duration)
 			return err
 		}
 		if found != nil && found.HostLimit > 0 && float64(deadline.Unix()) > found.HostLimit {
-			return fmt.Errorf("%w: the host takes instance %s back at %s: extend by less", errs.ErrInvalid, id, time.Unix(int64(found.HostLimit), 0).Format(time.DateTime))
+			return errs.Invalid("the host takes instance %s back at %s: extend by less", id, time.Unix(int64(found.HostLimit), 0).Format(time.DateTime))
 		}
 		_, err = fetch[outcome](ctx, d, cloud.Call{Method: http.MethodPut, Path: instancePath(id), Body: map[string]string{"label": label}, Pace: otherPace})
 		return err

@@ -4,7 +4,6 @@ package vastai
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -76,7 +75,7 @@ func (d *driver) Traits() provider.Traits {
 
 func (d *driver) Check(want provider.Want) error {
 	if want.Image == provider.ImageROCmPyTorch {
-		return cloud.Unsupported("gpudev rents only NVIDIA cards from Vast.ai: for %s use hotaisle/MI300X", want.Image)
+		return errs.Unsupported("gpudev rents only NVIDIA cards from Vast.ai: for %s use hotaisle/MI300X", want.Image)
 	}
 	return d.Client.Check(want, cloud.Features{GPUs: gpuNames(), Spot: true})
 }
@@ -94,7 +93,7 @@ func (d *driver) Identity(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return d.Clean(user.Email) + " from " + d.KeySource(), nil
+	return d.Clean(user.Email) + " from " + d.KeySource().String(), nil
 }
 
 // outcome is what any reply may carry.
@@ -112,7 +111,7 @@ func (d *driver) judge(reply cloud.Reply, err error) error {
 	case answer.Says("insufficient_credit"):
 		return d.NoCredit(err)
 	case answer.Status == http.StatusUnauthorized && answer.Says("two factor", "two-factor", "2fa"):
-		return fmt.Errorf("%w: %w; use a key made after a two-factor login", errs.ErrAuth, err)
+		return errs.Errorf("%w: %w", errs.ErrAuth, err).Hint("use a key made after a two-factor login")
 	case answer.Status == http.StatusUnauthorized, answer.Status == http.StatusForbidden && answer.JSON, answer.Says("auth_error"):
 		return d.BadKey(err)
 	}

@@ -30,10 +30,12 @@ hold)
 	echo $((now - ${ended:-$now}))
 	;;
 read)
-	[ ! -f "$1/run/$3" ] || tail -c "+$4" "$1/run/$3" | head -c "$5"
-	;;
-log)
-	[ ! -f "$1/jobs/run/$3" ] || tail -c "+$4" "$1/jobs/run/$3"
+	[ -f "$1/$3" ] || exit 0
+	if [ "$5" = -1 ]; then
+		tail -c "+$4" "$1/$3"
+	else
+		tail -c "+$4" "$1/$3" | head -c "$5"
+	fi
 	;;
 exists)
 	[ ! -e "$3" ] || echo yes

@@ -32,17 +32,20 @@ func Job(runDir, checkpoint, command, entry string, collectWithin time.Duration)
 	return shell.Call(commandScript, runDir, seconds(collectWithin), checkpoint, command, entry, program)
 }
 
-// What State prints.
+// State is how far a job has got.
+type State string
+
+// What PrintState prints.
 const (
-	Absent    = "absent" // it was never started
-	Running   = "running"
-	Succeeded = "succeeded" // it exited with 0, unasked
-	Over      = "over"      // it ended in any other way, unasked
-	Killed    = "killed"    // its end was asked for
+	Absent    State = "absent" // it was never started
+	Running   State = "running"
+	Succeeded State = "succeeded" // it exited with 0, unasked
+	Over      State = "over"      // it ended in any other way, unasked
+	Killed    State = "killed"    // its end was asked for
 )
 
-// State prints how far the job has got.
-func State(runDir string) string { return shell.Call(inspectScript, runDir, "state") }
+// PrintState prints the job's State.
+func PrintState(runDir string) string { return shell.Call(inspectScript, runDir, "state") }
 
 // Hold keeps the machine for d from now, or until its deadline if d is
 // negative. It prints how many seconds ago the command ended. One that
@@ -51,19 +54,23 @@ func Hold(runDir string, d time.Duration) string {
 	return shell.Call(inspectScript, runDir, "hold", seconds(d))
 }
 
-// Metrics prints up to limit bytes of the metrics, from offset.
-func Metrics(runDir string, offset, limit int64) string {
-	return shell.Call(inspectScript, runDir, "read", "metrics", strconv.FormatInt(offset+1, 10), strconv.FormatInt(limit, 10))
-}
+// File is something that a command writes, by its path in the run folder.
+type File string
 
-// Result prints up to limit bytes of the result.
-func Result(runDir string, limit int64) string {
-	return shell.Call(inspectScript, runDir, "read", "result", "1", strconv.FormatInt(limit, 10))
-}
+// The files of a command.
+const (
+	Stdout  File = "jobs/" + JobID + "/stdout"
+	Stderr  File = "jobs/" + JobID + "/stderr"
+	Metrics File = "run/metrics"
+	Result  File = "run/result"
+)
 
-// Log prints the job's "stdout" or "stderr" so far, from offset.
-func Log(runDir, stream string, offset int64) string {
-	return shell.Call(inspectScript, runDir, "log", stream, strconv.FormatInt(offset+1, 10))
+// NoLimit makes Read print all that there is.
+const NoLimit = -1
+
+// Read prints up to limit bytes of a file, from offset.
+func Read(runDir string, file File, offset, limit int64) string {
+	return shell.Call(inspectScript, runDir, "read", string(file), strconv.FormatInt(offset+1, 10), strconv.FormatInt(limit, 10))
 }
 
 // Exists prints "yes" if there is anything at path.

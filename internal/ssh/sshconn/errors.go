@@ -2,7 +2,6 @@ package sshconn
 
 import (
 	"errors"
-	"fmt"
 	"io"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
@@ -12,7 +11,7 @@ var (
 	// ErrHostKey wraps whatever Access.HostKey returned.
 	ErrHostKey = errors.New("host key not accepted")
 	// ErrClosed is the ErrConnectionLost of a closed pool.
-	ErrClosed = fmt.Errorf("%w: closed by this program", errs.ErrConnectionLost)
+	ErrClosed = errs.Errorf("%w: closed by this program", errs.ErrConnectionLost)
 
 	errSilent         = errors.New("no answer")
 	errSessionRefused = errors.New("the server refuses to open a session")
@@ -34,9 +33,9 @@ func lost(what string, cause error) error {
 	case errors.Is(cause, errs.ErrConnectionLost):
 		return cause
 	case errors.Is(cause, io.EOF):
-		return fmt.Errorf("%w: %s: the other end hung up", errs.ErrConnectionLost, what)
+		return errs.Errorf("%w: %s: the other end hung up", errs.ErrConnectionLost, what)
 	}
-	return fmt.Errorf("%w: %s: %w", errs.ErrConnectionLost, what, cause)
+	return errs.Errorf("%w: %s: %w", errs.ErrConnectionLost, what, cause)
 }
 
 func (c *Conn) lost(cause error) error { return lost("SSH to "+c.pool.addr, cause) }

@@ -21,11 +21,11 @@ func (p *Pool) DialContext(ctx context.Context, network, addr string) (net.Conn,
 	case "tcp", "tcp4", "tcp6":
 		host, service, err := net.SplitHostPort(addr)
 		if err != nil {
-			return nil, fmt.Errorf("%w: %w; write host:port, as in localhost:6006", errs.ErrInvalid, err)
+			return nil, errs.Invalid("%w", err).Hint("write host:port, as in localhost:6006")
 		}
 		port, err := net.DefaultResolver.LookupPort(ctx, network, service)
 		if err != nil {
-			return nil, fmt.Errorf("%w: the port of %q: %w", errs.ErrInvalid, addr, err)
+			return nil, errs.Invalid("the port of %q: %w", addr, err)
 		}
 		if host == "" {
 			host = "localhost"
@@ -33,7 +33,7 @@ func (p *Pool) DialContext(ctx context.Context, network, addr string) (net.Conn,
 		addr = net.JoinHostPort(host, fmt.Sprint(port))
 	case "unix":
 	default:
-		return nil, fmt.Errorf("%w: SSH carries tcp and unix connections, not %q", errors.ErrUnsupported, network)
+		return nil, errs.Unsupported("SSH carries tcp and unix connections, not %q", network)
 	}
 	var forwarded net.Conn
 	err := p.withConn(ctx, forwarding, Persist, func(conn *Conn) (err error) {
@@ -49,9 +49,9 @@ func (c *Conn) forward(network, addr string) (net.Conn, error) {
 		c.release()
 		if refusal, ok := errors.AsType[*ssh.OpenChannelError](err); ok {
 			if refusal.Reason == ssh.Prohibited {
-				return nil, fmt.Errorf("%w: the SSH server does not forward to %s (see AllowTcpForwarding)", errors.ErrUnsupported, addr)
+				return nil, errs.Unsupported("the SSH server does not forward to %s (see AllowTcpForwarding)", addr)
 			}
-			return nil, fmt.Errorf("dial %s inside: %s", addr, strings.ToLower(refusal.Message))
+			return nil, errs.Errorf("dial %s inside: %s", addr, strings.ToLower(refusal.Message))
 		}
 		c.wire.fail(err)
 		return nil, c.lostError()

@@ -1,10 +1,11 @@
 package sshconn
 
 import (
-	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 )
 
 // Silence is counted in ticks rather than by the clock, so that a process that
@@ -53,7 +54,7 @@ func (c *Conn) keepAlive() {
 			silent = 0
 		}
 		if silent >= ticksToDeath {
-			c.wire.fail(fmt.Errorf("%w for %v", errSilent, silence))
+			c.wire.fail(errs.Errorf("%w for %v", errSilent, silence))
 		} else if silent >= ticksToProbe && probing.CompareAndSwap(false, true) {
 			c.pool.Go(func() {
 				_, _, _ = c.client.SendRequest("keepalive@openssh.com", true, nil)

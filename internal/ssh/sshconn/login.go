@@ -81,7 +81,7 @@ func (d *Dialer) refusal(offered int, problems []string) error {
 	if len(problems) == 0 {
 		problems = []string{"check the user name, and load a key that it admits with `ssh-add`"}
 	}
-	return fmt.Errorf("%w: %s@%s %s; %s", errs.ErrAuth, d.Access.User, d.Access.Addr, what, strings.Join(problems, "; "))
+	return errs.Errorf("%w: %s@%s %s; %s", errs.ErrAuth, d.Access.User, d.Access.Addr, what, strings.Join(problems, "; "))
 }
 
 func (d *Dialer) reach(ctx context.Context, limit time.Duration) (net.Conn, error) {
@@ -93,7 +93,7 @@ func (d *Dialer) reach(ctx context.Context, limit time.Duration) (net.Conn, erro
 	case err == nil || Permanent(err):
 		return conn, err
 	case !time.Now().Before(deadline): // a socket may see the deadline before ctx does
-		err = fmt.Errorf("%w for %v: %s", errSilent, limit, err.Error())
+		err = errs.Errorf("%w for %v: %s", errSilent, limit, err.Error())
 	}
 	return nil, lost("cannot reach "+d.Access.Addr, err)
 }
@@ -106,7 +106,7 @@ func (d *Dialer) handshake(ctx context.Context, batch []ssh.Signer) (*ssh.Client
 	}
 	link := newWire(conn)
 	// Not every stream has deadlines, but closing one always frees its reader.
-	timer := time.AfterFunc(limit, func() { link.fail(fmt.Errorf("%w for %v", errSilent, limit)) })
+	timer := time.AfterFunc(limit, func() { link.fail(errs.Errorf("%w for %v", errSilent, limit)) })
 	defer timer.Stop()
 	defer context.AfterFunc(ctx, func() { link.fail(context.Cause(ctx)) })()
 
@@ -135,7 +135,7 @@ func (d *Dialer) handshake(ctx context.Context, batch []ssh.Signer) (*ssh.Client
 	if err != nil {
 		link.fail(err)
 		if signErr != nil && ctx.Err() == nil {
-			return nil, nil, fmt.Errorf("%w: %s admits the key %s, but signing with it failed: %w",
+			return nil, nil, errs.Errorf("%w: %s admits the key %s, but signing with it failed: %w",
 				errs.ErrAuth, d.Access.Addr, ssh.FingerprintSHA256(signer), signErr)
 		}
 		return nil, nil, d.explain(err, link)

@@ -3,11 +3,12 @@ package sshconn
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"sync"
 
 	"golang.org/x/crypto/ssh"
+
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 )
 
 // Program is what a session runs: a line for the login shell, or a subsystem.
@@ -79,7 +80,7 @@ func (c *Conn) open(ctx context.Context, program Program) (*Session, error) {
 			defer c.release()
 			if refusal, ok := errors.AsType[*ssh.OpenChannelError](err); ok {
 				c.noteRefusal()
-				return nil, c.lost(fmt.Errorf("%w: %s", errSessionRefused, refusal.Message))
+				return nil, c.lost(errs.Errorf("%w: %s", errSessionRefused, refusal.Message))
 			}
 			c.wire.fail(err)
 			return nil, c.lostError()
@@ -131,7 +132,7 @@ func (s *Session) ask(request, what string, payload []byte) error {
 		return s.conn.lost(err)
 	}
 	if !granted {
-		return fmt.Errorf("%w: the SSH server at %s does not offer %s", errors.ErrUnsupported, s.conn.pool.addr, what)
+		return errs.Unsupported("the SSH server at %s does not offer %s", s.conn.pool.addr, what)
 	}
 	return nil
 }

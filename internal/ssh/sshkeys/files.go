@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/state"
 )
 
@@ -110,16 +111,16 @@ func loadOwnKey(ctx context.Context, path string, create bool) (ssh.Signer, erro
 			return nil, nil
 		}
 		if err := createOwnKey(ctx, path); err != nil {
-			return nil, fmt.Errorf("make the SSH key %s: %w", path, err)
+			return nil, errs.Errorf("make the SSH key %s: %w", path, err)
 		}
 	}
 	data, err := readSmall(path)
 	if err != nil {
-		return nil, fmt.Errorf("read the SSH key %s: %w", path, err)
+		return nil, errs.Errorf("read the SSH key %s: %w", path, err)
 	}
 	signer, err := ssh.ParsePrivateKey(data)
 	if err != nil {
-		return nil, fmt.Errorf("the SSH key %s is damaged (%w): delete it once no sandbox needs it, and a new one is made", path, err)
+		return nil, errs.Errorf("the SSH key %s is damaged (%w)", path, err).Hint("delete it once no sandbox needs it, and a new one is made")
 	}
 	return signer, nil
 }

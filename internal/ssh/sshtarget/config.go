@@ -2,13 +2,14 @@ package sshtarget
 
 import (
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	slashpath "path"
 	"path/filepath"
 	"strings"
 	"unicode"
+
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 )
 
 const (
@@ -55,7 +56,7 @@ func (s *settings) load() error {
 // read applies one file. Its relative includes start at base.
 func (s *settings) read(path, base string, depth int) error {
 	if s.filesRead++; depth > maxIncludeDepth || s.filesRead > maxConfigFiles {
-		return fmt.Errorf("%s: Include goes over %d deep or %d files; does a file include itself?", path, maxIncludeDepth, maxConfigFiles)
+		return errs.Errorf("%s: Include goes over %d deep or %d files; does a file include itself?", path, maxIncludeDepth, maxConfigFiles)
 	}
 	text, err := readText(path, maxConfigSize)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) && base == filepath.Dir(systemConfig) {
@@ -93,7 +94,7 @@ func (s *settings) read(path, base string, depth int) error {
 			s.set(keyword, words...)
 		}
 		if err != nil {
-			return fmt.Errorf("%s line %d: %w", path, i+1, err)
+			return errs.Errorf("%s line %d: %w", path, i+1, err)
 		}
 	}
 	return nil
@@ -224,7 +225,7 @@ func readText(path string, limit int64) (string, error) {
 		return "", err
 	}
 	if info.Size() > limit {
-		return "", fmt.Errorf("%s is over %d MiB", path, limit>>20)
+		return "", errs.Errorf("%s is over %d MiB", path, limit>>20)
 	}
 	if !info.Mode().IsRegular() { // such as /dev/null
 		return "", nil
@@ -232,7 +233,7 @@ func readText(path string, limit int64) (string, error) {
 	data, err := os.ReadFile(path)
 	text := strings.ReplaceAll(strings.TrimPrefix(string(data), "\ufeff"), "\r\n", "\n")
 	if strings.HasPrefix(text, "\xff\xfe") || strings.HasPrefix(text, "\xfe\xff") {
-		return "", fmt.Errorf("%s is saved as UTF-16; save it as UTF-8", path)
+		return "", errs.Errorf("%s is saved as UTF-16; save it as UTF-8", path)
 	}
 	return text, err
 }

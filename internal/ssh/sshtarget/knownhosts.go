@@ -16,6 +16,8 @@ import (
 
 	"golang.org/x/crypto/ssh"
 	"golang.org/x/crypto/ssh/knownhosts"
+
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 )
 
 const maxKnownHostsSize = 64 << 20
@@ -168,18 +170,18 @@ func (t *trust) check(_ string, _ net.Addr, key ssh.PublicKey) error {
 	switch {
 	case err == nil:
 	case !unmatched:
-		return fmt.Errorf("%s shows the key %s: %w", name, fingerprint, err)
+		return errs.Errorf("%s shows the key %s: %w", name, fingerprint, err)
 	case len(mismatch.Want) > 0:
-		return fmt.Errorf("%s shows the key %s, but %s has another. If the machine was rebuilt, run `ssh-keygen -R '%s'`",
+		return errs.Errorf("%s shows the key %s, but %s has another. If the machine was rebuilt, run `ssh-keygen -R '%s'`",
 			name, fingerprint, entries[mismatch.Want[0].Line-1].place, name)
 	case t.accepted != nil:
-		return fmt.Errorf("%s changed its key to %s while connected; connect again if it was rebuilt", name, fingerprint)
+		return errs.Errorf("%s changed its key to %s while connected", name, fingerprint).Hint("connect again if it was rebuilt")
 	case !t.acceptNew:
-		return fmt.Errorf("%s (%s) is not in known_hosts: log in to %s once with ssh, or set `StrictHostKeyChecking accept-new` for it in ~/.ssh/config",
-			name, fingerprint, t.alias)
+		return errs.Errorf("%s (%s) is not in known_hosts", name, fingerprint).
+			Hint("log in to %s once with ssh, or set `StrictHostKeyChecking accept-new` for it in ~/.ssh/config", t.alias)
 	default:
 		if err := t.add(key); err != nil {
-			return fmt.Errorf("add %s to known_hosts: %w", name, err)
+			return errs.Errorf("add %s to known_hosts: %w", name, err)
 		}
 	}
 	t.accepted = key

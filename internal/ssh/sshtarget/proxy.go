@@ -3,7 +3,6 @@ package sshtarget
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"net"
 	"os/exec"
@@ -13,6 +12,7 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/ssh/sshconn"
 	"github.com/gpudev-go/gpudev/internal/ssh/sshkeys"
@@ -29,12 +29,12 @@ func throughHost(jump provider.Access, keys *sshkeys.Ring, addr string) dialFunc
 	return func(ctx context.Context) (net.Conn, error) {
 		client, err := dialer.Dial(ctx)
 		if err != nil {
-			return nil, fmt.Errorf("jump host: %w", err)
+			return nil, errs.Errorf("jump host: %w", err)
 		}
 		conn, err := client.DialContext(ctx, "tcp", addr)
 		if err != nil {
 			_ = client.Close()
-			return nil, fmt.Errorf("from the jump host %s: %w", jump.Addr, err)
+			return nil, errs.Errorf("from the jump host %s: %w", jump.Addr, err)
 		}
 		return jumpedConn{conn, client}, nil
 	}
@@ -61,7 +61,7 @@ func succeeds(line string) (bool, error) {
 	defer cancel()
 	err := shellCommand(ctx, line).Run()
 	if ctx.Err() != nil {
-		return false, fmt.Errorf("its Match exec did not end within %v", matchExecTimeout)
+		return false, errs.Errorf("its Match exec did not end within %v", matchExecTimeout)
 	}
 	return err == nil, nil
 }
@@ -82,7 +82,7 @@ func throughCommand(line string) dialFunc {
 		}
 		if err != nil {
 			kill()
-			return nil, fmt.Errorf("start ProxyCommand: %w", err)
+			return nil, errs.Errorf("start ProxyCommand: %w", err)
 		}
 		go func() {
 			_, _ = io.Copy(stdin, far)
@@ -118,7 +118,7 @@ func (c *commandConn) Write(p []byte) (int, error) {
 func (c *commandConn) explain(err error) error {
 	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrClosedPipe) {
 		if <-c.ended; c.exit != nil {
-			return fmt.Errorf("ProxyCommand: %w: %s", c.exit, strings.TrimSpace(string(c.stderr)))
+			return errs.Errorf("ProxyCommand: %w: %s", c.exit, strings.TrimSpace(string(c.stderr)))
 		}
 	}
 	return err

@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"net"
 	"os"
 	"os/user"
@@ -30,7 +29,7 @@ const (
 func Resolve(target string, keys *sshkeys.Ring) (provider.Access, error) {
 	access, err := resolve(target, "", keys, 0)
 	if err != nil {
-		return provider.Access{}, fmt.Errorf("%w: SSH target %q: %w", errs.ErrInvalid, target, err)
+		return provider.Access{}, errs.Invalid("SSH target %q: %w", target, err)
 	}
 	return access, nil
 }
@@ -39,7 +38,7 @@ func Resolve(target string, keys *sshkeys.Ring) (provider.Access, error) {
 func resolve(target, jumps string, keys *sshkeys.Ring, depth int) (provider.Access, error) {
 	var none provider.Access
 	if depth > maxJumps {
-		return none, fmt.Errorf("ProxyJump goes through over %d hosts; does one jump through itself?", maxJumps)
+		return none, errs.Errorf("ProxyJump goes through over %d hosts; does one jump through itself?", maxJumps)
 	}
 	s, err := parse(target)
 	if err != nil {
@@ -52,7 +51,7 @@ func resolve(target, jumps string, keys *sshkeys.Ring, depth int) (provider.Acce
 		return none, err
 	}
 	if port, err := strconv.ParseUint(s.port(), 10, 16); err != nil || port == 0 {
-		return none, fmt.Errorf("the port %q is not a number from 1 to 65535", s.port())
+		return none, errs.Errorf("the port %q is not a number from 1 to 65535", s.port())
 	}
 	if s.user() == "" {
 		return none, errors.New("no user name is known; write user@host")
@@ -85,7 +84,7 @@ func resolve(target, jumps string, keys *sshkeys.Ring, depth int) (provider.Acce
 		jump, err := resolve(hops[last], strings.Join(hops[:last], ","), keys, depth+1)
 		if err != nil {
 			if depth == 0 {
-				err = fmt.Errorf("jump host %q: %w", hops[last], err)
+				err = errs.Errorf("jump host %q: %w", hops[last], err)
 			}
 			return none, err
 		}

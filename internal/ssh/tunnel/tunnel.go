@@ -6,7 +6,6 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
-	"fmt"
 	"io"
 	"net"
 	"net/http"
@@ -15,6 +14,8 @@ import (
 	"time"
 
 	"github.com/coder/websocket"
+
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 )
 
 // maxMessage is well within the 1 MiB that OSDC's server accepts.
@@ -54,7 +55,7 @@ func (d Dialer) Dial(ctx context.Context, url string) (net.Conn, error) {
 		},
 	})
 	if err != nil {
-		return nil, fmt.Errorf("open the tunnel %s: %w", url, err)
+		return nil, errs.Errorf("open the tunnel %s: %w", url, err)
 	}
 	socket.SetReadLimit(-1) // messages are streamed
 	c.socket = socket
@@ -62,7 +63,7 @@ func (d Dialer) Dial(ctx context.Context, url string) (net.Conn, error) {
 
 	if err := c.awaitGreeting(ctx, d.Greeting); err != nil {
 		_ = c.Close()
-		return nil, fmt.Errorf("tunnel %s: %w", url, err)
+		return nil, errs.Errorf("tunnel %s: %w", url, err)
 	}
 	return c, nil
 }
@@ -125,7 +126,7 @@ func (c *stream) awaitGreeting(ctx context.Context, limit time.Duration) error {
 	case !stop():
 		return context.Cause(ctx)
 	case websocket.CloseStatus(err) == closeUnknownHost:
-		return fmt.Errorf("the server knows no such machine: %w", err)
+		return errs.Errorf("the server knows no such machine: %w", err)
 	case err == io.EOF, errors.As(err, &timeout) && timeout.Timeout(): //nolint:errorlint // a wrapped EOF is a broken link
 		return ErrNoAnswer
 	}

@@ -5,13 +5,13 @@ package journal
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
 	"time"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/state"
 )
 
@@ -36,7 +36,7 @@ func (j *Journal) path(shelf, id string) string { return filepath.Join(j.dir, sh
 // Add stores a new entry, and returns once it would survive a power cut.
 func (j *Journal) Add(entry Entry) error {
 	if err := state.WriteJSON(j.path(live, entry.ID), entry); err != nil {
-		return fmt.Errorf("write the journal: %w", err)
+		return errs.Errorf("write the journal: %w", err)
 	}
 	state.SyncDir(filepath.Join(j.dir, live))
 	return nil
@@ -55,10 +55,10 @@ func (j *Journal) load(shelf, id string) (Entry, error) {
 	path := j.path(shelf, id)
 	entry, err := state.ReadJSON[Entry](path)
 	if err == nil && (entry.ID != id || entry.Provider == "" || entry.Released && entry.End == nil) {
-		err = fmt.Errorf("%s is damaged: it is no record of sandbox %s", path, id)
+		err = errs.Errorf("%s is damaged: it is no record of sandbox %s", path, id)
 	}
 	if err != nil && !errors.As(err, new(*fs.PathError)) {
-		err = fmt.Errorf("%w; make sure that the sandbox has ended, then delete the file", err)
+		err = errs.Errorf("%w", err).Hint("make sure that the sandbox has ended, then delete the file")
 	}
 	return entry, err
 }
@@ -88,7 +88,7 @@ func (j *Journal) Update(id string, change func(*Entry) error) (Entry, error) {
 			return Entry{}, err
 		}
 		if err := state.WriteJSON(j.path(live, id), entry); err != nil {
-			return Entry{}, fmt.Errorf("write the journal: %w", err)
+			return Entry{}, errs.Errorf("write the journal: %w", err)
 		}
 	}
 	if entry.Released {

@@ -1,6 +1,7 @@
 package runstore
 
 import (
+	"slices"
 	"time"
 
 	"github.com/gpudev-go/gpudev/internal/base/money"
@@ -62,7 +63,7 @@ type Plan struct {
 	Entry      string              `json:"entry,omitempty"`
 	Outputs    []string            `json:"outputs,omitempty"`
 	OutputDir  string              `json:"output_dir"`
-	OutputRoot string              `json:"output_root,omitempty"` // holds OutputDir, and is never uploaded; "": OutputDir is Folder.Outputs
+	OutputRoot string              `json:"output_root,omitempty"` // holds OutputDir, and is never uploaded; "": OutputDir is Files.Outputs
 	Checkpoint string              `json:"checkpoint,omitempty"`
 	Restarts   int                 `json:"restarts"`
 
@@ -102,6 +103,12 @@ type Outcome struct {
 type Stamp struct {
 	Size    int64 `json:"size"`
 	ModTime int64 `json:"mod_time"`
+}
+
+// Clone returns a record whose attempts and sandboxes can be changed, and added to, apart from r's.
+func (r Record) Clone() Record {
+	r.Attempts, r.Sandboxes = slices.Clone(r.Attempts), slices.Clone(r.Sandboxes)
+	return r
 }
 
 // Ended reports whether nothing is left to do.

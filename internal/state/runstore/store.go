@@ -13,15 +13,18 @@
 package runstore
 
 import (
+	"context"
 	"crypto/rand"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
+	"time"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
+	"github.com/gpudev-go/gpudev/internal/base/wait"
 	"github.com/gpudev-go/gpudev/internal/state"
 )
 
@@ -38,21 +41,24 @@ func (s Store) Folder(id string) (Folder, bool) {
 	return Folder{ID: id, store: s}, runID.MatchString(id)
 }
 
-// NewFolder claims an unused id.
-func (s Store) NewFolder() (Folder, error) {
+// Root returns the state folder.
+func (s Store) Root() string { return filepath.Dir(s.dir) }
+
+// NewID claims an unused id.
+func (s Store) NewID() (string, error) {
 	if err := os.MkdirAll(filepath.Join(s.dir, "active"), 0o700); err != nil {
-		return Folder{}, err
+		return "", err
 	}
 	for length := 4; ; length++ {
 		folder := Folder{ID: "run-" + strings.ToLower(rand.Text()[:length]), store: s}
 		if err := os.Mkdir(folder.Path(""), 0o700); !errors.Is(err, fs.ErrExist) {
-			return folder, err
+			return folder.ID, err
 		}
 	}
 }
 
-// Folders lists all runs, or only those that have not ended.
-func (s Store) Folders(activeOnly bool) ([]Folder, error) {
+// IDs lists all runs, or only those that have not ended.
+func (s Store) IDs(activeOnly bool) ([]string, error) {
 	dir := s.dir
 	if activeOnly {
 		dir = filepath.Join(dir, "active")
@@ -61,13 +67,13 @@ func (s Store) Folders(activeOnly bool) ([]Folder, error) {
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
-	var folders []Folder
+	var ids []string
 	for _, file := range files {
-		if folder, valid := s.Folder(file.Name()); valid {
-			folders = append(folders, folder)
+		if runID.MatchString(file.Name()) {
+			ids = append(ids, file.Name())
 		}
 	}
-	return folders, err
+	return ids, err
 }
 
 // Folder is one run's files.
@@ -79,20 +85,8 @@ type Folder struct {
 // Path names a file in the folder.
 func (f Folder) Path(name string) string { return filepath.Join(f.store.dir, f.ID, name) }
 
-// Stdout is the path of the run's standard output.
-func (f Folder) Stdout() string { return f.Path("stdout") }
-
-// Stderr is the path of the run's standard error.
-func (f Folder) Stderr() string { return f.Path("stderr") }
-
-// Result is the path of the run's result.
-func (f Folder) Result() string { return f.Path("result") }
-
-// Outputs is the folder for the outputs of a run that names none.
-func (f Folder) Outputs() string { return f.Path("outputs") }
-
-// Metrics is the path of one attempt's metrics, counted from 1.
-func (f Folder) Metrics(attempt int) string { return f.Path(fmt.Sprintf("metrics-%d.jsonl", attempt)) }
+// Files names what the run's command has written.
+func (f Folder) Files() Files { return Files{f.Path("")} }
 
 func (f Folder) activeMark() string { return filepath.Join(f.store.dir, "active", f.ID) }
 
@@ -143,7 +137,7 @@ func (f Folder) Save(record *Record) error {
 		stored.Plan.OutputDir = "" // the state folder may move
 	}
 	if err := state.WriteJSON(f.Path("run.json"), stored); err != nil {
-		return fmt.Errorf("save %s: %w", f.ID, err)
+		return errs.Errorf("save %s: %w", f.ID, err)
 	}
 	f.tidy(record)
 	return nil
@@ -156,10 +150,10 @@ func (f Folder) Load() (*Record, error) {
 		return nil, err
 	}
 	if record.ID != f.ID || record.Ended() && record.Outcome == nil {
-		return nil, fmt.Errorf("%s is damaged: it is not the record of this run", f.Path("run.json"))
+		return nil, errs.Errorf("%s is damaged: it is not the record of this run", f.Path("run.json"))
 	}
 	if record.Plan.OutputRoot == "" {
-		record.Plan.OutputDir = f.Outputs()
+		record.Plan.OutputDir = f.Files().Outputs()
 	}
 	f.tidy(&record)
 	return &record, nil
@@ -187,4 +181,14 @@ func (f Folder) RequestStop() error { return os.WriteFile(f.Path("stop"), nil, 0
 func (f Folder) StopRequested() bool {
 	_, err := os.Stat(f.Path("stop"))
 	return err == nil
+}
+
+// watchInterval is how soon one process sees what another did. No file event tells that a lock's holder has died.
+const watchInterval = 100 * time.Millisecond
+
+// Watch calls changed at once, and then whenever the run's record, logs, lock or stop request may have changed, until ctx ends.
+func (f Folder) Watch(ctx context.Context, changed func()) {
+	for more := true; more; more = wait.Sleep(ctx, watchInterval, nil) {
+		changed()
+	}
 }

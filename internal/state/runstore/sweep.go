@@ -33,7 +33,7 @@ func Key(texts ...string) string {
 
 // Sweep returns the sweep of this name, which need not exist.
 func (s Store) Sweep(name string) Sweep {
-	return Sweep{filepath.Join(filepath.Dir(s.dir), "sweeps", Key(name))}
+	return Sweep{filepath.Join(s.Root(), "sweeps", Key(name))}
 }
 
 // TryLock makes the caller the sweep's orchestrator. unlock is nil if it has one.

@@ -63,8 +63,9 @@ func Serve[C any](role string, run func(*Box, C) error) {
 	}
 	// os.Exit would run the program's exit hooks, such as the race detector's pause.
 	if err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		_ = b.answer(verdict{Error: err.Error(), Isolation: errors.Is(err, ErrIsolation), PID: b.PID})
+		if b.answer(verdict{Error: err.Error(), Isolation: errors.Is(err, ErrIsolation), PID: b.PID}) != nil {
+			fmt.Fprintln(os.Stderr, err) // the starter has not heard it
+		}
 		syscall.Exit(1)
 	}
 	syscall.Exit(0)

@@ -6,12 +6,13 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"net"
 	"os"
 	"os/exec"
 	"syscall"
 	"time"
+
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 )
 
 // The root's descriptors, after the standard three.
@@ -88,7 +89,7 @@ func Start[C any](ctx context.Context, spec Spec, config C) error {
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
-		return fmt.Errorf("this program, started again as a supervisor, did not answer: %w", err)
+		return errs.Errorf("this program, started again as a supervisor, did not answer: %w", err)
 	case answer.Isolation:
 		return isolationError{errors.New(answer.Error)}
 	case answer.Error != "":
@@ -100,7 +101,7 @@ func Start[C any](ctx context.Context, spec Spec, config C) error {
 func launch(spec Spec, starter *os.File) error {
 	program, path, err := self()
 	if err != nil {
-		return fmt.Errorf("find this program: %w", err)
+		return errs.Errorf("find this program: %w", err)
 	}
 	defer func() { _ = program.Close() }()
 	// The shell exits at once, which orphans the root. Where the shell was
@@ -119,7 +120,7 @@ func launch(spec Spec, starter *os.File) error {
 }
 
 // Refusal marks err as an ErrIsolation.
-func Refusal(err error) error { return isolationError{fmt.Errorf("%w: %w", ErrIsolation, err)} }
+func Refusal(err error) error { return isolationError{errs.Errorf("%w: %w", ErrIsolation, err)} }
 
 type isolationError struct{ error }
 

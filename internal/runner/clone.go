@@ -1,0 +1,89 @@
+package runner
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"path"
+	"strings"
+	"time"
+
+	"github.com/gpudev-go/gpudev/internal/base/errs"
+	"github.com/gpudev-go/gpudev/internal/base/event"
+	"github.com/gpudev-go/gpudev/internal/base/wait"
+	"github.com/gpudev-go/gpudev/internal/sandbox"
+)
+
+const deleteTimeout = 2 * time.Minute
+
+// CloneName keeps the base's location, and is short enough for every provider.
+func CloneName(base, runID string) string {
+	location, name := path.Split(base)
+	return location + name[:min(len(name), 20)] + "-" + runID + "-" + strings.ToLower(rand.Text()[:6])
+}
+
+// diskClone is a trial's own copy of its sweep's disk.
+type diskClone struct{ *driver }
+
+func (c diskClone) make(ctx context.Context) error {
+	plan := &c.record.Plan
+	if plan.CloneOf == "" || c.record.Cloned {
+		return nil
+	}
+	err := c.copy(ctx)
+	if errors.Is(err, errs.ErrDiskExists) {
+		// A crash left it, perhaps half-made. Some providers never give a name out twice.
+		if err := c.delete(ctx); err != nil {
+			return err
+		}
+		plan.Machine.Disk = CloneName(plan.CloneOf, c.id)
+		if err := c.save(); err != nil {
+			return err
+		}
+		err = c.copy(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	c.record.Cloned = true
+	return c.save()
+}
+
+func (c diskClone) copy(ctx context.Context) error {
+	plan := c.record.Plan
+	_, err := c.runner.source.CloneDisk(ctx, sandbox.Clone{
+		Provider: plan.CloneOn, Source: plan.CloneOf, Target: path.Base(plan.Machine.Disk),
+		Bill: sandbox.Bill{Left: c.moneyLeft, Announce: c.noteSandbox},
+	})
+	return err
+}
+
+func (c diskClone) dispose(ctx context.Context) {
+	plan := c.record.Plan
+	switch {
+	case plan.CloneOf == "" || plan.KeepClone && c.record.Cloned:
+	case c.record.OutputsLost && (len(plan.Outputs) > 0 || plan.Checkpoint != ""):
+		c.emit(event.Warning, "%s: disk %s is kept, since it may hold outputs that were not fetched; delete it when you have them", c.title(), plan.Machine.Disk)
+	default:
+		if err := c.delete(ctx); err != nil && c.record.Cloned {
+			c.emit(event.Warning, "%s: its disk %s is left, and may be billed: %v", c.title(), plan.Machine.Disk, err)
+		} else {
+			c.record.Cloned = false
+		}
+	}
+}
+
+func (c diskClone) delete(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, deleteTimeout)
+	defer cancel()
+	for start := time.Now(); ; {
+		// A provider may take a moment to see that a released machine no longer holds it.
+		err := c.runner.source.DeleteDisk(ctx, c.record.Plan.CloneOn, c.record.Plan.Machine.Disk)
+		if errors.Is(err, errs.ErrNotFound) {
+			return nil
+		}
+		if !errors.Is(err, errs.ErrDiskInUse) || !wait.Sleep(ctx, wait.Backoff(start, 2*time.Second), nil) {
+			return err
+		}
+	}
+}

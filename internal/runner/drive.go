@@ -1,0 +1,161 @@
+package runner
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"github.com/gpudev-go/gpudev/internal/base/errs"
+	"github.com/gpudev-go/gpudev/internal/base/wait"
+	"github.com/gpudev-go/gpudev/internal/sandbox"
+	"github.com/gpudev-go/gpudev/internal/state/runstore"
+)
+
+const (
+	// findTimeout bounds asking a provider about a machine, and lookTimeout a whole look at a run.
+	findTimeout = time.Minute
+	lookTimeout = 20 * time.Second
+	// linkTimeout is how long a machine that is out of reach is tried, after a step has given up on it.
+	linkTimeout = time.Minute
+)
+
+// driver takes a run from wherever its record stands to its end. Each step is
+// recorded before the next, and can be repeated after a crash. It holds the run's lock.
+type driver struct {
+	*Run
+	how     Attachment
+	view    *view
+	record  runstore.Record // the driver's own, which save publishes
+	machine Machine         // of the current attempt, or being prepared for one
+}
+
+// drive returns nil once the run has ended, however the command fared.
+func (d *driver) drive(ctx context.Context) error {
+	windingUp := ctx
+	if d.how.Owns {
+		windingUp = context.WithoutCancel(ctx)
+	}
+	if err := d.resume(windingUp); err != nil {
+		return err
+	}
+	for last := (facts{}); ; {
+		step := next(&d.record, d.observe(ctx, last))
+		last = facts{}
+		switch step.action {
+		case prepare:
+			last = d.attempt(ctx, d.prepare)
+		case start:
+			last = d.attempt(ctx, d.start)
+		case follow:
+			last = d.attempt(ctx, d.follow)
+		case collect:
+			last.failure = collector{d}.collect(windingUp)
+		case restart:
+			d.restart(step.cause)
+		case fail:
+			d.fail(step.cause)
+		case abandon:
+			d.abandonOutputs(step.cause)
+		case release:
+			return d.release(context.WithoutCancel(ctx)) // nobody comes back for the clone of an ended run
+		case leave:
+			d.leaveMachine()
+			return step.cause
+		}
+	}
+}
+
+// resume finds the machine that an earlier driver left.
+func (d *driver) resume(ctx context.Context) (err error) {
+	d.machine, err = d.currentMachine(ctx, &d.record)
+	if !errors.Is(err, errForgotten) {
+		return err
+	}
+	d.record.Current().Lost = true
+	if d.record.Outcome == nil {
+		d.fail(err)
+	} else {
+		d.addProblem(err)
+	}
+	return nil
+}
+
+// observe adds the present to what the last step found.
+func (d *driver) observe(ctx context.Context, f facts) facts {
+	f.owns, f.untilStarted, f.noReserve = d.how.Owns, d.how.untilStarted, d.how.noReserve
+	if ctx.Err() != nil {
+		f.interrupted = sandbox.ContextError(ctx)
+	} else if f.failure == nil && d.folder.StopRequested() {
+		f.stop = errStopped
+	}
+	if d.machine != nil {
+		f.machineErr, f.machineOwned = d.machine.Err(), d.machine.Owned()
+	}
+	return f
+}
+
+// stopCause is why a command is stopped before its end.
+type stopCause struct{ cause error }
+
+func (c stopCause) Error() string { return c.cause.Error() }
+func (c stopCause) Unwrap() error { return c.cause }
+
+var errStopped = errs.Errorf("%w: the run was stopped", errs.ErrCancelled)
+
+// attempt takes a step that any process can end with Stop, and finds out why it failed.
+func (d *driver) attempt(caller context.Context, step func(context.Context) error) facts {
+	ctx, cancel := context.WithCancelCause(caller)
+	defer cancel(nil)
+	checkStop := func() {
+		if d.folder.StopRequested() {
+			cancel(stopCause{errStopped})
+		}
+	}
+	checkStop()
+	defer wait.Alongside(ctx, func(ctx context.Context) {
+		d.folder.Watch(ctx, checkStop)
+		if d.how.Owns && caller.Err() != nil {
+			// Its outcome is saved later. If the process quits before that, this tells Reap to stop it.
+			_ = d.folder.RequestStop()
+		}
+	})()
+
+	err := step(ctx)
+	if err == nil {
+		return facts{}
+	}
+	f := facts{failure: err}
+	if lost, ok := errors.AsType[noExitStatus](err); ok {
+		f.failure, f.commandOver = lost.cause, true
+	}
+	if d.machine != nil && ctx.Err() == nil && !errors.As(err, new(stopCause)) {
+		f.failure = cmp.Or(endOf(ctx, d.machine), f.failure) // a machine that goes down fails in many ways
+	}
+	if stop, stopped := errors.AsType[stopCause](errors.Join(context.Cause(ctx), err)); stopped {
+		f.stop = stop.cause
+	}
+	return f
+}
+
+// endOf asks the provider whether a machine has ended.
+func endOf(ctx context.Context, machine Machine) error {
+	ctx, cancel := context.WithTimeout(ctx, lookTimeout)
+	defer cancel()
+	_ = machine.Refresh(ctx) // without an answer, it is not known to have
+	return machine.Err()
+}
+
+// persist repeats a step that is safe to repeat, for as long as a lost link may come back.
+func persist(ctx context.Context, step func(context.Context) error) error {
+	var lostAt time.Time
+	for {
+		err := step(ctx)
+		if lostAt.IsZero() {
+			lostAt = time.Now()
+		}
+		if !errors.Is(err, errs.ErrConnectionLost) || time.Since(lostAt) > linkTimeout || !wait.Sleep(ctx, wait.Backoff(lostAt, 2*time.Second), nil) {
+			return err
+		}
+	}
+}

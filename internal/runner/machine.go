@@ -1,0 +1,70 @@
+package runner
+
+import (
+	"context"
+	"io"
+	"time"
+
+	"github.com/gpudev-go/gpudev/internal/base/money"
+	"github.com/gpudev-go/gpudev/internal/filesync"
+	"github.com/gpudev-go/gpudev/internal/remote"
+	"github.com/gpudev-go/gpudev/internal/runner/runscript"
+	"github.com/gpudev-go/gpudev/internal/sandbox"
+	"github.com/gpudev-go/gpudev/internal/state/journal"
+	"github.com/gpudev-go/gpudev/internal/state/runstore"
+)
+
+// Source is where a run's machines and disks come from.
+type Source interface {
+	// Check refuses a spec that Reserve would, and spends nothing. It returns the providers that fit, and the best rate.
+	Check(ctx context.Context, spec sandbox.Spec) (providers []string, best money.Rate, _ error)
+	// Reserve returns a ready machine. announce hears each id before its machine is asked for.
+	Reserve(ctx context.Context, providers []string, spec sandbox.Spec, announce sandbox.Announce) (Machine, error)
+	// Entry and Find read the journal alone. A request that was refused, or ended long ago, is fs.ErrNotExist.
+	Entry(id string) (journal.Entry, error)
+	Find(id string) (Machine, error)
+
+	DiskProvider(ctx context.Context, disk string) (string, error)
+	CloneDisk(ctx context.Context, clone sandbox.Clone) (sandbox.Disk, error)
+	DeleteDisk(ctx context.Context, provider, disk string) error
+}
+
+// Machine serves one attempt.
+type Machine interface {
+	// Entry is what was last seen of it, and Err why it has ended. Refresh asks its provider.
+	Entry() journal.Entry
+	Err() error
+	Refresh(ctx context.Context) error
+
+	// Owned reports whether it would end with this client. After LeaveToJob, it does not.
+	Owned() bool
+	LeaveToJob()
+	// Cancel returns nil once the release is confirmed.
+	Cancel() error
+
+	Upload(ctx context.Context, local, remote string, options sandbox.TransferOptions) (filesync.Result, error)
+	Download(ctx context.Context, remote, local string, options sandbox.TransferOptions) (filesync.Result, error)
+	Exists(ctx context.Context, path string) (bool, error)
+	Job() Job
+}
+
+// Job is the run's command on one machine. Each method is safe to repeat.
+type Job interface {
+	// Start starts nothing if the job has ever been started.
+	Start(ctx context.Context, command Command) error
+	// Follow copies the logs from the follower's offsets. If over is true, err is the command's own outcome.
+	Follow(ctx context.Context, follower *remote.Follower) (over bool, err error)
+	State(ctx context.Context) (runscript.State, error)
+	// Read copies up to limit bytes of what the command has written so far, from offset.
+	Read(ctx context.Context, file runscript.File, offset, limit int64, to io.Writer) error
+	// Hold keeps the machine for d from now, or until its deadline if d is negative.
+	Hold(ctx context.Context, d time.Duration) (endedAgo time.Duration, _ error)
+	Kill(ctx context.Context) error
+}
+
+// Command is a plan's command, for one attempt.
+type Command struct {
+	Plan runstore.Plan
+	Dir  string
+	Env  []string // KEY=value
+}

@@ -1,0 +1,87 @@
+package runner
+
+import (
+	"context"
+	"errors"
+	"os"
+
+	"github.com/gpudev-go/gpudev/internal/base/errs"
+	"github.com/gpudev-go/gpudev/internal/base/event"
+	"github.com/gpudev-go/gpudev/internal/runner/runscript"
+	"github.com/gpudev-go/gpudev/internal/sandbox"
+	"github.com/gpudev-go/gpudev/internal/state/journal"
+	"github.com/gpudev-go/gpudev/internal/state/runstore"
+)
+
+func (d *driver) restart(cause error) {
+	d.record.Restarts++
+	d.emit(event.Run, "%s lost its machine (%v); restart %d of %d", d.title(), cause, d.record.Restarts, d.record.Plan.Restarts)
+	if attempt := d.record.Current(); attempt != nil {
+		attempt.Lost = true
+	}
+	d.machine, d.record.Outcome, d.record.OutputsLost = nil, nil, false
+	_ = os.Remove(d.folder.Files().Result()) // there is one only if the loss came in mid-fetch
+	d.saveOrWarn()
+}
+
+func (d *driver) fail(cause error) {
+	if d.record.Current() != nil && d.machine.Err() != nil {
+		d.record.OutputsLost = true
+		if len(d.record.Plan.Outputs) > 0 {
+			cause = errs.Errorf("%w; the outputs were not fetched", cause)
+		}
+	}
+	d.conclude(&runstore.Outcome{ExitCode: -1, Failure: lasting(cause)})
+}
+
+func (d *driver) abandonOutputs(cause error) {
+	if !d.record.OutputsLost { // else the outcome says so
+		d.addProblem(errs.Errorf("the sandbox ended before the outputs were fetched: %w", cause))
+	}
+	d.record.OutputsLost, d.record.Collected = true, true
+	d.saveOrWarn()
+}
+
+func (d *driver) conclude(outcome *runstore.Outcome) {
+	d.record.Outcome = outcome
+	d.saveOrWarn()
+}
+
+// concludeWithExit gives the run the outcome that following the command gave, if it has an exit status.
+func (d *driver) concludeWithExit(ctx context.Context, followErr error) (exited bool) {
+	outcome := &runstore.Outcome{Exited: true}
+	if exit, ok := errors.AsType[*sandbox.ExitError](followErr); ok {
+		outcome.ExitCode, outcome.Signal, outcome.Stderr = exit.Code, exit.Signal, exit.Stderr
+	} else if followErr != nil {
+		if state, _ := d.machine.Job().State(ctx); state != runscript.Succeeded {
+			return false
+		}
+		d.emit(event.Warning, "%s: %v", d.title(), followErr) // only its log has suffered
+	}
+	d.conclude(outcome)
+	return true
+}
+
+func (d *driver) addProblem(err error) {
+	if d.record.Problem != nil {
+		err = errors.Join(*d.record.Problem, err)
+	}
+	d.record.Problem = lasting(err)
+}
+
+// lasting leaves out an unconfirmed release, of which Record.Unconfirmed has the latest word.
+func lasting(err error) *journal.Failure { return new(journal.NewFailure(err).Lasting()) }
+
+func (d *driver) save() error {
+	err := d.folder.Save(&d.record)
+	d.publish(d.record)
+	d.view.noteChange()
+	return err
+}
+
+// saveOrWarn is for the steps towards a release, which a full disk must not hold up.
+func (d *driver) saveOrWarn() {
+	if err := d.save(); err != nil {
+		d.emit(event.Warning, "%v", err)
+	}
+}

@@ -1,0 +1,112 @@
+package runner
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"github.com/gpudev-go/gpudev/internal/base/errs"
+	"github.com/gpudev-go/gpudev/internal/base/event"
+	"github.com/gpudev-go/gpudev/internal/base/human"
+	"github.com/gpudev-go/gpudev/internal/base/money"
+	"github.com/gpudev-go/gpudev/internal/base/wait"
+	"github.com/gpudev-go/gpudev/internal/sandbox"
+)
+
+// CapacityLine is where a sweep's trials wait for a provider that has no queue of its own.
+type CapacityLine struct {
+	waiting atomic.Int32
+	head    chan struct{} // has room for the one that is asking
+}
+
+// NewCapacityLine returns an empty line.
+func NewCapacityLine() *CapacityLine { return &CapacityLine{head: make(chan struct{}, 1)} }
+
+// awaitMachine waits for capacity where giving up would be wrong: machines are
+// taken back just when they are scarce, and a sweep's other trials may hold all there are.
+func (d *driver) awaitMachine(ctx context.Context) error {
+	reserve := func() error { return d.reserve(ctx) }
+	line := d.how.Line
+	if line == nil {
+		if d.record.Restarts == 0 {
+			return reserve()
+		}
+		return d.waitOut(ctx, errs.ErrNoCapacity, reserve)
+	}
+	// Trials ask all at once until one has to wait, and from then on in turn, so that none starves.
+	if line.waiting.Load() == 0 {
+		if err := reserve(); !errors.Is(err, errs.ErrNoCapacity) {
+			return err
+		}
+	}
+	line.waiting.Add(1)
+	defer line.waiting.Add(-1)
+	select {
+	case line.head <- struct{}{}:
+		defer func() { <-line.head }()
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+	return d.waitOut(ctx, errs.ErrNoCapacity, reserve)
+}
+
+// waitOut repeats a step while it meets the obstacle, for up to Spec.ReadyTimeout.
+func (d *driver) waitOut(ctx context.Context, obstacle error, step func() error) error {
+	timeout := cmp.Or(d.record.Plan.Machine.ReadyTimeout, sandbox.DefaultReadyTimeout)
+	for start, told := time.Now(), false; ; told = true {
+		err := step()
+		if !errors.Is(err, obstacle) || time.Since(start) > timeout {
+			return err
+		}
+		if !told {
+			d.emit(event.Notice, "%s waits for up to %s for a machine: %v", d.title(), human.Duration(timeout), err)
+		}
+		if !wait.Sleep(ctx, time.Second+wait.Backoff(start, 30*time.Second), nil) {
+			return err
+		}
+	}
+}
+
+// reserve asks for a machine within what the earlier attempts have left of the limits.
+func (d *driver) reserve(ctx context.Context) (err error) {
+	plan := d.record.Plan
+	spec := sandbox.Spec{MachineSpec: plan.Machine, Name: cmp.Or(d.record.Name, d.id), OnEvent: d.onEvent}
+	if spec.MaxSpend, err = d.moneyLeft(); err != nil {
+		return err
+	}
+	if len(d.record.Attempts) > 0 {
+		spec.Duration -= d.usage(&d.record).time
+		if spec.Duration < sandbox.MinLifetime {
+			return errs.Errorf("%w: none of {Spec.Duration} is left for another machine", errs.ErrExpired)
+		}
+	}
+	d.machine, err = d.runner.source.Reserve(ctx, plan.Providers, spec, d.noteSandbox)
+	if errors.Is(err, errs.ErrSpendLimit) && errors.Is(err, errs.ErrInvalid) && spec.MaxSpend < plan.Machine.MaxSpend {
+		return outOfMoney(plan.Machine.MaxSpend)
+	}
+	return err
+}
+
+func (d *driver) noteSandbox(id string) error {
+	d.record.Sandboxes = append(d.record.Sandboxes, id)
+	return d.save()
+}
+
+// moneyLeft is what the run may still commit; 0 if it has no limit.
+func (d *driver) moneyLeft() (money.Micros, error) {
+	limit := d.record.Plan.Machine.MaxSpend
+	if limit == 0 {
+		return 0, nil
+	}
+	left := limit - d.usage(&d.record).committed
+	if left <= 0 {
+		return 0, outOfMoney(limit)
+	}
+	return left, nil
+}
+
+func outOfMoney(limit money.Micros) error {
+	return errs.Errorf("%w: what is left of %v does not pay for another machine", errs.ErrSpendLimit, limit).Hint("raise {Spec.MaxSpend}")
+}

@@ -1,0 +1,100 @@
+package runner
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"maps"
+	"os"
+	"time"
+
+	"github.com/gpudev-go/gpudev/internal/base/errs"
+	"github.com/gpudev-go/gpudev/internal/base/money"
+	"github.com/gpudev-go/gpudev/internal/runner/pyjson"
+	"github.com/gpudev-go/gpudev/internal/sandbox"
+	"github.com/gpudev-go/gpudev/internal/state/runstore"
+)
+
+// Result is a gpudev.RunResult, which documents the fields.
+type Result struct {
+	ID, Name  string
+	Params    map[string]string
+	ExitCode  int
+	Err       error
+	Value     json.RawMessage
+	Metrics   []json.RawMessage
+	OutputDir string
+	Disk      string
+	Spent     money.Micros
+	Took      time.Duration
+	Attempts  int
+}
+
+// Refused is the result of a run that was never stored.
+func Refused(name string, err error) Result { return Result{Name: name, ExitCode: -1, Err: err} }
+
+// resultWith returns the result so far. unfinished, unless nil, is why the run has not ended.
+func (r *Run) resultWith(unfinished error) Result {
+	result := r.Result()
+	if unfinished != nil {
+		result.Err = errors.Join(result.Err, unfinished)
+	}
+	return result
+}
+
+// Result returns what is here of the result: see CatchUp.
+func (r *Run) Result() Result {
+	record := r.Record()
+	result := Result{
+		ID: record.ID, Name: record.Name, Params: maps.Clone(record.Params), ExitCode: -1, Err: errorOf(&record),
+		OutputDir: record.Plan.OutputDir, Spent: r.usage(&record).spent, Attempts: len(record.Attempts),
+		Took: cmp.Or(record.EndedAt, time.Now()).Sub(record.CreatedAt),
+	}
+	if record.Plan.CloneOf == "" || record.Cloned {
+		result.Disk = record.Plan.Machine.Disk
+	}
+	if record.Outcome != nil && record.Outcome.Exited {
+		result.ExitCode = record.Outcome.ExitCode
+	}
+	// Either file is absent unless the command wrote it.
+	text, _ := os.ReadFile(r.folder.Files().Result())
+	result.Value = pyjson.Value(text)
+	for i := range record.Attempts {
+		text, _ := os.ReadFile(r.folder.Files().Metrics(i + 1))
+		result.Metrics = append(result.Metrics, pyjson.Lines(text)...)
+	}
+	return result
+}
+
+// errorOf joins all that went wrong, so that a caller can take the parts apart. The first names the run.
+func errorOf(record *runstore.Record) error {
+	parts := errs.Split(errors.Join(outcomeError(record), problemOf(record)))
+	if len(parts) == 0 {
+		return nil
+	}
+	parts[0] = errs.About(record.ID, parts[0])
+	return errors.Join(parts...)
+}
+
+// problemOf is what went wrong after the outcome.
+func problemOf(record *runstore.Record) (err error) {
+	if record.Problem != nil {
+		err = *record.Problem
+	}
+	if record.Unconfirmed != nil {
+		err = errors.Join(err, *record.Unconfirmed)
+	}
+	return err
+}
+
+func outcomeError(record *runstore.Record) error {
+	switch outcome := record.Outcome; {
+	case outcome == nil:
+		return nil
+	case outcome.Failure != nil:
+		return *outcome.Failure
+	case outcome.ExitCode != 0:
+		return &sandbox.ExitError{Code: outcome.ExitCode, Signal: outcome.Signal, Stderr: outcome.Stderr}
+	}
+	return nil
+}

@@ -1,0 +1,101 @@
+package runner
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/gpudev-go/gpudev/internal/base/errs"
+	"github.com/gpudev-go/gpudev/internal/base/event"
+	"github.com/gpudev-go/gpudev/internal/base/human"
+	"github.com/gpudev-go/gpudev/internal/filesync"
+	"github.com/gpudev-go/gpudev/internal/provider/catalog"
+	"github.com/gpudev-go/gpudev/internal/runner/logtail"
+	"github.com/gpudev-go/gpudev/internal/sandbox"
+	"github.com/gpudev-go/gpudev/internal/state/runstore"
+)
+
+// prepare ends with a recorded attempt on a machine that has the code and the checkpoint.
+func (d *driver) prepare(ctx context.Context) error {
+	if dir := d.record.Plan.Dir; dir != "" {
+		if _, err := os.Stat(dir); err != nil {
+			return errs.Invalid("{RunSpec.Dir} is needed for each start: %w", err)
+		}
+	}
+	// A disk is free, and a bill is known, only once the machines before are gone.
+	if err := d.waitOut(ctx, errs.ErrUnconfirmed, d.cancelAll); err != nil {
+		return err
+	}
+	if err := (diskClone{d}).make(ctx); err != nil {
+		return err
+	}
+	if err := d.awaitMachine(ctx); err != nil {
+		return err
+	}
+	d.announceStart()
+	if err := persist(ctx, d.upload); err != nil {
+		return err
+	}
+	files := d.folder.Files()
+	d.record.Attempts = append(d.record.Attempts, runstore.Attempt{
+		Sandbox: d.machine.Entry().ID, Stdout: logtail.Size(files.Stdout()), Stderr: logtail.Size(files.Stderr()),
+	})
+	return d.save()
+}
+
+func (d *driver) announceStart() {
+	entry := d.machine.Entry()
+	gpu := catalog.Describe(entry.GPU, entry.GPUCount)
+	if entry.GPUCount == 1 {
+		gpu = catalog.Label(entry.GPU)
+	}
+	parts := []string{d.title(), gpu}
+	if entry.Rate.Hourly > 0 {
+		parts = append(parts, entry.Rate.Hourly.String()+"/h")
+	}
+	if limit := d.record.Plan.Machine.MaxSpend; limit > 0 {
+		parts = append(parts, fmt.Sprintf("max spend %v (about %s)", limit, human.Duration(entry.Duration)))
+	}
+	d.emit(event.Run, "%s", strings.Join(parts, "  "))
+}
+
+func (d *driver) upload(ctx context.Context) error {
+	if plan := d.record.Plan; plan.Dir != "" {
+		options := sandbox.TransferOptions{Options: filesync.Options{GitIgnore: true}}
+		for _, own := range []string{plan.OutputRoot, d.runner.store.Root()} {
+			if relative := Holds(plan.Dir, own); relative != "" && relative != "." {
+				options.Exclude = append(options.Exclude, literalPattern(relative))
+			}
+		}
+		if _, err := d.machine.Upload(ctx, plan.Dir, workDir(&d.record), options); err != nil {
+			return err
+		}
+	}
+	return d.checkpoint().restore(ctx)
+}
+
+// start makes sure that the attempt's command has been started.
+func (d *driver) start(ctx context.Context) error {
+	if d.machine.Owned() && !d.how.Owns {
+		// Leaving now would leave a machine with no command, and so with nothing to end it early.
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), linkTimeout)
+		defer cancel()
+	}
+	env, err := d.folder.Env()
+	if err != nil {
+		return err
+	}
+	command := Command{Plan: d.record.Plan, Dir: workDir(&d.record), Env: slices.Concat([]string{
+		"PYTHONUNBUFFERED=1", "GPUDEV_RUN_ID=" + d.id, "GPUDEV_ATTEMPT=" + strconv.Itoa(len(d.record.Attempts)),
+	}, env)}
+	if err := persist(ctx, func(ctx context.Context) error { return d.machine.Job().Start(ctx, command) }); err != nil {
+		return err
+	}
+	d.record.Current().Started = true
+	d.saveOrWarn()
+	return nil
+}

@@ -1,0 +1,40 @@
+package runner
+
+import (
+	"context"
+
+	"github.com/gpudev-go/gpudev/internal/state/runstore"
+)
+
+// Store keeps runs where every process can find them.
+type Store interface {
+	// NewID claims an unused id.
+	NewID() (string, error)
+	// IDs lists all runs, or only those that have not ended.
+	IDs(activeOnly bool) ([]string, error)
+	// Folder returns the place for an id, if it has the form of one.
+	Folder(id string) (_ Folder, valid bool)
+	// Root is the state folder, which is never uploaded.
+	Root() string
+}
+
+// Folder is one run in a Store. runstore.Folder documents the methods.
+type Folder interface {
+	Create(record *runstore.Record, env map[string]string) error
+	Load() (*runstore.Record, error)
+	Save(record *runstore.Record) error
+	Env() ([]string, error)
+	Files() runstore.Files
+
+	TryLock() (unlock func(), _ error)
+	Driven() bool
+	RequestStop() error
+	StopRequested() bool
+	Watch(ctx context.Context, changed func())
+}
+
+// FileStore is the Store in a state folder.
+type FileStore struct{ runstore.Store }
+
+// Folder implements Store.
+func (s FileStore) Folder(id string) (Folder, bool) { return s.Store.Folder(id) }

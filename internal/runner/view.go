@@ -1,0 +1,139 @@
+package runner
+
+import (
+	"context"
+	"errors"
+	"io"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/gpudev-go/gpudev/internal/base/event"
+	"github.com/gpudev-go/gpudev/internal/base/wait"
+	"github.com/gpudev-go/gpudev/internal/runner/logtail"
+)
+
+// viewGrace is how long a call whose context has ended waits for the caller's writers.
+const viewGrace = 5 * time.Second
+
+// view feeds the caller's writers and callback from a goroutine of its own,
+// and reads output back from the state folder, so that they never hold up the run.
+type view struct {
+	run       *Run
+	how       Attachment
+	wake      chan struct{}
+	finish    context.CancelFunc
+	done      chan struct{}
+	abandoned atomic.Bool
+
+	mu      sync.Mutex
+	last    Info
+	changes []Info
+}
+
+func (r *Run) openView(how Attachment) *view {
+	open, finish := context.WithCancel(context.Background())
+	v := &view{run: r, how: how, wake: make(chan struct{}, 1), finish: finish, done: make(chan struct{})}
+	v.noteChange()
+	go v.show(open)
+	return v
+}
+
+func (v *view) noteChange() {
+	if v.how.OnChange == nil {
+		return
+	}
+	info := v.run.Info()
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if info.Status != v.last.Status || len(info.Record.Attempts) != len(v.last.Record.Attempts) {
+		v.last, v.changes = info, append(v.changes, info)
+		wait.Wake(v.wake)
+	}
+}
+
+// takeChanges holds a final status back until the last line has been shown.
+func (v *view) takeChanges(closing bool) (changes []Info) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if closing || !v.last.Status.Ended() {
+		changes, v.changes = v.changes, nil
+	}
+	return changes
+}
+
+func (v *view) show(open context.Context) {
+	defer close(v.done)
+	defer v.run.watch(func() { wait.Wake(v.wake) })()
+	logs := v.run.tails(v.gated(v.how.Stdout), v.gated(v.how.Stderr))
+	for more, warned := true, false; more; {
+		select {
+		case <-v.wake:
+		case <-open.Done():
+			more = false
+		}
+		err := logs.copy()
+		if !more {
+			err = errors.Join(err, v.endLines())
+		}
+		if err != nil && !warned && !v.abandoned.Load() {
+			warned = true
+			v.run.emit(event.Warning, "%s goes on, but its output cannot be shown: %v", v.run.id, err)
+		}
+		for _, info := range v.takeChanges(!more) {
+			if !v.abandoned.Load() {
+				v.how.OnChange(info)
+			}
+		}
+	}
+}
+
+func (v *view) endLines() (err error) {
+	for _, to := range []io.Writer{v.how.Stdout, v.how.Stderr} {
+		if lines, ok := to.(*logtail.Prefixer); ok && !v.abandoned.Load() {
+			err = errors.Join(err, lines.Flush())
+		}
+	}
+	return err
+}
+
+// close shows what is left. Close waits for this call before it releases other
+// sandboxes, so a writer that is stuck is left behind.
+func (v *view) close(ctx context.Context) {
+	v.noteChange()
+	v.finish()
+	select {
+	case <-v.done:
+	case <-ctx.Done():
+		wait.Sleep(context.Background(), viewGrace, v.done)
+		v.abandoned.Store(true)
+	}
+}
+
+func (v *view) gated(to io.Writer) io.Writer {
+	if to == nil {
+		return nil
+	}
+	return gatedWriter{to, &v.abandoned}
+}
+
+type gatedWriter struct {
+	to   io.Writer
+	shut *atomic.Bool
+}
+
+func (w gatedWriter) Write(data []byte) (int, error) {
+	if w.shut.Load() {
+		return 0, io.ErrClosedPipe
+	}
+	return w.to.Write(data)
+}
+
+type logTails [2]*logtail.Tail
+
+func (r *Run) tails(stdout, stderr io.Writer) logTails {
+	files := r.folder.Files()
+	return logTails{{Path: files.Stdout(), To: stdout}, {Path: files.Stderr(), To: stderr}}
+}
+
+func (t logTails) copy() error { return errors.Join(t[0].Copy(), t[1].Copy()) }

@@ -1,0 +1,26 @@
+package runstore
+
+import (
+	"fmt"
+	"path/filepath"
+)
+
+// Files is the folder with a run's logs, metrics and result.
+type Files struct{ Dir string }
+
+// Stdout is the path of the run's standard output.
+func (f Files) Stdout() string { return filepath.Join(f.Dir, "stdout") }
+
+// Stderr is the path of the run's standard error.
+func (f Files) Stderr() string { return filepath.Join(f.Dir, "stderr") }
+
+// Result is the path of the run's result.
+func (f Files) Result() string { return filepath.Join(f.Dir, "result") }
+
+// Outputs is the folder for the outputs of a run that names none.
+func (f Files) Outputs() string { return filepath.Join(f.Dir, "outputs") }
+
+// Metrics is the path of one attempt's metrics, counted from 1.
+func (f Files) Metrics(attempt int) string {
+	return filepath.Join(f.Dir, fmt.Sprintf("metrics-%d.jsonl", attempt))
+}

@@ -1,0 +1,261 @@
+package gpudev
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/gpudev-go/gpudev/internal/base/errs"
+	"github.com/gpudev-go/gpudev/internal/base/money"
+	"github.com/gpudev-go/gpudev/internal/provider"
+	"github.com/gpudev-go/gpudev/internal/provider/catalog"
+	"github.com/gpudev-go/gpudev/internal/provider/cloud"
+	"github.com/gpudev-go/gpudev/internal/provider/hotaisle"
+	"github.com/gpudev-go/gpudev/internal/provider/local"
+	"github.com/gpudev-go/gpudev/internal/provider/osdc"
+	"github.com/gpudev-go/gpudev/internal/provider/runpod"
+	"github.com/gpudev-go/gpudev/internal/provider/vastai"
+	"github.com/gpudev-go/gpudev/internal/sandbox"
+)
+
+// Provider is a place that machines come from, for [Config.Providers]. It is
+// opaque: [Local], [OSDC], [RunPod], [VastAI], [HotAisle] and the packages kube
+// and gpudevtest make one.
+type Provider provider.Handle
+
+func (p Provider) handle() provider.Handle { return provider.Handle(p) }
+
+// builtinProviders are those that a name alone can enable.
+func builtinProviders() map[string]provider.Handle {
+	builtin := map[string]provider.Handle{}
+	for _, p := range []Provider{Local(LocalConfig{}), OSDC(OSDCConfig{}), RunPod(RunPodConfig{}), VastAI(VastAIConfig{}), HotAisle(HotAisleConfig{})} {
+		builtin[p.handle().Name()] = p.handle()
+	}
+	return builtin
+}
+
+// defaultProvider names the provider to use when nobody has chosen one.
+func defaultProvider() (string, error) {
+	if configured, err := osdc.Configured(); configured || err != nil {
+		return "osdc", err
+	}
+	return sandbox.LocalName, nil
+}
+
+// LocalConfig configures [Local]. The zero value works.
+type LocalConfig struct {
+	// HourlyPrice is a pretend price per sandbox, billed by the second, to
+	// rehearse spend limits. 0 means free.
+	HourlyPrice USD
+}
+
+// Local makes sandboxes on this computer, with its NVIDIA GPUs if it has any.
+// It needs no daemon, root or account. Commands run as you: it is not a
+// security boundary.
+//
+// It rehearses any [Spec] on what the computer has; events and [Info] say what
+// that is. On systems other than Linux and macOS, calls return
+// [errors.ErrUnsupported]. A negative price makes [New] return [ErrInvalid].
+//
+// Each sandbox is kept by a copy of the running program, which stops before
+// main. The init functions of some packages do run in it.
+func Local(config LocalConfig) Provider {
+	return Provider(provider.NewHandle(sandbox.LocalName, func(env provider.Env) (provider.Driver, error) {
+		price := float64(config.HourlyPrice)
+		if !money.Valid(price) {
+			return nil, errs.Invalid("{LocalConfig.HourlyPrice} is %v", price).Hint("give dollars from 0 to %.0f", money.MaxDollars)
+		}
+		return local.Open(local.Config{Hourly: money.FromDollars(price)}, env)
+	}))
+}
+
+// OSDCConfig configures [OSDC]. The zero value follows the gpu-dev CLI: its
+// file ~/.config/gpu-dev/config.json, its variables, and the AWS profile
+// gpu-dev, else the default AWS credentials.
+type OSDCConfig struct {
+	// GitHubUser is the account whose SSH keys a pod admits.
+	// "": the CLI's github_user, else $GPU_DEV_GITHUB_USER.
+	GitHubUser string
+	// Environment is prod, prod-east1 or staging. "": as the CLI chooses.
+	Environment string
+	// Region is the deployment's AWS region. "": the environment's.
+	Region string
+	// TunnelURL is the ws or wss address of the SSH tunnel.
+	// "": $GPUDEV_OSDC_TUNNEL_URL, else by the pod's domain.
+	TunnelURL string
+	// Prices gives dollars per GPU-hour by type, and per hour for a CPU type.
+	// OSDC serves only spot prices, and a spend limit needs a price.
+	Prices map[string]USD
+}
+
+// OSDC reserves pods on an OSDC deployment, and shares its reservations and
+// disks with the gpu-dev CLI. [New] returns [ErrInvalid] for a bad setting or
+// a broken config file. Missing credentials are [ErrAuth], from the first call
+// that needs them.
+func OSDC(c OSDCConfig) Provider {
+	prices := map[string]float64{}
+	for gpu, price := range c.Prices {
+		prices[gpu] = float64(price)
+	}
+	return Provider(osdc.Handle(osdc.Config{
+		GitHubUser: c.GitHubUser, Environment: c.Environment, Region: c.Region, TunnelURL: c.TunnelURL, Prices: prices,
+	}))
+}
+
+// RunPodConfig configures [RunPod].
+type RunPodConfig struct {
+	APIKey  string // "": $RUNPOD_API_KEY, else apiKey in ~/.runpod/config.toml
+	BaseURL string // "": $GPUDEV_RUNPOD_URL, else RunPod itself
+	// ContainerGB is the size of a pod's own storage, which ends with it. 0: 50.
+	ContainerGB int
+	// DiskGB is the size of each new [Disk], from 10 to 4096, which RunPod
+	// bills until the disk is deleted. 0: 100.
+	DiskGB int
+}
+
+// RunPod rents pods in RunPod's Secure Cloud. It has disks, which it clones by
+// copying. It has no spot machines, and cannot extend a sandbox.
+//
+// The key is read at the first call that needs it; a missing or refused one is [ErrAuth].
+func RunPod(config RunPodConfig) Provider {
+	return Provider(runpod.New(runpod.Config{
+		Settings:    cloud.Settings{APIKey: config.APIKey, BaseURL: config.BaseURL},
+		ContainerGB: config.ContainerGB, DiskGB: config.DiskGB,
+	}))
+}
+
+// VastAIConfig configures [VastAI].
+type VastAIConfig struct {
+	APIKey  string // "": $VAST_API_KEY, else ~/.config/vastai/vast_api_key, else ~/.vast_api_key
+	BaseURL string // "": $GPUDEV_VASTAI_URL, else Vast.ai itself
+	// ContainerGB is the size of an instance's storage, which holds the image too. 0: 50.
+	ContainerGB int
+}
+
+// VastAI rents containers from Vast.ai's verified hosts: on demand, or with
+// Spec.Spot by a bid. One that is outbid or stopped ends with [ErrPreempted],
+// and is destroyed. It has no disks.
+//
+// The key is read at the first call that needs it; a missing or refused one is [ErrAuth].
+func VastAI(config VastAIConfig) Provider {
+	return Provider(vastai.New(vastai.Config{
+		Settings: cloud.Settings{APIKey: config.APIKey, BaseURL: config.BaseURL}, ContainerGB: config.ContainerGB,
+	}))
+}
+
+// HotAisleConfig configures [HotAisle].
+type HotAisleConfig struct {
+	APIKey  string // "": $HOTAISLE_API_TOKEN, else $HOTAISLE_API_KEY, else api_token in ~/.hotaisle/config.json
+	BaseURL string // "": $GPUDEV_HOTAISLE_URL, else Hot Aisle itself
+	Team    string // "": $HOTAISLE_TEAM_HANDLE, else default_team in that file, else your only team
+	// KeyOnMachine lets each machine end itself, with a key that is made for
+	// it and revoked after it. Hot Aisle cannot limit a key to one machine:
+	// anything that runs there can create or delete any machine of the team.
+	//
+	// Without it, only a live client or [Client.Reap] keeps a deadline, so
+	// Detach and MaxSpend are refused.
+	KeyOnMachine bool
+}
+
+// HotAisle rents Hot Aisle's virtual machines, with 1, 2 or 4 AMD MI300X. It
+// has neither disks nor spot machines, and no image but [ImageROCmPyTorch].
+// It adds the client's SSH key to the user's account.
+//
+// The key is read at the first call that needs it; a missing or refused one is [ErrAuth].
+func HotAisle(config HotAisleConfig) Provider {
+	return Provider(hotaisle.New(hotaisle.Config{
+		Settings: cloud.Settings{APIKey: config.APIKey, BaseURL: config.BaseURL}, Team: config.Team, KeyOnMachine: config.KeyOnMachine,
+	}))
+}
+
+// GPUType is a kind of machine that [Spec.GPU] can name, on any provider that has it.
+type GPUType struct {
+	Name     string
+	Aliases  []string
+	Vendor   string // "NVIDIA" or "AMD"; "" for a CPU type
+	MemoryGB int
+}
+
+// Catalog lists the known GPU types. [Client.Availability] says who has which.
+func Catalog() []GPUType {
+	var types []GPUType
+	for _, gpu := range catalog.All() {
+		types = append(types, GPUType{gpu.Name, slices.Clone(gpu.Aliases), string(gpu.Vendor), gpu.MemoryGB})
+	}
+	return types
+}
+
+// Offer is a kind of machine that a provider rents.
+type Offer struct {
+	Provider, GPU string
+	Location      string // a region, where the provider has several
+	MemoryGB      int    // of one GPU; 0: unknown
+	Spot          bool
+	HourlyPrice   USD  // per GPU, or per machine of a CPU type
+	PriceKnown    bool // tells a free offer from one without a price
+
+	Available     int           // GPUs, or machines of a CPU type; a hint, not a promise
+	Total         int           // 0: unknown
+	MaxReservable int           // the most that one sandbox can have now; 0: unknown
+	QueueLength   int           // requests that wait for this type
+	EstimatedWait time.Duration // 0: none, or unknown
+}
+
+func newOffer(offer sandbox.Offer) Offer {
+	gpu, _ := catalog.Lookup(offer.GPU)
+	return Offer{
+		Provider: offer.Provider, GPU: offer.GPU, Location: offer.Location, MemoryGB: gpu.MemoryGB, Spot: offer.Spot,
+		HourlyPrice: usd(offer.UnitPrice()), PriceKnown: offer.Priced,
+		Available: offer.Available, Total: offer.Total, MaxReservable: offer.Largest,
+		QueueLength: offer.Queued, EstimatedWait: offer.Wait,
+	}
+}
+
+// Availability asks all enabled providers at once for their prices and stock.
+// If some fail, it returns the others' offers beside an error that names them.
+func (c *Client) Availability(ctx context.Context) ([]Offer, error) {
+	offers, err := call(ctx, c, c.sandboxes.Offers)
+	return convertAll(offers, newOffer), err
+}
+
+// Quote is what a [Spec] would get and cost at this moment.
+type Quote struct {
+	Offer       Offer
+	GPUCount    int
+	HourlyPrice USD           // the whole sandbox; see Spec.MaxHourlyPrice
+	Duration    time.Duration // what Spec.Duration and Spec.MaxSpend allow
+	MaxCost     USD           // if it runs for all of Duration
+	// Speed is one GPU's, with an H100 as 1. It comes from the vendors'
+	// figures, not from your code. 0 means unknown.
+	Speed float64
+	// RunnersUp are the next few offers that Reserve would try, in order.
+	RunnersUp []Quote
+}
+
+func newQuote(quote sandbox.Quote) Quote {
+	return Quote{
+		Offer: newOffer(quote.Offer), GPUCount: quote.GPUCount, HourlyPrice: usd(quote.Rate.Hourly),
+		Duration: quote.Duration, MaxCost: usd(quote.Rate.Worst(quote.Duration)), Speed: quote.Speed,
+	}
+}
+
+const maxRunnersUp = 4
+
+// Quote shows what [Client.Reserve] would choose, and spends nothing. It
+// refuses what Reserve would refuse before asking for a machine.
+func (c *Client) Quote(ctx context.Context, spec Spec) (Quote, error) {
+	return call(ctx, c, func(ctx context.Context) (Quote, error) {
+		if err := spec.checkLimits(); err != nil {
+			return Quote{}, err
+		}
+		quotes, err := c.sandboxes.Quotes(ctx, spec.engine(c.names))
+		if err != nil {
+			return Quote{}, err
+		}
+		best := newQuote(quotes[0])
+		for _, next := range quotes[1:min(len(quotes), 1+maxRunnersUp)] {
+			best.RunnersUp = append(best.RunnersUp, newQuote(next))
+		}
+		return best, nil
+	})
+}
