@@ -80,7 +80,6 @@ export INHERITED # a=b
 		"BOM and CRLF":        []byte("\ufeff" + windows),
 		"CR":                  []byte(strings.ReplaceAll(file, "\n", "\r")),
 		"UTF-16":              utf16File(windows),
-		"UTF-16, unmarked":    utf16File(windows)[2:],
 		"UTF-16BE":            bigEndian,
 		"Latin-1 in comments": []byte("# caf\xe9\n" + file),
 	} {

@@ -7,16 +7,14 @@ import (
 	"os"
 	"strings"
 
-	"golang.org/x/text/encoding"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"github.com/gpudev-go/gpudev/internal/base/human"
 )
 
 const maxTextFile = 1 << 20
 
 var lineEnds = strings.NewReplacer("\r\r\n", "\n", "\r\n", "\n", "\r", "\n")
 
-// readLines reads a small text file in UTF-8 or UTF-16, with any kind of line end.
+// readLines reads a small text file in UTF-8, or in UTF-16 with a byte order mark, and with any kind of line end.
 func readLines(path string) ([]string, error) {
 	file, err := os.Open(path)
 	if err != nil {
@@ -30,8 +28,8 @@ func readLines(path string) ([]string, error) {
 	if len(data) > maxTextFile {
 		return nil, fmt.Errorf("%s is over 1 MiB; is it the right file?", path)
 	}
-	data, _, err = transform.Bytes(unicode.BOMOverride(unmarkedEncoding(data).NewDecoder()), data)
-	if err != nil || bytes.ContainsRune(data, 0) {
+	data = human.Decode(data)
+	if bytes.ContainsRune(data, 0) {
 		return nil, fmt.Errorf("%s is not text; save it as UTF-8", path)
 	}
 	const dosEndOfFile, byteOrderMark = "\x1a", "\ufeff"
@@ -40,15 +38,4 @@ func readLines(path string) ([]string, error) {
 		lines[i] = strings.TrimLeft(line, byteOrderMark) // files that were joined have several
 	}
 	return lines, nil
-}
-
-// unmarkedEncoding knows UTF-16 by the zero byte in its first character.
-func unmarkedEncoding(data []byte) encoding.Encoding {
-	switch bytes.IndexByte(data, 0) {
-	case 0:
-		return unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM)
-	case 1:
-		return unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM)
-	}
-	return encoding.Nop
 }

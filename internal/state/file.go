@@ -1,7 +1,6 @@
 package state
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -12,6 +11,7 @@ import (
 	"github.com/gofrs/flock"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
+	"github.com/gpudev-go/gpudev/internal/base/human"
 )
 
 // TempPrefix begins the name of a file that WriteFile has not finished.
@@ -55,9 +55,6 @@ func WriteJSON[T any](path string, value T) error {
 	return WriteFile(path, append(data, '\n'))
 }
 
-// byteOrderMark is what some editors put before a file.
-var byteOrderMark = []byte("\ufeff")
-
 // ReadJSON reads what WriteJSON stored. A missing file is fs.ErrNotExist.
 func ReadJSON[T any](path string) (T, error) {
 	var value T
@@ -65,7 +62,7 @@ func ReadJSON[T any](path string) (T, error) {
 	if err != nil {
 		return value, err
 	}
-	if err := json.Unmarshal(bytes.TrimPrefix(data, byteOrderMark), &value); err != nil {
+	if err := json.Unmarshal(human.Decode(data), &value); err != nil {
 		return value, errs.Errorf("%s is damaged: %w", path, err)
 	}
 	return value, nil

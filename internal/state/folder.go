@@ -14,6 +14,7 @@ import (
 	"strings"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
+	"github.com/gpudev-go/gpudev/internal/base/human"
 )
 
 // Format is the version of the folder's layout that this code reads and writes.
@@ -40,7 +41,7 @@ func Open(dir string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	switch format, err := strconv.Atoi(string(bytes.TrimSpace(bytes.TrimPrefix(text, byteOrderMark)))); {
+	switch format, err := strconv.Atoi(string(bytes.TrimSpace(human.Decode(text)))); {
 	case err != nil || format < 1:
 		return "", errs.Errorf("%s holds no format version: is this gpudev's folder?", path)
 	case format > Format:

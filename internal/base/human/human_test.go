@@ -29,3 +29,11 @@ func TestOutsideTextStaysOnItsLine(t *testing.T) {
 	assert.Equal(t, "a模", Fit("a模型", 4))
 	assert.Empty(t, Fit("a", 0))
 }
+
+func TestTextIsDecodedByItsMarkAlone(t *testing.T) {
+	for file, want := range map[string]string{
+		"": "", "a": "a", "\ufeffé": "é", "\xff\xfe\xe9\x00": "é", "\xfe\xff\x00\xe9": "é", "caf\xe9": "caf\xe9", "\ufeff\xe9": "\xe9", "a\x00": "a\x00",
+	} {
+		assert.Equal(t, want, string(Decode([]byte(file))))
+	}
+}

@@ -1,27 +1,13 @@
 package human
 
 import (
-	"bytes"
-	"encoding/binary"
-	"strings"
-	"unicode/utf16"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
-// Text decodes a file as people save it: UTF-8, or the UTF-16 that PowerShell
-// writes. It drops the byte order mark, and leaves invalid UTF-8 as it is.
-func Text(file []byte) string {
-	var order binary.ByteOrder
-	switch {
-	case bytes.HasPrefix(file, []byte{0xff, 0xfe}):
-		order = binary.LittleEndian
-	case bytes.HasPrefix(file, []byte{0xfe, 0xff}):
-		order = binary.BigEndian
-	default:
-		return strings.TrimPrefix(string(file), "\ufeff")
-	}
-	var units []uint16
-	for rest := file[2:]; len(rest) >= 2; rest = rest[2:] {
-		units = append(units, order.Uint16(rest))
-	}
-	return string(utf16.Decode(units))
+// Decode reads a file as people save it: as its byte order mark says, and else as it is.
+func Decode(file []byte) []byte {
+	// Its decoders replace what is invalid, and never fail.
+	text, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), file)
+	return text
 }

@@ -21,7 +21,7 @@ type pattern struct {
 // Parse reads an ignore file: UTF-8 or, with a byte order mark, UTF-16.
 func Parse(file []byte) Rules {
 	var rules Rules
-	text := human.Text(file)
+	text := string(human.Decode(file))
 	// Git reads a file with only CRs as one pattern, which would send all that it names.
 	if !strings.Contains(text, "\n") && strings.Contains(strings.TrimRight(text, "\r"), "\r") {
 		text = strings.ReplaceAll(text, "\r", "\n")

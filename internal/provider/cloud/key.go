@@ -97,6 +97,6 @@ func ReadConfig(path string) (string, error) {
 	if len(data) > maxConfigBytes {
 		return "", errors.New("it is larger than 1 MiB")
 	}
-	text := strings.ToValidUTF8(human.Text(data), "\ufffd")
+	text := strings.ToValidUTF8(string(human.Decode(data)), "\ufffd")
 	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text), nil
 }

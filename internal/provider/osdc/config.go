@@ -89,7 +89,7 @@ func (f *cliFile) read() error {
 	if len(data) > maxConfigFile {
 		return errors.New("larger than 1 MiB")
 	}
-	data = []byte(human.Text(data))
+	data = human.Decode(data)
 	if !bytes.HasPrefix(bytes.TrimSpace(data), []byte("{")) {
 		return errors.New("not a JSON object")
 	}

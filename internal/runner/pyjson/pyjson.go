@@ -4,6 +4,8 @@ package pyjson
 import (
 	"bytes"
 	"encoding/json"
+
+	"github.com/gpudev-go/gpudev/internal/base/human"
 )
 
 var nonFinite = [][]byte{[]byte("NaN"), []byte("-Infinity"), []byte("Infinity")}
@@ -22,7 +24,7 @@ func Mend(text []byte) (mended json.RawMessage, ok bool) {
 	return nil, false
 }
 
-func trim(text []byte) []byte { return bytes.TrimSpace(bytes.TrimPrefix(text, []byte("\uFEFF"))) }
+func trim(text []byte) []byte { return bytes.TrimSpace(human.Decode(text)) }
 
 func nullify(text []byte) []byte {
 	out := make([]byte, 0, len(text))

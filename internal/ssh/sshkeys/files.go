@@ -1,7 +1,6 @@
 package sshkeys
 
 import (
-	"bytes"
 	"context"
 	"crypto/ed25519"
 	"encoding/pem"
@@ -16,6 +15,7 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
+	"github.com/gpudev-go/gpudev/internal/base/human"
 	"github.com/gpudev-go/gpudev/internal/state"
 )
 
@@ -97,7 +97,7 @@ func readSmall(path string) ([]byte, error) {
 		return nil, errors.New("not a regular file of at most 64 KiB")
 	}
 	data, err := os.ReadFile(path)
-	return bytes.TrimPrefix(data, []byte("\ufeff")), err
+	return human.Decode(data), err
 }
 
 func exists(path string) bool {

@@ -10,6 +10,7 @@ import (
 	"unicode"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
+	"github.com/gpudev-go/gpudev/internal/base/human"
 )
 
 const (
@@ -231,11 +232,7 @@ func readText(path string, limit int64) (string, error) {
 		return "", nil
 	}
 	data, err := os.ReadFile(path)
-	text := strings.ReplaceAll(strings.TrimPrefix(string(data), "\ufeff"), "\r\n", "\n")
-	if strings.HasPrefix(text, "\xff\xfe") || strings.HasPrefix(text, "\xfe\xff") {
-		return "", errs.Errorf("%s is saved as UTF-16; save it as UTF-8", path)
-	}
-	return text, err
+	return strings.ReplaceAll(string(human.Decode(data)), "\r\n", "\n"), err
 }
 
 // plainName is false for text that a shell or an option parser could act on,
