@@ -11,6 +11,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/gpudev-go/gpudev"
+	"github.com/gpudev-go/gpudev/internal/base/human"
 )
 
 // board is a sweep's status on stderr. On a terminal the trials under way stay
@@ -68,10 +69,10 @@ func (b *board) hear(event gpudev.Event) {
 	defer b.mu.Unlock()
 	switch {
 	case event.Kind == gpudev.EventWarning:
-		b.print("! " + printable(event.Message) + "\n")
+		b.print("! " + human.Line(event.Message) + "\n")
 	case event.Kind == eventOwnLine, event.Kind == gpudev.EventNotice && !b.noticed[event.Message]:
 		b.noticed[event.Message] = true
-		b.print(printable(event.Message) + "\n")
+		b.print(human.Line(event.Message) + "\n")
 	}
 }
 
@@ -101,7 +102,7 @@ func describeTrial(trial gpudev.RunInfo) string {
 	if trial.Attempts > 1 {
 		text += fmt.Sprintf(" (attempt %d)", trial.Attempts)
 	}
-	return printable(text)
+	return human.Line(text)
 }
 
 // print erases the status, writes text, and draws the status again.
@@ -133,8 +134,7 @@ func (b *board) status() []string {
 	}
 	lines = append(lines, fmt.Sprintf("%d under way, %d waiting, %d ended for %v", len(b.underWay), b.total-b.ended-len(b.underWay), b.ended, b.spent))
 	for i, line := range lines {
-		// No character is wider than it has bytes.
-		lines[i] = strings.ToValidUTF8(line[:min(len(line), width-1)], "")
+		lines[i] = human.Fit(line, width-1)
 	}
 	return lines
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/gpudev-go/gpudev"
+	"github.com/gpudev-go/gpudev/internal/base/human"
 )
 
 func (a *app) diskCommand() *cobra.Command {
@@ -101,7 +102,7 @@ func (a *app) diskDeleteCommand() *cobra.Command {
 				return err
 			}
 			if !yes && canAsk() {
-				if err := confirm(cmd.Context(), "Delete "+printable(strings.Join(args, ", "))+" for good?"); err != nil {
+				if err := confirm(cmd.Context(), "Delete "+human.Line(strings.Join(args, ", "))+" for good?"); err != nil {
 					return err
 				}
 			}

@@ -11,6 +11,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/spf13/cobra"
+
+	"github.com/gpudev-go/gpudev/internal/base/human"
 )
 
 // envFlags are --env and --env-file. No error of theirs holds a value, which may be a secret.
@@ -62,7 +64,7 @@ func (f *envFlags) withholdAccountKeys(path string, env map[string]string) {
 	for _, name := range accountKeys {
 		given := slices.ContainsFunc(f.entries, func(entry string) bool { return strings.HasPrefix(entry+"=", name+"=") })
 		if env[name] != "" && !given {
-			fmt.Fprintf(os.Stderr, "! %s in %s is left out, as it opens your whole account; --env %[1]s passes your own on.\n", name, printable(path))
+			fmt.Fprintf(os.Stderr, "! %s in %s is left out, as it opens your whole account; --env %[1]s passes your own on.\n", name, human.Line(path))
 			delete(env, name)
 		}
 	}

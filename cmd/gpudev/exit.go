@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/gpudev-go/gpudev"
+	"github.com/gpudev-go/gpudev/internal/base/human"
 )
 
 const (
@@ -107,7 +108,7 @@ func (a *app) report(ctx context.Context, cmd *cobra.Command, err error) int {
 			return nil
 		}
 		for line := range strings.FieldsFuncSeq(part.Error(), func(r rune) bool { return r == '\n' }) {
-			fmt.Fprintln(os.Stderr, "gpudev:", printable(line))
+			fmt.Fprintln(os.Stderr, "gpudev:", human.Line(line))
 		}
 		return nil
 	})

@@ -8,13 +8,12 @@ import (
 	"io"
 	"strconv"
 	"strings"
-	"text/tabwriter"
 	"time"
-	"unicode"
 
 	"github.com/spf13/cobra"
 
 	"github.com/gpudev-go/gpudev"
+	"github.com/gpudev-go/gpudev/internal/base/human"
 )
 
 // row is an item of a listing. Its fields are what --json prints, and so last for good.
@@ -51,16 +50,15 @@ func list[T any, R row](a *app, l listing, items []T, toRow func(T) R, trouble e
 }
 
 func writeTable[R row](w io.Writer, header string, rows []R) error {
-	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, header)
+	table := [][]string{strings.Split(header, "\t")}
 	for _, r := range rows {
 		cells := r.cells()
 		for i, cell := range cells {
-			cells[i] = cmp.Or(printable(cell), "-")
+			cells[i] = cmp.Or(cell, "-")
 		}
-		fmt.Fprintln(table, strings.Join(cells, "\t"))
+		table = append(table, cells)
 	}
-	return table.Flush()
+	return human.Table(w, table)
 }
 
 func writeJSON[T any](w io.Writer, value T) error {
@@ -68,23 +66,6 @@ func writeJSON[T any](w io.Writer, value T) error {
 	encoder.SetIndent("", "  ")
 	encoder.SetEscapeHTML(false)
 	return encoder.Encode(value)
-}
-
-// printable keeps outside text on its line, and from moving the cursor.
-func printable(text string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsControl(r) {
-			return ' '
-		}
-		return r
-	}, text)
-}
-
-func shorten(text string, most int) string {
-	if runes := []rune(text); len(runes) > most {
-		return string(runes[:max(most-1, 0)]) + "…"
-	}
-	return text
 }
 
 func shortID(id string) string { return id[:min(len(id), 8)] }

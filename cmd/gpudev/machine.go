@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/gpudev-go/gpudev"
+	"github.com/gpudev-go/gpudev/internal/base/human"
 )
 
 // machineFlags describe the machine, for run, sweep and reserve.
@@ -152,7 +153,7 @@ func describeOffer(quote gpudev.Quote) string {
 	} else if quote.HourlyPrice == 0 {
 		price = ", free"
 	}
-	return printable(formatGPUs(offer.GPU, quote.GPUCount, offer.Spot) + " on " + place + price)
+	return human.Line(formatGPUs(offer.GPU, quote.GPUCount, offer.Spot) + " on " + place + price)
 }
 
 type quoteJSON struct {

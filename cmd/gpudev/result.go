@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/gpudev-go/gpudev"
+	"github.com/gpudev-go/gpudev/internal/base/human"
 )
 
 func (a *app) resultCommand() *cobra.Command {
@@ -117,7 +118,7 @@ func (a *app) printMember(result gpudev.RunResult, key string, asJSON bool) erro
 	if len(known) == 0 {
 		return fmt.Errorf("%s has no %q, nor any other key", result.ID, key)
 	}
-	return fmt.Errorf("%s has no %q; it has %s", result.ID, key, shorten(strings.Join(slices.Sorted(maps.Keys(known)), ", "), 300))
+	return fmt.Errorf("%s has no %q; it has %s", result.ID, key, human.Shorten(strings.Join(slices.Sorted(maps.Keys(known)), ", "), 300))
 }
 
 // member follows a path with dots, in which a key may hold dots too. It returns nil if that leads nowhere.

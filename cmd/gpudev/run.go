@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/gpudev-go/gpudev"
+	"github.com/gpudev-go/gpudev/internal/base/human"
 )
 
 func (a *app) runCommand() *cobra.Command {
@@ -115,7 +116,7 @@ func (a *app) sayResult(result gpudev.RunResult) {
 	if json.Compact(&value, result.Value) != nil {
 		return
 	}
-	if text := shorten(value.String(), longest); text != value.String() {
+	if text := human.Shorten(value.String(), longest); text != value.String() {
 		a.say("Result: %s (`gpudev result %s` prints it all)", text, result.ID)
 	} else {
 		a.say("Result: %s", text)

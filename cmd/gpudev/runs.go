@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/gpudev-go/gpudev"
+	"github.com/gpudev-go/gpudev/internal/base/human"
 )
 
 func (a *app) runsCommand() *cobra.Command {
@@ -93,7 +94,7 @@ func (r runRow) cells() []string {
 	}
 	return []string{
 		r.ID, r.Name, string(r.Status), r.Provider, formatGPUs(r.GPU, r.GPUCount, false), formatAge(r.CreatedAt),
-		formatDuration(took), formatSpent(r.Spent, r.MaxSpend), shorten(r.Command, 40),
+		formatDuration(took), formatSpent(r.Spent, r.MaxSpend), human.Shorten(r.Command, 40),
 	}
 }
 

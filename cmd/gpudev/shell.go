@@ -10,6 +10,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/gpudev-go/gpudev"
+	"github.com/gpudev-go/gpudev/internal/base/human"
 )
 
 // shellFlags are those of exec and ssh.
@@ -131,7 +132,7 @@ func (a *app) makeRaw() error {
 	}
 	undo := a.showWith(func(event gpudev.Event) {
 		if event.Kind == gpudev.EventWarning || event.Kind == eventOwnLine {
-			fmt.Fprintf(os.Stderr, "\r\n%s\r\n", printable(event.Message))
+			fmt.Fprintf(os.Stderr, "\r\n%s\r\n", human.Line(event.Message))
 		}
 	})
 	a.mu.Lock()

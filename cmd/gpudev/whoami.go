@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/gpudev-go/gpudev"
+	"github.com/gpudev-go/gpudev/internal/base/human"
 )
 
 func (a *app) whoamiCommand() *cobra.Command {
@@ -76,16 +77,16 @@ func (who identity) String() string {
 		if provider.Error != "" {
 			mark = "✗"
 		}
-		lines = append(lines, fmt.Sprintf("  %s %s: %s", mark, provider.Name, printable(cmp.Or(provider.Error, provider.Identity, "ready"))))
+		lines = append(lines, fmt.Sprintf("  %s %s: %s", mark, provider.Name, human.Line(cmp.Or(provider.Error, provider.Identity, "ready"))))
 	}
 	lines = append(lines, "SSH keys:")
 	for _, key := range who.Keys {
-		lines = append(lines, "  "+printable(key))
+		lines = append(lines, "  "+human.Line(key))
 	}
 	if len(who.Keys) == 0 {
 		lines = append(lines, "  none in ssh-agent or ~/.ssh; except on OSDC, gpudev's own key is enough")
 	}
-	return strings.Join(append(lines, "State folder:", "  "+printable(who.StateDir), ""), "\n")
+	return strings.Join(append(lines, "State folder:", "  "+human.Line(who.StateDir), ""), "\n")
 }
 
 func (a *app) versionCommand() *cobra.Command {

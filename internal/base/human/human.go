@@ -41,18 +41,3 @@ func Line(text string) string {
 		return r
 	}, text)
 }
-
-// Fit cuts text to a terminal's columns. In doubt a character counts as two, as East Asian ones and emoji do.
-func Fit(text string, columns int) string {
-	const firstWide, firstBlock, lastBlock = 0x1100, 0x2500, 0x259f
-	for i, r := range text {
-		columns--
-		if r >= firstWide && (r < firstBlock || r > lastBlock) {
-			columns--
-		}
-		if columns < 0 {
-			return text[:i]
-		}
-	}
-	return text
-}

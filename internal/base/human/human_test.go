@@ -2,6 +2,7 @@ package human
 
 import (
 	"math"
+	"strings"
 	"testing"
 	"time"
 
@@ -36,4 +37,17 @@ func TestTextIsDecodedByItsMarkAlone(t *testing.T) {
 	} {
 		assert.Equal(t, want, string(Decode([]byte(file))))
 	}
+}
+
+func TestACutNeverSplitsACharacter(t *testing.T) {
+	assert.Equal(t, "e\u0301", Fit("e\u0301x", 1))
+	assert.Equal(t, "👩\u200d🔬", Fit("👩\u200d🔬x", 2))
+	assert.Equal(t, "模…", Shorten("模型模型", 4))
+	assert.Equal(t, "模型", Shorten("模型", 4))
+}
+
+func TestColumnsLineUpWhateverTheScript(t *testing.T) {
+	var out strings.Builder
+	assert.NoError(t, Table(&out, [][]string{{"NAME", "N"}, {"模型模", "1"}, {"e\u0301\tx", "2"}}))
+	assert.Equal(t, "NAME    N\n模型模  1\ne\u0301 x     2\n", out.String())
 }

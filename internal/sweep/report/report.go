@@ -13,7 +13,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"text/tabwriter"
 
 	"github.com/gpudev-go/gpudev/internal/base/human"
 	"github.com/gpudev-go/gpudev/internal/runner"
@@ -45,13 +44,13 @@ func Rank(results []runner.Result, metric string, highestFirst bool) []int {
 func WriteTable(w io.Writer, results []runner.Result, metrics []string) error {
 	const errorWidth = 100
 	metrics, values := metricColumns(results, metrics)
-	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	var rows [][]string
 	writeRow := func(cells ...[]string) {
 		row := slices.Concat(cells...)
 		for i := range row {
-			row[i] = human.Line(strings.ToValidUTF8(row[i], "?"))
+			row[i] = strings.ToValidUTF8(row[i], "?")
 		}
-		fmt.Fprintln(table, strings.Join(row, "\t"))
+		rows = append(rows, row)
 	}
 	writeRow([]string{"TRIAL"}, metrics, []string{"TIME", "SPENT", "ATTEMPTS", "RESULT"})
 	for i, r := range results {
@@ -62,7 +61,7 @@ func WriteTable(w io.Writer, results []runner.Result, metrics []string) error {
 		writeRow([]string{cmp.Or(r.Name, r.ID)}, metricCells(metrics, values[i], 6, "-"),
 			[]string{human.Duration(r.Took), r.Spent.String(), strconv.Itoa(r.Attempts), outcome})
 	}
-	return table.Flush()
+	return human.Table(w, rows)
 }
 
 // WriteCSV puts an apostrophe before text that a spreadsheet would take for a formula.
