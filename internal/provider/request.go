@@ -89,8 +89,5 @@ type Ref struct {
 // the provider's own id. They are part of the state format, and hold no keys.
 type Notes map[string]string
 
-// ImageReference matches the name of a container image, with its registry, tag or digest.
-var ImageReference = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._/:@+-]{0,511}$`)
-
 // DiskName matches the names that gpudev gives to disks. Other programs may give others.
 var DiskName = regexp.MustCompile(`^[A-Za-z0-9_-]+$`)

@@ -2,10 +2,14 @@ package sandbox
 
 import (
 	"cmp"
+	_ "crypto/sha256" // reference accepts a digest only if its hash is linked
+	_ "crypto/sha512"
 	"strings"
 	"time"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/distribution/reference"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/event"
@@ -49,8 +53,10 @@ func (spec Spec) Validate() error {
 		return errs.Invalid("{Spec.OrphanTimeout} is %v", spec.OrphanTimeout).Hint("give at least a millisecond, or leave it out for 10 minutes")
 	case spec.RequireDisk && spec.Disk == "":
 		return errs.Invalid("{Spec.RequireDisk} is set, but {Spec.Disk} names none")
-	case spec.Image != "" && !provider.ImageReference.MatchString(spec.Image):
-		return errs.Invalid("{Spec.Image} %.80q is no image reference", spec.Image).Hint(`write one such as %q or "python:3.12"`, provider.ImageCUDAPyTorch)
+	}
+	if _, err := reference.ParseNormalizedNamed(spec.Image); err != nil && spec.Image != "" {
+		return errs.Invalid("{Spec.Image} %.80q is no image reference", spec.Image).
+			Hint(`write one such as %q or "python:3.12", with its name in lower case`, provider.ImageCUDAPyTorch)
 	}
 	return CheckName("Spec.Name", spec.Name)
 }

@@ -37,8 +37,6 @@ func (c *Client) Check(want provider.Want, has Features) error {
 		return errs.Unsupported("only OSDC stages a PyTorch ref").Hint("on %s leave {Spec.Ref} out", name)
 	case want.Jupyter:
 		return errs.Unsupported("{Spec.Jupyter} is not offered on %s", name).Hint("start Jupyter yourself, and reach it with {Sandbox.DialContext}")
-	case want.Image != "" && !provider.ImageReference.MatchString(want.Image):
-		return errs.Invalid("{Spec.Image} %.80q is no image reference, such as ubuntu:24.04", want.Image)
 	}
 	return nil
 }
