@@ -30,8 +30,8 @@ func (a *app) diskListCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			disks, trouble := client.Disks(cmd.Context())
-			return list(a, shown, disks, newDiskRow, trouble)
+			disks, listErr := client.Disks(cmd.Context())
+			return list(a, shown, disks, newDiskRow, listErr)
 		},
 	}
 	shown.register(cmd)

@@ -39,8 +39,8 @@ A cloud is asked only if --provider or $GPUDEV_PROVIDER names it.`,
 			if err != nil {
 				return err
 			}
-			offers, trouble := client.Availability(cmd.Context())
-			err = list(a, shown, offers, newOfferRow, trouble)
+			offers, listErr := client.Availability(cmd.Context())
+			err = list(a, shown, offers, newOfferRow, listErr)
 			if err == nil && !shown.asJSON && a.chosenBy == byDefault {
 				a.say("--provider asks others, and --types lists every type that --gpu knows.")
 			}

@@ -30,10 +30,10 @@ func (l *listing) register(cmd *cobra.Command) {
 	cmd.Flags().BoolVar(&l.asJSON, "json", false, "print a JSON array")
 }
 
-// list shows what was found even if not all could be: trouble says why not.
-func list[T any, R row](a *app, l listing, items []T, toRow func(T) R, trouble error) error {
-	if len(items) == 0 && trouble != nil {
-		return trouble
+// list shows what was found even if not all could be: listErr says why not.
+func list[T any, R row](a *app, l listing, items []T, toRow func(T) R, listErr error) error {
+	if len(items) == 0 && listErr != nil {
+		return listErr
 	}
 	rows := make([]R, len(items))
 	for i, item := range items {
@@ -41,12 +41,12 @@ func list[T any, R row](a *app, l listing, items []T, toRow func(T) R, trouble e
 	}
 	switch {
 	case l.asJSON:
-		return errors.Join(writeJSON(a.stdout, rows), trouble)
+		return errors.Join(writeJSON(a.stdout, rows), listErr)
 	case len(rows) == 0:
 		a.say("%s", l.none)
 		return nil
 	}
-	return errors.Join(writeTable(a.stdout, l.header, rows), trouble)
+	return errors.Join(writeTable(a.stdout, l.header, rows), listErr)
 }
 
 func writeTable[R row](w io.Writer, header string, rows []R) error {

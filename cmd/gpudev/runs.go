@@ -33,7 +33,7 @@ func (a *app) runsCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			runs, trouble := client.Runs(cmd.Context(), statuses[gpudev.RunStatus](names)...)
+			runs, listErr := client.Runs(cmd.Context(), statuses[gpudev.RunStatus](names)...)
 			if len(names) > 0 {
 				shown.none = "No runs are " + strings.Join(names, " or ") + "."
 			}
@@ -41,7 +41,7 @@ func (a *app) runsCommand() *cobra.Command {
 			for i, run := range runs {
 				infos[i] = run.Info()
 			}
-			err = list(a, shown, infos, newRunRow, trouble)
+			err = list(a, shown, infos, newRunRow, listErr)
 			if slices.ContainsFunc(infos, func(info gpudev.RunInfo) bool { return info.Status == gpudev.RunUncollected }) {
 				a.say("An uncollected run's machine may still be billed: `gpudev result RUN` collects one, and `gpudev reap` all.")
 			}

@@ -105,8 +105,8 @@ from this state folder on any other. SPENT comes from the price and the time.`,
 			if err != nil {
 				return err
 			}
-			found, trouble := client.List(cmd.Context(), wanted...)
-			return list(a, shown, found, func(sb *gpudev.Sandbox) sandboxRow { return newSandboxRow(sb.Info()) }, trouble)
+			found, listErr := client.List(cmd.Context(), wanted...)
+			return list(a, shown, found, func(sb *gpudev.Sandbox) sandboxRow { return newSandboxRow(sb.Info()) }, listErr)
 		},
 	}
 	cmd.Flags().BoolVarP(&all, "all", "a", false, "ended ones too")
@@ -252,8 +252,8 @@ ended with nobody attached are collected. Running runs, and sandboxes from
 			if err != nil {
 				return err
 			}
-			reaped, trouble := client.Reap(cmd.Context())
-			return list(a, shown, reaped, newSandboxRow, trouble)
+			reaped, listErr := client.Reap(cmd.Context())
+			return list(a, shown, reaped, newSandboxRow, listErr)
 		},
 	}
 	shown.register(cmd)

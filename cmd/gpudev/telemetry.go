@@ -25,9 +25,9 @@ objects that its program has appended, one a line, to the file $GPUDEV_METRICS.`
 			if err != nil {
 				return err
 			}
-			result, trouble := run.Result(cmd.Context())
+			result, listErr := run.Result(cmd.Context())
 			series := result.Series()
-			return list(a, shown, slices.Sorted(maps.Keys(series)), func(name string) metricRow { return newMetricRow(name, series[name]) }, trouble)
+			return list(a, shown, slices.Sorted(maps.Keys(series)), func(name string) metricRow { return newMetricRow(name, series[name]) }, listErr)
 		},
 	}
 	shown.register(cmd)

@@ -223,7 +223,7 @@ func (b breaking) list(ctx context.Context, q query) (*listing, error) {
 	return b.tree.list(ctx, q)
 }
 
-func TestPatienceStartsAnewOnceAnUnfinishedFileGetsFurther(t *testing.T) {
+func TestTheTimeoutStartsAnewOnceAnUnfinishedFileGetsFurther(t *testing.T) {
 	t.Parallel()
 	r := direct(t, false)
 	r.config.Timeout = time.Nanosecond

@@ -19,7 +19,7 @@ type Driver interface {
 
 	// Check refuses what the provider cannot do, with ErrInvalid or
 	// errors.ErrUnsupported. It touches neither keys nor the network. Only
-	// the Want's GPU may be a wish that Quote has yet to settle: "".
+	// the Want's GPU may be a request that Quote has yet to settle: "".
 	Check(Want) error
 
 	// Offers lists everything that the provider rents, with stock and prices.

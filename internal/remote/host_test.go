@@ -298,7 +298,7 @@ set -e -- $parent; kill -KILL $1; head -c 3000000 /dev/zero; touch finished`}))
 	assert.FileExists(t, filepath.Join(server.Home, "finished"))
 }
 
-func TestFollowGivesUpWhenItsPatienceEnds(t *testing.T) {
+func TestFollowGivesUpWhenItsTimeoutEnds(t *testing.T) {
 	t.Parallel()
 	h, link := startBehind(t, relay.Config{})
 	require.NoError(t, h.Spawn(t.Context(), "a", Request{Script: "sleep 600"}))

@@ -70,11 +70,11 @@ func (p *Process) Wait() error {
 	case <-p.ctx.Done():
 	}
 	stopErr := p.host.stop(s.token)
-	patience := stragglerWait
+	timeout := stragglerWait
 	if stopErr != nil {
-		patience = 0
+		timeout = 0
 	}
-	timer := time.AfterFunc(patience, s.Close)
+	timer := time.AfterFunc(timeout, s.Close)
 	<-ended
 	timer.Stop()
 	s.Close()

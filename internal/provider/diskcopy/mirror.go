@@ -120,14 +120,14 @@ func (p *plan) apply(ctx context.Context, from, to provider.Shell, want listing,
 	if len(p.send)+len(p.remove) == 0 {
 		return false, nil
 	}
-	for _, chore := range []struct {
+	for _, task := range []struct {
 		step  string
 		names []string
 	}{{"unlock", p.unlock}, {"remove", p.remove}} {
-		if len(chore.names) == 0 {
+		if len(task.names) == 0 {
 			continue
 		}
-		if err := to.Run(ctx, step(chore.step), terminated(chore.names), nil); err != nil {
+		if err := to.Run(ctx, step(task.step), terminated(task.names), nil); err != nil {
 			return false, errs.Errorf("clear the target: %w", err)
 		}
 	}

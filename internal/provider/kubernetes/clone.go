@@ -31,8 +31,8 @@ const (
 	exitEmpty = 3
 	// abandonedAfter is how long an incomplete claim may have no pod at work, before its caller is taken for dead.
 	abandonedAfter = time.Minute
-	startPatience  = 15 * time.Minute
-	copyPatience   = 12 * time.Hour
+	startTimeout   = 15 * time.Minute
+	copyTimeout    = 12 * time.Hour
 )
 
 // fillerNeeds has small requests, which must fit on the node beside the source's holder.
@@ -88,7 +88,7 @@ func (d *driver) CloneDisk(ctx context.Context, clone provider.Clone) (provider.
 	if err != nil {
 		// Someone else who found the copy finished may have committed it, and removed the pod.
 		if now, readErr := c.claims.Get(ctx, target.Name, metav1.GetOptions{}); readErr != nil || now.UID != target.UID || incomplete(now) {
-			cleanup, cancel := context.WithTimeout(context.WithoutCancel(ctx), removalPatience)
+			cleanup, cancel := context.WithTimeout(context.WithoutCancel(ctx), removalTimeout)
 			defer cancel()
 			return provider.Disk{}, errors.Join(err, unlessGone(c.removeClaim(cleanup, target, exactly(target))))
 		}
@@ -129,7 +129,7 @@ func (c *cluster) filler(role, script string, target *corev1.PersistentVolumeCla
 	pod := c.basePod("gpudev-"+role+"-"+string(target.UID), image)
 	pod.Labels[labelFills] = string(target.UID)
 	pod.OwnerReferences = ownedBy("PersistentVolumeClaim", target)
-	pod.Spec.ActiveDeadlineSeconds = new(seconds(copyPatience))
+	pod.Spec.ActiveDeadlineSeconds = new(seconds(copyTimeout))
 	pod.Spec.Tolerations = append(pod.Spec.Tolerations, c.usualTolerations(true, true)...)
 	main := &pod.Spec.Containers[0]
 	main.Command = []string{"/bin/sh", "-c", strings.ReplaceAll(script, "$", "$$")} // the kubelet expands $(NAME)
@@ -174,7 +174,7 @@ func (c *cluster) runFiller(ctx context.Context, pod *corev1.Pod, notify func(st
 		switch {
 		case apierrors.IsNotFound(err):
 			return false, errs.Errorf("%w: pod %s was deleted during the copy", errs.ErrFailed, pod.Name).Hint("try again")
-		case err != nil && time.Since(began) > startPatience+copyPatience:
+		case err != nil && time.Since(began) > startTimeout+copyTimeout:
 			return false, c.explain("read pod "+pod.Name, err)
 		case err != nil:
 			return false, nil // the copy goes on while the API server is away
@@ -188,7 +188,7 @@ func (c *cluster) runFiller(ctx context.Context, pod *corev1.Pod, notify func(st
 			return false, cause
 		}
 		status, detail := progress(current)
-		if status != provider.Active && time.Since(began) > startPatience {
+		if status != provider.Active && time.Since(began) > startTimeout {
 			return false, errs.Errorf("%w: pod %s, which copies the disk, is still %s: %s", errs.ErrTimeout, pod.Name, status, detail)
 		}
 		if status == provider.Queued && detail != reported && notify != nil {
@@ -231,7 +231,7 @@ func (c *cluster) fillers(ctx context.Context, claim *corev1.PersistentVolumeCla
 func (c *cluster) removeFillers(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
 	pods, err := c.fillers(ctx, claim)
 	for i := range pods {
-		err = errors.Join(err, c.removePod(ctx, &pods[i], removalPatience))
+		err = errors.Join(err, c.removePod(ctx, &pods[i], removalTimeout))
 	}
 	return err
 }
@@ -260,7 +260,7 @@ func cloneProgress(claim *corev1.PersistentVolumeClaim, pods []corev1.Pod, now t
 			return now, true
 		case state.Terminated != nil:
 			worked = state.Terminated.FinishedAt.Time
-		case finished(pod), state.Running == nil && now.Sub(pod.CreationTimestamp.Time) > startPatience+abandonedAfter:
+		case finished(pod), state.Running == nil && now.Sub(pod.CreationTimestamp.Time) > startTimeout+abandonedAfter:
 			worked = pod.CreationTimestamp.Time
 		}
 		if worked.After(lastWork) {

@@ -15,8 +15,8 @@ import (
 	"github.com/gpudev-go/gpudev/internal/provider"
 )
 
-// removalPatience bounds the wait for a deleted pod or claim to go.
-const removalPatience = time.Minute
+// removalTimeout bounds the wait for a deleted pod or claim to go.
+const removalTimeout = time.Minute
 
 func oneLocation(location string) error {
 	if location == "" {
@@ -56,7 +56,7 @@ func (c *cluster) disk(ctx context.Context, name string) (*corev1.PersistentVolu
 			return nil, c.explain("read disk "+name, err)
 		case claim.DeletionTimestamp != nil:
 			if err = c.vacate(ctx, claim, true); err == nil {
-				err = awaitGone(ctx, "claim", c.claims.Get, c.claims.Watch, claim, removalPatience)
+				err = awaitGone(ctx, "claim", c.claims.Get, c.claims.Watch, claim, removalTimeout)
 			}
 		case incomplete(claim):
 			err = c.resolveClone(ctx, claim)
@@ -108,7 +108,7 @@ func (c *cluster) vacate(ctx context.Context, claim *corev1.PersistentVolumeClai
 		if pod.Labels[labelID] == "" && !cloning(&pod) && pod.DeletionTimestamp == nil {
 			continue
 		}
-		if err := c.removePod(ctx, &pod, removalPatience); errors.Is(err, errs.ErrUnconfirmed) {
+		if err := c.removePod(ctx, &pod, removalTimeout); errors.Is(err, errs.ErrUnconfirmed) {
 			return errs.Errorf("%w: pod %s is still stopping with %s mounted", errs.ErrDiskInUse, pod.Name, disk).Hint("check its node")
 		} else if err != nil {
 			return err
@@ -200,5 +200,5 @@ func (c *cluster) removeClaim(ctx context.Context, claim *corev1.PersistentVolum
 			return err
 		}
 	}
-	return awaitGone(ctx, "claim", c.claims.Get, c.claims.Watch, claim, removalPatience)
+	return awaitGone(ctx, "claim", c.claims.Get, c.claims.Watch, claim, removalTimeout)
 }

@@ -23,9 +23,9 @@ import (
 type driver struct {
 	settings settings
 
-	mu        sync.Mutex
-	cluster   *cluster
-	farewells map[string]*farewell // by id
+	mu      sync.Mutex
+	cluster *cluster
+	ends    map[string]*podEnd // by id
 }
 
 // Open checks the configuration. The kubeconfig is read by the first call that needs it.
@@ -34,7 +34,7 @@ func Open(config Config) (provider.Driver, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &driver{settings: s, farewells: map[string]*farewell{}}, nil
+	return &driver{settings: s, ends: map[string]*podEnd{}}, nil
 }
 
 func (d *driver) connect() (_ *cluster, err error) {
@@ -195,11 +195,11 @@ func (d *driver) End(ctx context.Context, ref provider.Ref) error {
 }
 
 // removePod deletes a pod and waits until it is gone, which is when its node has stopped it.
-func (c *cluster) removePod(ctx context.Context, pod *corev1.Pod, patience time.Duration) error {
+func (c *cluster) removePod(ctx context.Context, pod *corev1.Pod, timeout time.Duration) error {
 	if err := unlessGone(c.pods.Delete(ctx, pod.Name, exactly(pod))); err != nil {
 		return c.explain("delete pod "+pod.Name, err)
 	}
-	return awaitGone(ctx, "pod", c.pods.Get, c.pods.Watch, pod, patience)
+	return awaitGone(ctx, "pod", c.pods.Get, c.pods.Watch, pod, timeout)
 }
 
 // annotatePod sets an annotation from the pod's current state, unless value gives "".

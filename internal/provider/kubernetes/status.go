@@ -21,8 +21,8 @@ const (
 	exitBootFailed = 78
 	// exitStopped is how it answers TERM.
 	exitStopped = 128 + 15
-	// pullPatience is how long the kubelet may retry a pull that could yet succeed.
-	pullPatience = 3 * time.Minute
+	// pullTimeout is how long the kubelet may retry a pull that could yet succeed.
+	pullTimeout = 3 * time.Minute
 )
 
 func (c *cluster) machine(pod *corev1.Pod) provider.Machine {
@@ -152,7 +152,7 @@ func ending(pod *corev1.Pod, now time.Time) (provider.Status, error) {
 	}
 	switch wait := waiting(pod); wait.Reason {
 	case "ErrImagePull", "ImagePullBackOff":
-		if !hopelessPull(wait.Message) && (status.StartTime == nil || now.Sub(status.StartTime.Time) < pullPatience) {
+		if !hopelessPull(wait.Message) && (status.StartTime == nil || now.Sub(status.StartTime.Time) < pullTimeout) {
 			break
 		}
 		fallthrough

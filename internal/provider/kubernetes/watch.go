@@ -76,9 +76,9 @@ func until(ctx context.Context, open watchFunc, options metav1.ListOptions, done
 }
 
 func awaitGone[T metav1.Object](ctx context.Context, kind string, get func(context.Context, string, metav1.GetOptions) (T, error),
-	open watchFunc, object T, patience time.Duration,
+	open watchFunc, object T, timeout time.Duration,
 ) error {
-	bounded, stop := context.WithTimeout(ctx, patience)
+	bounded, stop := context.WithTimeout(ctx, timeout)
 	defer stop()
 	err := until(bounded, open, named(object.GetName()), func() (bool, error) {
 		current, err := get(bounded, object.GetName(), metav1.GetOptions{})
@@ -95,7 +95,7 @@ func (d *driver) Watch(ctx context.Context, ref provider.Ref, changed func()) {
 	if err != nil {
 		return
 	}
-	end, done := d.expectFarewell(ref.ID)
+	end, done := d.expectEnd(ref.ID)
 	defer done()
 	booting, booted := context.WithCancel(ctx)
 	var steps sync.WaitGroup

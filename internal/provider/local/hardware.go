@@ -52,8 +52,8 @@ type hardware struct {
 
 // survey holds a claim for all the GPUs of each type, the most numerous first.
 type survey struct {
-	kinds   []claim
-	trouble error // why nvidia-smi, though installed, listed none
+	kinds  []claim
+	smiErr error // why nvidia-smi, though installed, listed none
 }
 
 func (h *hardware) survey(ctx context.Context) (survey, error) {
@@ -66,7 +66,7 @@ func (h *hardware) survey(ctx context.Context) (survey, error) {
 	if ctx.Err() != nil {
 		return survey{}, context.Cause(ctx)
 	}
-	h.known = &survey{kinds: parseGPUs(listing), trouble: err}
+	h.known = &survey{kinds: parseGPUs(listing), smiErr: err}
 	return *h.known, nil
 }
 
@@ -236,8 +236,8 @@ func (s survey) String() string {
 	if names, set := os.LookupEnv("CUDA_VISIBLE_DEVICES"); set {
 		text += fmt.Sprintf(" within CUDA_VISIBLE_DEVICES=%q", names)
 	}
-	if s.trouble != nil {
-		text += fmt.Sprintf(" (%v)", s.trouble)
+	if s.smiErr != nil {
+		text += fmt.Sprintf(" (%v)", s.smiErr)
 	}
 	return text
 }

@@ -26,7 +26,7 @@ const ticketSuffix = ".ticket"
 // numbered in order of arrival.
 type pool string
 
-// claim is a wish for GPUs, or once granted the title to them.
+// claim is a request for GPUs, or once granted the title to them.
 type claim struct {
 	Kind  string `json:"kind"`
 	Count int    `json:"count"`
@@ -113,7 +113,7 @@ func (p pool) capacity(kind string) (n int, limited bool) {
 
 func (p pool) capacityFile(kind string) string { return p.path(kind + ".capacity") }
 
-// standing is how a wish compares with the claims before it.
+// standing is how a request compares with the claims before it.
 type standing struct {
 	free    int
 	devices []device // the free ones
@@ -123,12 +123,12 @@ type standing struct {
 // plenty is what a pretend kind has free when no capacity is set.
 const plenty = 1024
 
-func (p pool) standing(wish claim, claims []numbered, before int) standing {
-	s := standing{devices: slices.Clone(wish.Devices)}
+func (p pool) standing(request claim, claims []numbered, before int) standing {
+	s := standing{devices: slices.Clone(request.Devices)}
 	held := 0
 	for _, other := range claims {
 		switch {
-		case !wish.competes(other.claim):
+		case !request.competes(other.claim):
 		case other.Granted:
 			held += other.Count
 			s.devices = slices.DeleteFunc(s.devices, other.has)
@@ -136,12 +136,12 @@ func (p pool) standing(wish claim, claims []numbered, before int) standing {
 			s.waiting++
 		}
 	}
-	if len(wish.Devices) > 0 {
+	if len(request.Devices) > 0 {
 		s.free = len(s.devices)
-	} else if capacity, limited := p.capacity(wish.Kind); limited {
+	} else if capacity, limited := p.capacity(request.Kind); limited {
 		s.free = max(capacity-held, 0)
 	} else {
-		s.free = max(plenty, wish.Count)
+		s.free = max(plenty, request.Count)
 	}
 	return s
 }
@@ -154,12 +154,12 @@ type ticket struct {
 }
 
 // join puts a claim at the end of the queue.
-func (p pool) join(ctx context.Context, wish claim) (t *ticket, err error) {
-	if wish.Count == 0 {
+func (p pool) join(ctx context.Context, request claim) (t *ticket, err error) {
+	if request.Count == 0 {
 		return nil, nil
 	}
 	err = p.with(ctx, func(claims []numbered) (err error) {
-		t = &ticket{pool: p, numbered: numbered{claim: wish}}
+		t = &ticket{pool: p, numbered: numbered{claim: request}}
 		if len(claims) > 0 {
 			t.number = claims[len(claims)-1].number + 1
 		}

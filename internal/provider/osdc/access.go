@@ -105,7 +105,7 @@ func (w *route) open(ctx context.Context, it item) (net.Conn, error) {
 	}
 	fqdn := it.text("fqdn")
 	if fqdn == "" {
-		// Without TLS nothing would vouch for the machine at the node's port.
+		// Without TLS nothing would verify the machine at the node's port.
 		return nil, errors.New("OSDC made no host name for the pod, so the tunnel cannot reach it: reserve again")
 	}
 	return tunnel.Dialer{Greeting: greetingLimit}.Dial(ctx, tunnelURL(w.tunnelURL, fqdn))

@@ -42,7 +42,7 @@ func (d *driver) End(ctx context.Context, ref provider.Ref) error {
 func (d *driver) cancelLive(ctx context.Context, r *region, it item, ref provider.Ref) error {
 	resting := it.status() == provider.Queued || it.status() == provider.Pending && it.flag("is_multinode")
 	// A cancel now would leave doubt for a quarter of an hour; a moment later it is final.
-	if !resting && it.status() != provider.Active && time.Since(ref.Created) < d.pace.Patience {
+	if !resting && it.status() != provider.Active && time.Since(ref.Created) < d.pace.RestTimeout {
 		return nil
 	}
 	note := "no"

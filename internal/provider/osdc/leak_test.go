@@ -39,7 +39,7 @@ func TestACancelThatTheAllocationOverwritesIsSentAgain(t *testing.T) {
 	}{{osdctest.Pending, 8}, {osdctest.Pending, 0}, {osdctest.Preparing, 8}} {
 		t.Run(fmt.Sprint(c), func(t *testing.T) {
 			r := start(t, noSSH)
-			r.Pace.Patience, r.Pace.Allocation = 0, 5*time.Second
+			r.Pace.RestTimeout, r.Pace.Allocation = 0, 5*time.Second
 			r.client = r.Client(gpudev.Config{})
 			r.SetCapacity(osdctest.Prod, "a100", c.capacity)
 			hold := r.Hold(c.stage)
@@ -205,7 +205,7 @@ func TestARequestThatWasTurnedAwayIsSentAgain(t *testing.T) {
 
 func TestAClaimThatBreaksHalfWayDoesNotLendItsIdToTheQueue(t *testing.T) {
 	r := start(t, osdctest.Config{NoSSH: true, Warm: 1})
-	r.Pace.Patience, r.Pace.Allocation = 0, time.Second
+	r.Pace.RestTimeout, r.Pace.Allocation = 0, time.Second
 	r.fail("Claim", 1, osdctest.BreakClaim)
 	_, err := r.Client(gpudev.Config{}).Reserve(t.Context(), gpudev.Spec{GPU: "h100"})
 	require.ErrorIs(t, err, gpudev.ErrNoCapacity)
@@ -273,7 +273,7 @@ func TestFiftyReservationsCancelledAtRandomLeaveNoPod(t *testing.T) {
 	for _, seed := range []uint64{1, 2} {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			r := start(t, osdctest.Config{NoSSH: true, Warm: 3, Step: 250 * time.Millisecond, IndexLag: time.Second})
-			r.Pace.Patience = time.Duration(seed-1) * r.Pace.Patience // without it, cancels land in every state
+			r.Pace.RestTimeout = time.Duration(seed-1) * r.Pace.RestTimeout // without it, cancels land in every state
 			r.Pace.Allocation, r.Pace.Settle = 8*time.Second, 2*time.Second
 			client := r.Client(gpudev.Config{StateDir: r.stateDir})
 			r.SetCapacity(osdctest.Prod, "t4", 3)

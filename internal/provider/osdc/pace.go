@@ -15,8 +15,8 @@ type Pace struct {
 	Allocation time.Duration
 	// Answer is the wait for the effect of a message.
 	Answer time.Duration
-	// Patience is how long a new request may take to come to rest before it is cancelled regardless.
-	Patience time.Duration
+	// RestTimeout is how long a new request may take to come to rest before it is cancelled regardless.
+	RestTimeout time.Duration
 	// Settle covers the gap between the server's reading a status and writing another.
 	Settle time.Duration
 	// Silence is how long a spot pod must be silent behind a working tunnel to count as lost.
@@ -33,16 +33,16 @@ type Pace struct {
 
 // LivePace suits a real deployment.
 var LivePace = Pace{
-	Delivery:   time.Hour,
-	Allocation: 16 * time.Minute,
-	Answer:     time.Minute,
-	Patience:   5 * time.Second,
-	Settle:     2 * time.Second,
-	Silence:    10 * time.Second,
-	Snapshot:   time.Minute,
-	Backup:     24 * time.Hour,
-	ExpiryLag:  4 * time.Minute,
-	ReadyPoll:  15 * time.Second,
+	Delivery:    time.Hour,
+	Allocation:  16 * time.Minute,
+	Answer:      time.Minute,
+	RestTimeout: 5 * time.Second,
+	Settle:      2 * time.Second,
+	Silence:     10 * time.Second,
+	Snapshot:    time.Minute,
+	Backup:      24 * time.Hour,
+	ExpiryLag:   4 * time.Minute,
+	ReadyPoll:   15 * time.Second,
 }
 
 // waitPoll leaves a third of 0.3 s for the read itself during the first minute.

@@ -13,5 +13,5 @@ chmod 700 /root/.ssh
 printf '\n%s\n' "$PUBLIC_KEY" >>/root/.ssh/authorized_keys
 ssh-keygen -A
 "$(command -v sshd)" -e -o PermitRootLogin=prohibit-password -o PasswordAuthentication=no
-# An exit would restart the container, and with it the watchdog's patience.
+# An exit would restart the container, and with it the watchdog's timeout.
 while :; do sleep 3600; done

@@ -67,7 +67,7 @@ func (b *Batched) Together(write func() error) error {
 	return err
 }
 
-// Close skips TLS's farewell, which would block on a frozen link.
+// Close skips TLS's close_notify, which would block on a frozen link.
 func (b *Batched) Close() error {
 	if b.below != nil {
 		return b.below.Close()

@@ -21,8 +21,8 @@ const (
 
 	// keepEnded is how long a released sandbox can still be looked up.
 	keepEnded = 90 * 24 * time.Hour
-	// lockPatience keeps a stopped process from holding up a release for good.
-	lockPatience = 10 * time.Second
+	// lockTimeout keeps a stopped process from holding up a release for good.
+	lockTimeout = 10 * time.Second
 )
 
 // Journal is the "journal" part of a state folder.
@@ -65,7 +65,7 @@ func (j *Journal) load(shelf, id string) (Entry, error) {
 
 // lock is shared by a 256th of the entries, because a lock file can never safely be removed.
 func (j *Journal) lock(id string) (unlock func(), err error) {
-	ctx, cancel := context.WithTimeout(context.Background(), lockPatience)
+	ctx, cancel := context.WithTimeout(context.Background(), lockTimeout)
 	defer cancel()
 	return state.Lock(ctx, filepath.Join(j.dir, "locks", id[:min(len(id), 2)]))
 }

@@ -18,8 +18,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// killPatience bounds the wait for a process that is stuck in the kernel.
-const killPatience = 20 * time.Second
+// killTimeout bounds the wait for a process that is stuck in the kernel.
+const killTimeout = 20 * time.Second
 
 // Box is a tree of processes, as seen by its root.
 type Box struct {

@@ -57,7 +57,7 @@ func killWhere(match func(process) bool) (killed int) {
 }
 
 func untilGone(gone func() bool) bool {
-	deadline := time.Now().Add(killPatience)
+	deadline := time.Now().Add(killTimeout)
 	for pause := 100 * time.Microsecond; !gone(); pause = min(2*pause, 100*time.Millisecond) {
 		if time.Now().After(deadline) {
 			return false

@@ -11,42 +11,42 @@ import (
 const (
 	// watchLag is how far a watch may be behind a read.
 	watchLag = 2 * time.Second
-	// farewellLife is how long a pod's end is remembered after its watch.
-	farewellLife = 10 * time.Minute
+	// endMemory is how long a pod's end is remembered after its watch.
+	endMemory = 10 * time.Minute
 )
 
-// farewell is how a watch saw its pod end. Once the pod is gone, nothing else
+// podEnd is how a watch saw its pod end. Once the pod is gone, nothing else
 // tells a cancel from a preemption.
-type farewell struct {
+type podEnd struct {
 	once    sync.Once
 	heard   chan struct{}
 	machine provider.Machine
 }
 
-func (f *farewell) hear(machine provider.Machine) {
+func (f *podEnd) hear(machine provider.Machine) {
 	f.once.Do(func() {
 		f.machine = machine
 		close(f.heard)
 	})
 }
 
-// expectFarewell is for a watch, which calls done as it ends.
-func (d *driver) expectFarewell(id string) (_ *farewell, done func()) {
-	f := &farewell{heard: make(chan struct{})}
+// expectEnd is for a watch, which calls done as it ends.
+func (d *driver) expectEnd(id string) (_ *podEnd, done func()) {
+	f := &podEnd{heard: make(chan struct{})}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.farewells[id] = f
+	d.ends[id] = f
 	forget := func() {
 		d.mu.Lock()
 		defer d.mu.Unlock()
-		if d.farewells[id] == f {
-			delete(d.farewells, id)
+		if d.ends[id] == f {
+			delete(d.ends, id)
 		}
 	}
 	return f, func() {
 		select {
 		case <-f.heard:
-			time.AfterFunc(farewellLife, forget)
+			time.AfterFunc(endMemory, forget)
 		default:
 			forget()
 		}
@@ -56,7 +56,7 @@ func (d *driver) expectFarewell(id string) (_ *farewell, done func()) {
 // lastSeen gives the end of a pod that is gone, if a watch saw it.
 func (d *driver) lastSeen(ctx context.Context, id string) (_ provider.Machine, seen bool) {
 	d.mu.Lock()
-	f := d.farewells[id]
+	f := d.ends[id]
 	d.mu.Unlock()
 	if f != nil {
 		select {
