@@ -1,0 +1,174 @@
+// Package memory gives the runner machines and a store that live in memory.
+// On testing/synctest's clock, a day of training takes a moment.
+package memory
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"io/fs"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/gpudev-go/gpudev/internal/base/errs"
+	"github.com/gpudev-go/gpudev/internal/base/money"
+	"github.com/gpudev-go/gpudev/internal/base/wait"
+	"github.com/gpudev-go/gpudev/internal/runner"
+	"github.com/gpudev-go/gpudev/internal/sandbox"
+	"github.com/gpudev-go/gpudev/internal/state/journal"
+)
+
+// BootTime is how long a machine takes to be ready. It is billed.
+const BootTime = time.Minute
+
+// Cloud is a runner.Source. Set its fields before its first use.
+type Cloud struct {
+	Rate money.Rate
+	// Program is the command of every run. It returns the exit code.
+	Program func(*Process) int
+
+	mu       sync.Mutex
+	machines []*Machine
+	disks    map[string]bool
+	faults   Faults
+	peak     int
+}
+
+// Faults are the ways in which a cloud can fail.
+type Faults struct {
+	Capacity    int   // the most machines at once; 0: any, and negative: none
+	Download    error // of every download
+	Unconfirmed bool  // no release is confirmed
+}
+
+// SetFaults may be called at any time.
+func (c *Cloud) SetFaults(faults Faults) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.faults = faults
+}
+
+// Check implements runner.Source.
+func (c *Cloud) Check(_ context.Context, spec sandbox.Spec) ([]string, money.Rate, error) {
+	if spec.MaxSpend > 0 && c.Rate.Affords(spec.MaxSpend) < sandbox.MinLifetime {
+		return nil, c.Rate, errs.Invalid("%w: below the minimum charge", errs.ErrSpendLimit)
+	}
+	return []string{"memory"}, c.Rate, nil
+}
+
+// Reserve implements runner.Source.
+func (c *Cloud) Reserve(ctx context.Context, _ []string, spec sandbox.Spec, announce sandbox.Announce) (runner.Machine, error) {
+	id := strings.ToLower(rand.Text())
+	_, _, err := c.Check(ctx, spec)
+	if err = cmp.Or(err, announce(id)); err != nil {
+		return nil, err
+	}
+	m, err := c.create(id, spec)
+	if err != nil {
+		return nil, err
+	}
+	if !wait.Sleep(ctx, BootTime, m.life.Done()) || m.Err() != nil {
+		return nil, errors.Join(cmp.Or(m.Err(), ctx.Err()), m.Cancel())
+	}
+	return m, nil
+}
+
+func (c *Cloud) create(id string, spec sandbox.Spec) (*Machine, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	live := c.billing()
+	if c.faults.Capacity != 0 && live >= c.faults.Capacity {
+		return nil, errs.ErrNoCapacity
+	}
+	now := time.Now()
+	entry := journal.Entry{
+		ID: id, Provider: "memory", Owner: "client", GPU: "H100", GPUCount: 1, Disk: spec.Disk, Rate: c.Rate,
+		MaxSpend: spec.MaxSpend, Duration: spec.Duration, CreatedAt: now, StartedAt: now,
+	}
+	if spec.MaxSpend > 0 {
+		entry.MaxDuration = c.Rate.Affords(spec.MaxSpend)
+		entry.Duration = min(entry.Duration, entry.MaxDuration)
+	}
+	entry.ExpiresAt = now.Add(entry.Duration)
+	m := &Machine{cloud: c, entry: entry, files: map[string]file{}}
+	m.life, m.stop = context.WithCancelCause(context.Background())
+	time.AfterFunc(entry.Duration, func() { m.end(errs.ErrExpired) })
+	c.machines, c.peak = append(c.machines, m), max(c.peak, live+1)
+	return m, nil
+}
+
+// Find implements runner.Source.
+func (c *Cloud) Find(id string) (runner.Machine, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if i := slices.IndexFunc(c.machines, func(m *Machine) bool { return m.entry.ID == id }); i >= 0 {
+		return c.machines[i], nil
+	}
+	return nil, fs.ErrNotExist
+}
+
+// Entry implements runner.Source.
+func (c *Cloud) Entry(id string) (journal.Entry, error) {
+	m, err := c.Find(id)
+	if err != nil {
+		return journal.Entry{}, err
+	}
+	return m.Entry(), nil
+}
+
+// DiskProvider implements runner.Source.
+func (*Cloud) DiskProvider(context.Context, string) (string, error) { return "memory", nil }
+
+// CloneDisk implements runner.Source. A clone has only a name.
+func (c *Cloud) CloneDisk(_ context.Context, clone sandbox.Clone) (sandbox.Disk, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.disks == nil {
+		c.disks = map[string]bool{}
+	}
+	c.disks[clone.Target] = true
+	return sandbox.Disk{}, nil
+}
+
+// DeleteDisk implements runner.Source.
+func (c *Cloud) DeleteDisk(_ context.Context, _, disk string) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if slices.ContainsFunc(c.machines, func(m *Machine) bool { return m.entry.Disk == disk && !m.entry.Released }) {
+		return errs.ErrDiskInUse
+	}
+	delete(c.disks, disk)
+	return nil
+}
+
+// Account is the cloud's own view of what it has rented out.
+type Account struct {
+	Bill     money.Micros
+	Reserved int // machines so far
+	Billing  int // machines now
+	Peak     int // the most at once
+	Clones   int // that have not been deleted
+}
+
+// Account returns the present figures.
+func (c *Cloud) Account() Account {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	account := Account{Reserved: len(c.machines), Billing: c.billing(), Peak: c.peak, Clones: len(c.disks)}
+	for _, m := range c.machines {
+		account.Bill += m.entry.Spent(time.Now())
+	}
+	return account
+}
+
+func (c *Cloud) billing() (n int) {
+	for _, m := range c.machines {
+		if !m.entry.Released {
+			n++
+		}
+	}
+	return n
+}

@@ -1,0 +1,175 @@
+package memory
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/gpudev-go/gpudev/internal/base/errs"
+	"github.com/gpudev-go/gpudev/internal/filesync"
+	"github.com/gpudev-go/gpudev/internal/filesync/ignore"
+	"github.com/gpudev-go/gpudev/internal/runner"
+	"github.com/gpudev-go/gpudev/internal/sandbox"
+	"github.com/gpudev-go/gpudev/internal/state/journal"
+)
+
+// Machine is a runner.Machine. Its cloud's lock guards it.
+type Machine struct {
+	cloud *Cloud
+	life  context.Context
+	stop  context.CancelCauseFunc
+
+	entry   journal.Entry
+	files   map[string]file // by clean path
+	process *Process
+	release *time.Timer // set by the command's end, and by Hold
+}
+
+type file struct {
+	text     string
+	modified time.Time
+}
+
+func (m *Machine) locked(work func()) {
+	m.cloud.mu.Lock()
+	defer m.cloud.mu.Unlock()
+	work()
+}
+
+// end takes the machine away, with its files.
+func (m *Machine) end(cause error) {
+	m.locked(func() {
+		if !m.entry.Released {
+			m.entry.Released, m.entry.EndedAt = true, time.Now()
+		}
+	})
+	m.stop(cause)
+}
+
+// releaseIn is the watchdog's part: the machine ends after d, unless that is negative.
+func (m *Machine) releaseIn(d time.Duration) {
+	m.locked(func() {
+		if m.release != nil {
+			m.release.Stop()
+		}
+		if d >= 0 {
+			m.release = time.AfterFunc(d, func() { m.end(errs.ErrCancelled) })
+		}
+	})
+}
+
+// Entry implements runner.Machine.
+func (m *Machine) Entry() (entry journal.Entry) {
+	m.locked(func() { entry = m.entry })
+	return entry
+}
+
+// Err implements runner.Machine.
+func (m *Machine) Err() error { return context.Cause(m.life) }
+
+// Refresh implements runner.Machine.
+func (*Machine) Refresh(context.Context) error { return nil }
+
+// Owned implements runner.Machine.
+func (m *Machine) Owned() bool { return m.Entry().Owner != "" }
+
+// LeaveToJob implements runner.Machine.
+func (m *Machine) LeaveToJob() { m.locked(func() { m.entry.Owner = "" }) }
+
+// Cancel implements runner.Machine.
+func (m *Machine) Cancel() error {
+	var unconfirmed bool
+	m.locked(func() { unconfirmed = m.cloud.faults.Unconfirmed && !m.entry.Released })
+	if unconfirmed {
+		m.stop(errs.ErrCancelled)
+		return errs.ErrUnconfirmed
+	}
+	m.end(errs.ErrCancelled)
+	return nil
+}
+
+// Job implements runner.Machine.
+func (m *Machine) Job() runner.Job { return job{m} }
+
+// usable is why a call on the machine fails, or nil.
+func (m *Machine) usable(ctx context.Context) error { return cmp.Or(context.Cause(ctx), m.Err()) }
+
+// under returns the files at or below a path, by their paths from it.
+func (m *Machine) under(root string) map[string]file {
+	found := map[string]file{}
+	m.locked(func() {
+		for name, f := range m.files {
+			if relative, err := filepath.Rel(root, name); err == nil && filepath.IsLocal(relative) {
+				found[filepath.ToSlash(relative)] = f
+			}
+		}
+	})
+	return found
+}
+
+// Exists implements runner.Machine.
+func (m *Machine) Exists(ctx context.Context, name string) (bool, error) {
+	return len(m.under(name)) > 0, m.usable(ctx)
+}
+
+// Upload implements runner.Machine, for a folder.
+func (m *Machine) Upload(ctx context.Context, local, remote string, options sandbox.TransferOptions) (filesync.Result, error) {
+	err := fs.WalkDir(os.DirFS(local), ".", func(name string, entry fs.DirEntry, err error) error {
+		if err = cmp.Or(err, m.usable(ctx)); err != nil || entry.IsDir() || excluded(options, name) {
+			return err
+		}
+		text, err := os.ReadFile(filepath.Join(local, name))
+		m.locked(func() { m.files[path.Join(remote, name)] = file{string(text), time.Now()} })
+		return err
+	})
+	return filesync.Result{}, err
+}
+
+// Download implements runner.Machine.
+func (m *Machine) Download(ctx context.Context, remote, local string, options sandbox.TransferOptions) (result filesync.Result, err error) {
+	m.locked(func() { err = m.cloud.faults.Download })
+	if err = cmp.Or(m.usable(ctx), err); err != nil {
+		return result, err
+	}
+	files := m.under(remote)
+	if len(files) == 0 {
+		return result, fs.ErrNotExist
+	}
+	if options.Verify != nil {
+		err = options.Verify(ctx)
+	}
+	for name, f := range files {
+		switch settledBy := cmp.Or(options.SettledBy, time.Now().Add(-options.SettledFor)); {
+		case err != nil || excluded(options, name):
+		case options.Settled && f.modified.After(settledBy):
+			result.Unsettled++
+		default:
+			err = f.save(filepath.Join(local, name))
+		}
+	}
+	return result, err
+}
+
+func (f file) save(to string) error {
+	if info, err := os.Stat(to); err == nil && info.ModTime().Equal(f.modified) && info.Size() == int64(len(f.text)) {
+		return nil
+	}
+	_ = os.Remove(to) // a hard link to it must keep the old text
+	return errors.Join(os.MkdirAll(filepath.Dir(to), 0o755), os.WriteFile(to, []byte(f.text), 0o644), os.Chtimes(to, f.modified, f.modified))
+}
+
+func excluded(options sandbox.TransferOptions, name string) bool {
+	rules := ignore.Parse([]byte(strings.Join(options.Exclude, "\n")))
+	for folder := false; name != "."; name, folder = path.Dir(name), true {
+		if ignored, _ := rules.Match(name, folder); ignored {
+			return true
+		}
+	}
+	return false
+}

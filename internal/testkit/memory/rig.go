@@ -1,0 +1,56 @@
+package memory
+
+import (
+	"fmt"
+	"strconv"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/gpudev-go/gpudev/internal/base/lifecycle"
+	"github.com/gpudev-go/gpudev/internal/base/money"
+	"github.com/gpudev-go/gpudev/internal/runner"
+	"github.com/gpudev-go/gpudev/internal/runner/runscript"
+)
+
+// Rig is a runner on a cloud at $3.60 an hour, which is a tenth of a cent a second.
+type Rig struct {
+	*runner.Runner
+	Cloud *Cloud
+	Store *Store
+}
+
+// Test runs body on a simulated clock, and fails if it leaves a machine billing.
+func Test(t *testing.T, program func(*Process) int, body func(*testing.T, Rig)) {
+	synctest.Test(t, func(t *testing.T) {
+		cloud, store := &Cloud{Rate: money.Rate{Hourly: money.FromDollars(3.6)}, Program: program}, &Store{Dir: t.TempDir()}
+		body(t, Rig{runner.New(cloud, store, lifecycle.New(nil)), cloud, store})
+		assert.Zero(t, cloud.Account().Billing, "machines are still billing")
+	})
+}
+
+// Trainer takes a step every ten minutes, from its checkpoint "ckpt/step", and
+// then calls after, which may be nil. Its result and its file "model" hold the last step.
+func Trainer(steps int, after func(p *Process, step int)) func(*Process) int {
+	const killed = 143
+	return func(p *Process) int {
+		step, _ := strconv.Atoi(p.ReadFile("ckpt/step"))
+		for step < steps {
+			if !p.Sleep(10 * time.Minute) {
+				return killed
+			}
+			step++
+			p.WriteFile("ckpt/step", strconv.Itoa(step))
+			p.WriteFile("model", strconv.Itoa(step))
+			p.Append(runscript.Stdout, fmt.Sprintf("step %d\n", step))
+			p.Append(runscript.Metrics, fmt.Sprintf("{\"step\": %d}\n", step))
+			if after != nil {
+				after(p, step)
+			}
+		}
+		p.Append(runscript.Result, strconv.Itoa(step))
+		return 0
+	}
+}
