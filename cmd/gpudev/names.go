@@ -43,6 +43,7 @@ func libraryNames() map[string]string {
 		"Client.Runs":         "`gpudev runs`",
 		"Sandbox.Detach":      "detaching",
 		"Sandbox.Extend":      "`gpudev extend`",
+		"Sandbox.DialContext": "a forwarded port",
 
 		"Config.Providers":        "--provider",
 		"LocalConfig.HourlyPrice": "--price for local",

@@ -73,3 +73,13 @@ func TestHelpGoesToStdout(t *testing.T) {
 	require.Contains(t, u.ok("completion", "bash").stdout, "__complete")
 	require.NoDirExists(t, u.stateDir())
 }
+
+func TestAUsersWordsArePrintedUnchanged(t *testing.T) {
+	u := newUser(t)
+	ran := u.exits(3, "run", "--name", "MaxSpend-test", "--", "exit 3")
+	require.Contains(t, ran.stderr, "(MaxSpend-test) failed")
+	require.NotContains(t, ran.stderr, "--max-spend")
+
+	missing := u.exits(125, "run", "--output", "{Spec.GPU}/Spec.Disk", "--", "true")
+	require.Contains(t, missing.stderr, `["{Spec.GPU}/Spec.Disk"], which --output names`)
+}

@@ -1,0 +1,2 @@
+// Package layout tests the source against docs/architecture.md.
+package layout
