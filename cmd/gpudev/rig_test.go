@@ -6,7 +6,6 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"os"
 	"os/exec"
@@ -29,6 +28,7 @@ const patience = 2 * time.Minute
 var programDir string
 
 func TestMain(m *testing.M) {
+	testkit.Parallel(16)
 	code := testkit.Isolated(m.Run)
 	_ = os.RemoveAll(programDir)
 	os.Exit(code)
@@ -39,10 +39,7 @@ var buildProgram = sync.OnceValues(func() (program string, err error) {
 		return "", err
 	}
 	program = filepath.Join(programDir, "gpudev")
-	if output, err := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", program, ".").CombinedOutput(); err != nil {
-		return "", fmt.Errorf("%w: %s", err, output)
-	}
-	return program, nil
+	return program, newcomer.BuildTo(program, ".")
 })
 
 // user runs the built program in a project folder, with an empty home folder.

@@ -20,8 +20,11 @@ func flushingBy(line string) *script {
 
 const savesWhenStopped = `trap 'sleep 1; echo saved >> log; exit' TERM; echo up; sleep 600 & wait`
 
+// unlessChecked spares the sandbox of logOnDisk a slow flush of its own.
+const unlessChecked = "[ ! -e checked ] || exit 0; "
+
 func (r *rig) logOnDisk() string {
-	return r.exec(r.reserve(gpudev.Spec{Disk: "work", RequireDisk: true}), "cat log")
+	return r.exec(r.reserve(gpudev.Spec{Disk: "work", RequireDisk: true}), "touch checked; cat log")
 }
 
 func TestCancelStopsCommandsAndThenFlushesTheDisk(t *testing.T) {
@@ -65,7 +68,7 @@ func TestAFailedFlushNeverBlocksTheRelease(t *testing.T) {
 }
 
 func TestAFlushThatIsGettingFurtherIsWaitedFor(t *testing.T) {
-	r := newRig(t, flushingBy("for i in $(seq 60); do echo; sleep 0.2; done; echo flushed >> log"))
+	r := newRig(t, flushingBy(unlessChecked+"for i in $(seq 60); do echo; sleep 0.2; done; echo flushed >> log"))
 	r.setConfirmTimeout(8 * time.Second)
 	require.NoError(t, r.reserve(gpudev.Spec{Disk: "work"}).Cancel())
 	r.awaitEvent(gpudev.EventNotice, "Waiting for the last writes")
@@ -74,7 +77,7 @@ func TestAFlushThatIsGettingFurtherIsWaitedFor(t *testing.T) {
 
 // slowFlush gets further for as long as it takes, in whole seconds.
 func slowFlush(takes time.Duration) *script {
-	return flushingBy(fmt.Sprintf("for i in $(seq %d); do echo; sleep 1; done; echo flushed >> log", takes/time.Second))
+	return flushingBy(unlessChecked + fmt.Sprintf("for i in $(seq %d); do echo; sleep 1; done; echo flushed >> log", takes/time.Second))
 }
 
 func TestTheSwitchSparesAnOwnerThatIsFlushing(t *testing.T) {

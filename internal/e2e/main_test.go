@@ -12,5 +12,6 @@ import (
 func TestMain(m *testing.M) {
 	conformance.ServeAsOwner(func() gpudev.Provider { return gpudev.Local(gpudev.LocalConfig{}) })
 	serveAsProgram()
+	testkit.Parallel(16)
 	os.Exit(testkit.Isolated(m.Run))
 }

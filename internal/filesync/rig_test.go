@@ -23,10 +23,16 @@ import (
 	"github.com/gpudev-go/gpudev/internal/remote"
 	"github.com/gpudev-go/gpudev/internal/ssh/sshconn"
 	"github.com/gpudev-go/gpudev/internal/ssh/sshkeys"
+	"github.com/gpudev-go/gpudev/internal/testkit"
 	"github.com/gpudev-go/gpudev/internal/testkit/folders"
 	"github.com/gpudev-go/gpudev/internal/testkit/relay"
 	"github.com/gpudev-go/gpudev/internal/testkit/sshd"
 )
+
+func TestMain(m *testing.M) {
+	testkit.Parallel(8)
+	os.Exit(m.Run())
+}
 
 // rig is a sandbox whose home folder the test can see.
 type rig struct {

@@ -28,7 +28,10 @@ import (
 
 const patience, tick = time.Minute, 20 * time.Millisecond
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	testkit.Parallel(8)
+	goleak.VerifyTestMain(m)
+}
 
 func connect(t testing.TB, server *sshd.Server, access provider.Access) *Host {
 	h := New(Config{Access: access, Keys: sshkeys.NewRing([]ssh.Signer{server.Key}, "")})

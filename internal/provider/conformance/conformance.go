@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/crypto/ssh"
 
 	"github.com/gpudev-go/gpudev"
 )
@@ -21,6 +22,8 @@ type Subject struct {
 	Provider gpudev.Provider
 	// Env is given to owner processes, whose provider comes from Main's function.
 	Env []string
+	// Signers are the keys of the suite's own clients. Nil leaves the choice to them.
+	Signers []ssh.Signer
 	// Spec is what to reserve. The suite holds up to four at once.
 	Spec gpudev.Spec
 
@@ -69,7 +72,7 @@ type bench struct {
 
 func (b *bench) newClient(t *testing.T) *gpudev.Client {
 	t.Helper()
-	client, err := gpudev.New(gpudev.Config{Providers: []gpudev.Provider{b.Provider}, StateDir: b.stateDir})
+	client, err := gpudev.New(gpudev.Config{Providers: []gpudev.Provider{b.Provider}, StateDir: b.stateDir, Signers: b.Signers})
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, client.Close()) })
 	return client

@@ -16,6 +16,7 @@ import (
 
 func TestMain(m *testing.M) {
 	conformance.ServeAsOwner(func() gpudev.Provider { return gpudev.Provider(hotaisletest.FromEnv(os.Getenv(keyVariable) == "true")) })
+	testkit.Parallel(16)
 	os.Exit(testkit.Isolated(m.Run))
 }
 

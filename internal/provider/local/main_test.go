@@ -17,5 +17,6 @@ func TestMain(m *testing.M) {
 	if state := os.Getenv(clonerVariable); state != "" {
 		log.Fatal(cloneForever(state))
 	}
+	testkit.Parallel(16)
 	os.Exit(testkit.Isolated(m.Run))
 }

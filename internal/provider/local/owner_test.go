@@ -17,6 +17,7 @@ import (
 	"github.com/gpudev-go/gpudev/internal/provider/conformance"
 	"github.com/gpudev-go/gpudev/internal/provider/local"
 	"github.com/gpudev-go/gpudev/internal/state"
+	"github.com/gpudev-go/gpudev/internal/testkit/machine"
 )
 
 // supervised lists the sandboxes of a state folder whose supervisors live.
@@ -32,17 +33,26 @@ func supervised(stateDir string) []string {
 }
 
 func TestConformance(t *testing.T) {
-	withAndWithoutNamespaces(t, func(t *testing.T) {
-		var stateDir string // of the suite's current test
-		spy := provider.NewHandle("local", func(env provider.Env) (provider.Driver, error) {
-			stateDir = filepath.Dir(env.Dir)
-			return local.Open(local.Config{}, env)
-		})
-		conformance.Run(t, conformance.Subject{
-			Provider: gpudev.Provider(spy), Spec: cpu, Disks: true, Extend: true, Spot: true, Detach: true,
-			Billing: func() []string { return supervised(stateDir) },
-			Preempt: func(id string) { require.NoError(t, local.Preempt(stateDir, id)) },
-		})
+	t.Parallel()
+	machine.Require(t)
+	conform(t)
+}
+
+func TestConformanceWithoutNamespaces(t *testing.T) {
+	t.Setenv("GPUDEV_LOCAL_NAMESPACES", "off")
+	conform(t)
+}
+
+func conform(t *testing.T) {
+	var stateDir string // of the suite's current test
+	spy := provider.NewHandle("local", func(env provider.Env) (provider.Driver, error) {
+		stateDir = filepath.Dir(env.Dir)
+		return local.Open(local.Config{}, env)
+	})
+	conformance.Run(t, conformance.Subject{
+		Provider: gpudev.Provider(spy), Spec: cpu, Disks: true, Extend: true, Spot: true, Detach: true,
+		Billing: func() []string { return supervised(stateDir) },
+		Preempt: func(id string) { require.NoError(t, local.Preempt(stateDir, id)) },
 	})
 }
 

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"testing"
 
+	"golang.org/x/crypto/ssh"
+
 	"github.com/gpudev-go/gpudev"
 	"github.com/gpudev-go/gpudev/internal/provider/conformance"
 	"github.com/gpudev-go/gpudev/internal/provider/osdc/osdctest"
@@ -17,7 +19,7 @@ const liveVariable = "GPUDEV_TEST_LIVE_OSDC"
 
 func TestMain(m *testing.M) {
 	conformance.ServeAsOwner(func() gpudev.Provider { return gpudev.OSDC(gpudev.OSDCConfig{}) })
-	_ = flag.Set("test.parallel", "8") // the tests mostly wait
+	testkit.Parallel(16)
 	if os.Getenv(liveVariable) != "" { // it needs the real home folder, which no other test may see
 		flag.Parse()
 		const live = "^TestLiveDeployment$"
@@ -29,10 +31,10 @@ func TestMain(m *testing.M) {
 }
 
 func TestConformance(t *testing.T) {
+	t.Parallel()
 	server := osdctest.Start(t, osdctest.Config{Warm: 1})
-	server.Setenv()
 	conformance.Run(t, conformance.Subject{
-		Provider: server.Provider(), Spec: gpudev.Spec{GPU: "h100"},
+		Provider: server.Provider(), Env: server.Env(), Signers: []ssh.Signer{server.Signer}, Spec: gpudev.Spec{GPU: "h100"},
 		Disks: true, Extend: true, Spot: true, Detach: true, Billing: server.Billing, Preempt: server.Preempt,
 	})
 }

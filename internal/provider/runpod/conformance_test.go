@@ -15,6 +15,7 @@ import (
 
 func TestMain(m *testing.M) {
 	conformance.ServeAsOwner(func() gpudev.Provider { return gpudev.Provider(runpodtest.FromEnv()) })
+	testkit.Parallel(16)
 	os.Exit(testkit.Isolated(m.Run))
 }
 

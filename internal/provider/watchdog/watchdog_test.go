@@ -24,6 +24,11 @@ import (
 
 const patience = 40 * time.Second
 
+func TestMain(m *testing.M) {
+	testkit.Parallel(12)
+	os.Exit(m.Run())
+}
+
 // dog is a watchdog whose clock the test sets, and whose sleeps are short.
 type dog struct {
 	t          *testing.T

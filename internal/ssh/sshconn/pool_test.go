@@ -18,11 +18,15 @@ import (
 	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/ssh/sshkeys"
+	"github.com/gpudev-go/gpudev/internal/testkit"
 	"github.com/gpudev-go/gpudev/internal/testkit/relay"
 	"github.com/gpudev-go/gpudev/internal/testkit/sshd"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	testkit.Parallel(8)
+	goleak.VerifyTestMain(m)
+}
 
 func start(t *testing.T, onLost func()) (*Pool, *relay.Relay) {
 	server := sshd.Start(t, sshd.Config{})

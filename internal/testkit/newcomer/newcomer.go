@@ -4,6 +4,7 @@ package newcomer
 
 import (
 	"bytes"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -62,12 +63,20 @@ func openDir(t testing.TB) string {
 func Build(t testing.TB, dir string) (program string) {
 	t.Helper()
 	program = filepath.Join(openDir(t), "program")
-	build := exec.Command(testkit.Program(t, "go"), "build", "-buildvcs=false", "-o", program, ".")
-	build.Dir = dir
-	output, err := build.CombinedOutput()
-	require.NoError(t, err, "%s", output)
-	require.NoError(t, os.Chmod(program, 0o755))
+	testkit.Program(t, "go")
+	require.NoError(t, BuildTo(program, dir))
 	return program
+}
+
+// BuildTo is Build for a program that several tests share.
+func BuildTo(program, dir string) error {
+	// Unlike go build, go run keeps what it has linked in the build cache.
+	build := exec.Command("go", "run", "-buildvcs=false", "-exec=cp", ".", program)
+	build.Dir = dir
+	if output, err := build.CombinedOutput(); err != nil {
+		return fmt.Errorf("%w: %s", err, output)
+	}
+	return os.Chmod(program, 0o755)
 }
 
 // Command prepares a program, which is killed if it outlasts the test.
