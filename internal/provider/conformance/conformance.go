@@ -5,6 +5,7 @@ package conformance
 import (
 	"crypto/rand"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -35,32 +36,39 @@ type Subject struct {
 	Preempt func(id string)
 }
 
+var tests = []struct {
+	name string
+	run  func(*testing.T, *bench)
+}{
+	{"OneSandboxDoesItsWork", oneSandboxDoesItsWork},
+	{"TheContextOwnsTheSandbox", theContextOwnsTheSandbox},
+	{"CloseReleasesWhatItOwns", closeReleasesWhatItOwns},
+	{"CancelBeforeReadyLeavesNothing", cancelBeforeReadyLeavesNothing},
+	{"AnotherClientCanUseAndCancel", anotherClientCanUseAndCancel},
+	{"BadRequestsReserveNothing", badRequestsReserveNothing},
+	{"ReapEndsWhatADeadOwnerLeft", reapEndsWhatADeadOwnerLeft},
+	{"TheSwitchEndsWhatADeadOwnerLeft", theSwitchEndsWhatADeadOwnerLeft},
+	{"ADetachedSandboxOutlivesItsOwner", aDetachedSandboxOutlivesItsOwner},
+	{"ExtendMovesTheDeadline", extendMovesTheDeadline},
+	{"DisksPersistAndClone", disksPersistAndClone},
+	{"APreemptionIsNamed", aPreemptionIsNamed},
+}
+
 // Run runs the suite. Its tests take turns, so that each can see that it left nothing.
 func Run(t *testing.T, subject Subject) {
-	for _, test := range []struct {
-		name string
-		run  func(*testing.T, *bench)
-	}{
-		{"OneSandboxDoesItsWork", oneSandboxDoesItsWork},
-		{"TheContextOwnsTheSandbox", theContextOwnsTheSandbox},
-		{"CloseReleasesWhatItOwns", closeReleasesWhatItOwns},
-		{"CancelBeforeReadyLeavesNothing", cancelBeforeReadyLeavesNothing},
-		{"AnotherClientCanUseAndCancel", anotherClientCanUseAndCancel},
-		{"BadRequestsReserveNothing", badRequestsReserveNothing},
-		{"ReapEndsWhatADeadOwnerLeft", reapEndsWhatADeadOwnerLeft},
-		{"TheSwitchEndsWhatADeadOwnerLeft", theSwitchEndsWhatADeadOwnerLeft},
-		{"ADetachedSandboxOutlivesItsOwner", aDetachedSandboxOutlivesItsOwner},
-		{"ExtendMovesTheDeadline", extendMovesTheDeadline},
-		{"DisksPersistAndClone", disksPersistAndClone},
-		{"APreemptionIsNamed", aPreemptionIsNamed},
-	} {
-		t.Run(test.name, func(t *testing.T) {
-			b := &bench{Subject: subject, stateDir: t.TempDir()}
-			t.Cleanup(func() { b.requireNothingBills(t) })
-			b.client = b.newClient(t)
-			test.run(t, b)
-		})
+	for _, test := range tests {
+		t.Run(test.name, func(t *testing.T) { test.run(t, newBench(t, subject)) })
 	}
+}
+
+// RunAtOnce is a faster Run for stand-ins, of which start gives each test its own.
+func RunAtOnce(t *testing.T, start func(*testing.T) Subject) {
+	// Unlike t.Parallel, this lets the caller set variables before, and check totals after.
+	var all sync.WaitGroup
+	for _, test := range tests {
+		all.Go(func() { t.Run(test.name, func(t *testing.T) { test.run(t, newBench(t, start(t))) }) })
+	}
+	all.Wait()
 }
 
 // bench is one test's client and state folder.
@@ -68,6 +76,13 @@ type bench struct {
 	Subject
 	stateDir string
 	client   *gpudev.Client
+}
+
+func newBench(t *testing.T, subject Subject) *bench {
+	b := &bench{Subject: subject, stateDir: t.TempDir()}
+	t.Cleanup(func() { b.requireNothingBills(t) })
+	b.client = b.newClient(t)
+	return b
 }
 
 func (b *bench) newClient(t *testing.T) *gpudev.Client {

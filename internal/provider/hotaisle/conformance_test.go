@@ -3,6 +3,7 @@ package hotaisle_test
 import (
 	"fmt"
 	"os"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -27,13 +28,19 @@ func TestConformance(t *testing.T) {
 	for _, keyOnMachine := range []bool{false, true} {
 		t.Run(fmt.Sprint("KeyOnMachine=", keyOnMachine), func(t *testing.T) {
 			t.Parallel()
-			cloud := hotaisletest.New(t)
-			conformance.Run(t, conformance.Subject{
-				Provider: gpudev.Provider(cloud.Provider(keyOnMachine)), Env: append(cloud.Env(), fmt.Sprint(keyVariable, "=", keyOnMachine)),
-				Spec: gpudev.Spec{GPU: "MI300X"}, Extend: true, Detach: keyOnMachine, Billing: cloud.Billing,
+			var created atomic.Int64
+			conformance.RunAtOnce(t, func(t *testing.T) conformance.Subject {
+				cloud := hotaisletest.New(t)
+				t.Cleanup(func() {
+					assert.Empty(t, cloud.APIKeys())
+					created.Add(int64(len(cloud.Calls(hotaisletest.Create))))
+				})
+				return conformance.Subject{
+					Provider: gpudev.Provider(cloud.Provider(keyOnMachine)), Env: append(cloud.Env(), fmt.Sprint(keyVariable, "=", keyOnMachine)),
+					Spec: gpudev.Spec{GPU: "MI300X"}, Extend: true, Detach: keyOnMachine, Billing: cloud.Billing,
+				}
 			})
-			assert.Empty(t, cloud.APIKeys())
-			assert.LessOrEqual(t, len(cloud.Calls(hotaisletest.Create)), cloudtest.MostSandboxes)
+			assert.LessOrEqual(t, int(created.Load()), cloudtest.MostSandboxes)
 		})
 	}
 }

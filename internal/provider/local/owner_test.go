@@ -17,6 +17,7 @@ import (
 	"github.com/gpudev-go/gpudev/internal/provider/conformance"
 	"github.com/gpudev-go/gpudev/internal/provider/local"
 	"github.com/gpudev-go/gpudev/internal/state"
+	"github.com/gpudev-go/gpudev/internal/testkit"
 	"github.com/gpudev-go/gpudev/internal/testkit/machine"
 )
 
@@ -35,25 +36,28 @@ func supervised(stateDir string) []string {
 func TestConformance(t *testing.T) {
 	t.Parallel()
 	machine.Require(t)
-	conform(t)
+	conformance.RunAtOnce(t, subject)
 }
 
 func TestConformanceWithoutNamespaces(t *testing.T) {
+	if testkit.RanApart(t) {
+		return
+	}
 	t.Setenv("GPUDEV_LOCAL_NAMESPACES", "off")
-	conform(t)
+	conformance.RunAtOnce(t, subject)
 }
 
-func conform(t *testing.T) {
-	var stateDir string // of the suite's current test
+func subject(t *testing.T) conformance.Subject {
+	var stateDir string
 	spy := provider.NewHandle("local", func(env provider.Env) (provider.Driver, error) {
 		stateDir = filepath.Dir(env.Dir)
 		return local.Open(local.Config{}, env)
 	})
-	conformance.Run(t, conformance.Subject{
+	return conformance.Subject{
 		Provider: gpudev.Provider(spy), Spec: cpu, Disks: true, Extend: true, Spot: true, Detach: true,
 		Billing: func() []string { return supervised(stateDir) },
 		Preempt: func(id string) { require.NoError(t, local.Preempt(stateDir, id)) },
-	})
+	}
 }
 
 func TestADeadOwnerFreesItsGPUItsPlaceInTheQueueAndItsDisk(t *testing.T) {

@@ -56,6 +56,9 @@ func needPip(t *testing.T) {
 }
 
 func TestPipInstallsOnTheDiskAndACloneStandsAlone(t *testing.T) {
+	if testkit.RanApart(t) {
+		return
+	}
 	needPip(t)
 	withAndWithoutNamespaces(t, func(t *testing.T) {
 		r := newRigIn(t, filepath.Join(t.TempDir(), "my state"), gpudev.Local(gpudev.LocalConfig{}))
@@ -78,6 +81,9 @@ func TestPipInstallsOnTheDiskAndACloneStandsAlone(t *testing.T) {
 }
 
 func TestTheCallersEnvironmentIsSeenAndNeverChanged(t *testing.T) {
+	if testkit.RanApart(t) {
+		return
+	}
 	needPip(t)
 	venv := filepath.Join(t.TempDir(), "venv")
 	output, err := asCaller(fmt.Sprintf("python3 -m venv --without-pip --system-site-packages %s && %[1]s/bin/python -m pip%s%s %s", shell.Quote(venv),

@@ -13,6 +13,7 @@ import (
 
 	"github.com/gpudev-go/gpudev"
 	"github.com/gpudev-go/gpudev/internal/provider/osdc/osdctest"
+	"github.com/gpudev-go/gpudev/internal/testkit"
 )
 
 // asCLIUser sets the process up as the CLI's user has it, with no provider named.
@@ -49,6 +50,9 @@ func (r *rig) identity() string {
 }
 
 func TestAUserOfTheCLINeedsNoSetUp(t *testing.T) {
+	if testkit.RanApart(t) {
+		return
+	}
 	r := asCLIUser(t)
 	assert.Empty(t, r.Calls(""), "New touches no network")
 	t.Setenv("AWS_MAX_ATTEMPTS", "5")
@@ -79,6 +83,9 @@ func TestTheProfileComesFirstAndNoIdentityIsRemembered(t *testing.T) {
 }
 
 func TestKeysThatExpireInMidRunAreReadAgain(t *testing.T) {
+	if testkit.RanApart(t) {
+		return
+	}
 	r := asCLIUser(t)
 	sb := r.request(gpudev.Spec{GPU: "t4"}, "active")
 	r.ExpireKey(osdctest.AccessKey)

@@ -32,10 +32,12 @@ func TestMain(m *testing.M) {
 
 func TestConformance(t *testing.T) {
 	t.Parallel()
-	server := osdctest.Start(t, osdctest.Config{Warm: 1})
-	conformance.Run(t, conformance.Subject{
-		Provider: server.Provider(), Env: server.Env(), Signers: []ssh.Signer{server.Signer}, Spec: gpudev.Spec{GPU: "h100"},
-		Disks: true, Extend: true, Spot: true, Detach: true, Billing: server.Billing, Preempt: server.Preempt,
+	conformance.RunAtOnce(t, func(t *testing.T) conformance.Subject {
+		server := osdctest.Start(t, osdctest.Config{Warm: 1})
+		return conformance.Subject{
+			Provider: server.Provider(), Env: server.Env(), Signers: []ssh.Signer{server.Signer}, Spec: gpudev.Spec{GPU: "h100"},
+			Disks: true, Extend: true, Spot: true, Detach: true, Billing: server.Billing, Preempt: server.Preempt,
+		}
 	})
 }
 

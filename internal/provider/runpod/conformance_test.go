@@ -2,6 +2,7 @@ package runpod_test
 
 import (
 	"os"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -21,10 +22,14 @@ func TestMain(m *testing.M) {
 
 func TestConformance(t *testing.T) {
 	t.Parallel()
-	cloud := runpodtest.New(t)
-	conformance.Run(t, conformance.Subject{
-		Provider: gpudev.Provider(cloud.Provider()), Env: cloud.Env(), Spec: gpudev.Spec{GPU: "L4", MaxSpend: 1},
-		Disks: true, Detach: true, Billing: cloud.Billing,
+	var created atomic.Int64
+	conformance.RunAtOnce(t, func(t *testing.T) conformance.Subject {
+		cloud := runpodtest.New(t)
+		t.Cleanup(func() { created.Add(int64(len(cloud.Calls(runpodtest.CreatePod)))) })
+		return conformance.Subject{
+			Provider: gpudev.Provider(cloud.Provider()), Env: cloud.Env(), Spec: gpudev.Spec{GPU: "L4", MaxSpend: 1},
+			Disks: true, Detach: true, Billing: cloud.Billing,
+		}
 	})
-	assert.LessOrEqual(t, len(cloud.Calls(runpodtest.CreatePod)), cloudtest.MostSandboxes)
+	assert.LessOrEqual(t, int(created.Load()), cloudtest.MostSandboxes)
 }

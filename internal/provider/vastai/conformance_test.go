@@ -2,6 +2,7 @@ package vastai_test
 
 import (
 	"os"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -21,10 +22,14 @@ func TestMain(m *testing.M) {
 
 func TestConformance(t *testing.T) {
 	t.Parallel()
-	cloud := vastaitest.New(t)
-	conformance.Run(t, conformance.Subject{
-		Provider: gpudev.Provider(cloud.Provider()), Env: cloud.Env(), Spec: gpudev.Spec{GPU: "4090", MaxSpend: 1},
-		Extend: true, Spot: true, Detach: true, Billing: cloud.Billing, Preempt: cloud.Outbid,
+	var created atomic.Int64
+	conformance.RunAtOnce(t, func(t *testing.T) conformance.Subject {
+		cloud := vastaitest.New(t)
+		t.Cleanup(func() { created.Add(int64(len(cloud.Calls(vastaitest.Create)))) })
+		return conformance.Subject{
+			Provider: gpudev.Provider(cloud.Provider()), Env: cloud.Env(), Spec: gpudev.Spec{GPU: "4090", MaxSpend: 1},
+			Extend: true, Spot: true, Detach: true, Billing: cloud.Billing, Preempt: cloud.Outbid,
+		}
 	})
-	assert.LessOrEqual(t, len(cloud.Calls(vastaitest.Create)), cloudtest.MostSandboxes)
+	assert.LessOrEqual(t, int(created.Load()), cloudtest.MostSandboxes)
 }
