@@ -257,8 +257,11 @@ func TestAJobIsStartedOnceUnderOneID(t *testing.T) {
 func TestAnEndedContextStopsACommandWhoseAnswerWasLost(t *testing.T) {
 	t.Parallel()
 	server := sshd.Start(t, sshd.Config{})
-	link := relay.Start(t, server.Addr, relay.Config{RoundTrip: time.Second})
+	link := relay.Start(t, server.Addr, relay.Config{})
 	h, direct := connect(t, server, server.Access(link.Addr)), connect(t, server, server.Access(server.Addr))
+	_, err := h.Facts(t.Context()) // the login takes many round trips
+	require.NoError(t, err)
+	link.SetRoundTrip(time.Second)
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	done := make(chan error)

@@ -131,6 +131,13 @@ func (r *Relay) SetRate(bitsPerSecond int64) {
 	r.config.BitsPerSecond = bitsPerSecond
 }
 
+// SetRoundTrip changes RoundTrip.
+func (r *Relay) SetRoundTrip(roundTrip time.Duration) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.config.RoundTrip = roundTrip
+}
+
 // After calls act once, when n more bytes have been delivered, counting both
 // directions: r.After(1000, r.Cut). The returned function withdraws it.
 func (r *Relay) After(n int64, act func()) (withdraw func()) {
