@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -28,7 +29,8 @@ const (
 func TestMain(m *testing.M) { os.Exit(testkit.Isolated(m.Run)) }
 
 func TestAGitClone(t *testing.T) {
-	clone, tools := t.TempDir(), newToolbox(t, "GOPROXY=off")
+	tools := newToolbox(t, "GOPROXY=off")
+	clone := tools.steadyFolder()
 	tools.run(".", "git", "clone", "--quiet", "file://"+tools.commitCheckout(), clone)
 
 	t.Run("serves another module", func(t *testing.T) {
@@ -142,6 +144,24 @@ func (b toolbox) run(dir, program string, args ...string) string {
 	stdout, err := cmd.Output()
 	require.NoError(b.t, err, "%v: %s", cmd.Args, &stderr)
 	return string(stdout)
+}
+
+// steadyFolder returns a path that is free, and the same each time unless another run
+// has it. The build cache knows a package by its folder, so a new one would compile all again.
+func (b toolbox) steadyFolder() string {
+	parent := filepath.Join(strings.TrimSpace(b.run(".", "go", "env", "GOCACHE")), "gpudev-clone")
+	require.NoError(b.t, os.MkdirAll(parent, 0o700))
+	lock, err := os.Open(parent)
+	require.NoError(b.t, err)
+	b.t.Cleanup(func() { _ = lock.Close() })
+	if syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) != nil {
+		return b.t.TempDir()
+	}
+	dir := filepath.Join(parent, "gpudev")
+	remove := func() { require.NoError(b.t, os.RemoveAll(dir)) }
+	remove() // what a killed run has left
+	b.t.Cleanup(remove)
+	return dir
 }
 
 // commitCheckout returns a new repository with what committing all of the checkout would hold.
