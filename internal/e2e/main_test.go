@@ -12,6 +12,6 @@ import (
 func TestMain(m *testing.M) {
 	conformance.ServeAsOwner(func() gpudev.Provider { return gpudev.Local(gpudev.LocalConfig{}) })
 	serveAsProgram()
-	testkit.Parallel(16)
+	testkit.Parallel(24)
 	os.Exit(testkit.Isolated(m.Run))
 }

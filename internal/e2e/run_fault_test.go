@@ -104,6 +104,7 @@ func TestAStuckWriterDoesNotHoldUpClose(t *testing.T) {
 }
 
 func TestARestartWaitsOutWhatStandsInItsWay(t *testing.T) {
+	t.Parallel()
 	for call, obstacle := range map[string]error{callCreate: provider.Refused(gpudev.ErrNoCapacity), callEnd: errScripted} {
 		t.Run(call, func(t *testing.T) {
 			r := newRig(t)

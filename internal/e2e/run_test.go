@@ -136,6 +136,7 @@ func TestTheHomeFolderIsNotUploadedUnderAnyPath(t *testing.T) {
 const savesOnTerm = `trap 'echo saved > model; echo bye; exit 0' TERM; echo started; while :; do sleep 0.1; done`
 
 func TestEndingARunStopsItsCommandAndFetchesTheOutputs(t *testing.T) {
+	t.Parallel()
 	for name, end := range map[string]func(*runBench, context.CancelFunc){
 		"context": func(_ *runBench, cancel context.CancelFunc) { cancel() },
 		"Close":   func(b *runBench, _ context.CancelFunc) { require.NoError(b.t, b.Close()) },
@@ -170,6 +171,7 @@ func TestEndingARunStopsItsCommandAndFetchesTheOutputs(t *testing.T) {
 }
 
 func TestARunIsStoppedInTimeToFetchItsOutputs(t *testing.T) {
+	t.Parallel()
 	for want, spec := range map[error]gpudev.Spec{gpudev.ErrSpendLimit: {MaxSpend: 25}, gpudev.ErrExpired: {Duration: 24 * time.Second}} {
 		t.Run(want.Error(), func(t *testing.T) {
 			b := newRunBench(t, dollarASecond)

@@ -58,6 +58,7 @@ func (b *runBench) restoredBy(outputDir string) []string {
 }
 
 func TestAStoppedTrialGoesOnFromItsCheckpoint(t *testing.T) {
+	t.Parallel()
 	for name, outputDir := range map[string]func(*runBench) string{
 		"in the same folder":  func(b *runBench) string { return b.out },
 		"in a new folder":     func(b *runBench) string { return b.t.TempDir() },
@@ -93,6 +94,7 @@ func TestAStoppedTrialDoesNotGoOnFromAnotherSweepsCheckpoint(t *testing.T) {
 }
 
 func TestAResumedSweepRepeatsATrialThatWasOverButNotFinished(t *testing.T) {
+	t.Parallel()
 	for name, befall := range map[string]func(b *runBench, run *gpudev.Run){
 		"killed while it was being stopped": func(b *runBench, run *gpudev.Run) {
 			failure := journal.NewFailure(gpudev.ErrCancelled)

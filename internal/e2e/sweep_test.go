@@ -168,6 +168,7 @@ func harass(seed uint64, every time.Duration, live func() []string, preempt, dro
 }
 
 func TestASweepNeverSpendsMoreThanItsLimit(t *testing.T) {
+	t.Parallel()
 	for seed := range uint64(8) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()

@@ -23,6 +23,7 @@ const (
 var madeOfPrivateType = regexp.MustCompile(`^(\S+ type) .*\b(gpudev|kube|gpudevtest)\.[a-z].*`)
 
 func TestTheExportedAPI(t *testing.T) {
+	t.Parallel()
 	var paths, api []string
 	for _, folder := range []string{"", "/kube", "/gpudevtest"} {
 		paths = append(paths, module+folder)

@@ -18,7 +18,10 @@ import (
 	"github.com/gpudev-go/gpudev/internal/testkit"
 )
 
-func TestMain(m *testing.M) { os.Exit(testkit.Isolated(m.Run)) }
+func TestMain(m *testing.M) {
+	testkit.Parallel(8)
+	os.Exit(testkit.Isolated(m.Run))
+}
 
 // openFixture works on a copy. A fixture is what that format's code wrote,
 // less its keys, caches and its machine's paths, and is never changed.
@@ -58,6 +61,7 @@ func restoreTimes(t *testing.T, dir string) {
 }
 
 func TestAStateFolderOfFormat1OpensWhole(t *testing.T) {
+	t.Parallel()
 	ctx, client := t.Context(), openFixture(t, "format-1")
 
 	t.Run("a dead owner's sandbox is reaped", func(t *testing.T) {

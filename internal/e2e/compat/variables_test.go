@@ -13,6 +13,7 @@ import (
 )
 
 func TestACommandGetsTheReleasedVariables(t *testing.T) {
+	t.Parallel()
 	var stdout strings.Builder
 	client := open(t, t.TempDir())
 	results, err := client.Sweep(t.Context(), gpudev.SweepSpec{Trials: []gpudev.Trial{{Name: "a"}}, Run: gpudev.RunSpec{

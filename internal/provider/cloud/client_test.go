@@ -76,6 +76,7 @@ func TestCreateThatMayHaveWorkedIsNeverRepeated(t *testing.T) {
 }
 
 func TestCreateIsSentAgainAfterA429AndItsPause(t *testing.T) {
+	t.Parallel()
 	client, _ := serve(t, func(n int32, w http.ResponseWriter, r *http.Request) {
 		if n == 1 {
 			w.Header().Set("Retry-After", "1")
@@ -160,6 +161,7 @@ func TestEndlessReplyIsRefused(t *testing.T) {
 }
 
 func TestListenReturnsWhatAnOpenStreamHasSent(t *testing.T) {
+	t.Parallel()
 	client, _ := serve(t, func(_ int32, w http.ResponseWriter, r *http.Request) {
 		fmt.Fprint(w, "data: a\n")
 		_ = http.NewResponseController(w).Flush()

@@ -91,6 +91,7 @@ func TestMain(m *testing.M) {
 		}
 		return
 	}
+	testkit.Parallel(4)
 	os.Exit(testkit.Isolated(m.Run))
 }
 
@@ -172,10 +173,11 @@ func (r *trial) visit(route string) site {
 }
 
 func TestNoFaultAtAnyCallLeavesAMachineBillingAfterReap(t *testing.T) {
+	t.Parallel()
 	var all sync.WaitGroup
 	defer all.Wait()
 	// The trials mostly sleep, so more run at once than t.Parallel would allow.
-	slots := make(chan struct{}, 32)
+	slots := make(chan struct{}, 48)
 	for vendor := range vendors {
 		clean := start(t, vendor, site{}, cloudtest.None)
 		output, err := clean.owner.CombinedOutput()

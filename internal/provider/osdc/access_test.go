@@ -69,6 +69,7 @@ func TestADroppedConnectionDoesNotCostASpotPod(t *testing.T) {
 }
 
 func TestNoCommandRunsOnAnotherReservationsPod(t *testing.T) {
+	t.Parallel()
 	for _, gpu := range []string{"t4", "h100"} { // cold, and warm
 		t.Run(gpu, func(t *testing.T) {
 			r := start(t, osdctest.Config{Warm: 2})

@@ -19,7 +19,7 @@ const liveVariable = "GPUDEV_TEST_LIVE_OSDC"
 
 func TestMain(m *testing.M) {
 	conformance.ServeAsOwner(func() gpudev.Provider { return gpudev.OSDC(gpudev.OSDCConfig{}) })
-	testkit.Parallel(16)
+	testkit.Parallel(32)
 	if os.Getenv(liveVariable) != "" { // it needs the real home folder, which no other test may see
 		flag.Parse()
 		const live = "^TestLiveDeployment$"

@@ -33,6 +33,7 @@ func TestCancelBeforeTheItemExistsWaitsForIt(t *testing.T) {
 }
 
 func TestACancelThatTheAllocationOverwritesIsSentAgain(t *testing.T) {
+	t.Parallel()
 	for _, c := range []struct {
 		stage    osdctest.Stage
 		capacity int
@@ -174,6 +175,7 @@ func TestAReserveDeliveredAgainThatSendsItsPodBackToTheQueueIsReleased(t *testin
 }
 
 func TestARequestWhoseReplyIsLostIsAdoptedAndNeverResent(t *testing.T) {
+	t.Parallel()
 	for _, gpu := range []string{"h100", "t4"} { // a claim, and a message
 		for _, fault := range []osdctest.Fault{osdctest.LoseReply, osdctest.FailLate} {
 			t.Run(fmt.Sprint(gpu, fault), func(t *testing.T) {
@@ -270,6 +272,7 @@ func TestNoClaimIsMadeWhileAnAbandonedOneMayStillRun(t *testing.T) {
 }
 
 func TestFiftyReservationsCancelledAtRandomLeaveNoPod(t *testing.T) {
+	t.Parallel()
 	for _, seed := range []uint64{1, 2} {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			r := start(t, osdctest.Config{NoSSH: true, Warm: 3, Step: 250 * time.Millisecond, IndexLag: time.Second})

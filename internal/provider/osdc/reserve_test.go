@@ -40,6 +40,7 @@ func TestAWarmPodIsClaimedWithoutTheQueue(t *testing.T) {
 }
 
 func TestWithoutTheFunctionURLTheQueueServes(t *testing.T) {
+	t.Parallel()
 	for _, op := range []string{"GetFunctionUrlConfig", "Claim"} {
 		t.Run(op, func(t *testing.T) {
 			r := start(t, osdctest.Config{NoSSH: true, Warm: 1})

@@ -104,6 +104,7 @@ func TestClonesOfAnIdleDiskAtOnceAreWhole(t *testing.T) {
 }
 
 func TestFailedCloneLeavesNoVolumeAndNoPod(t *testing.T) {
+	t.Parallel()
 	for name, spoil := range map[string]func(*runpodtest.Cloud){
 		"the copy fails": func(c *runpodtest.Cloud) {
 			c.Set(func(b *behaviour) { b.Programs = map[string]string{"tar": "echo no space left >&2; exit 2"} })

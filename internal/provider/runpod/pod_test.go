@@ -83,6 +83,7 @@ func TestWhatRunPodLacksIsRefusedBeforeAnyCall(t *testing.T) {
 }
 
 func TestFailedReservationSaysWhyAndLeavesNothing(t *testing.T) {
+	t.Parallel()
 	for name, c := range map[string]struct {
 		change func(*behaviour)
 		want   error
@@ -153,6 +154,7 @@ func TestReplyWithoutItsListIsAnError(t *testing.T) {
 }
 
 func TestPodEndsItselfAtItsDeadlineEvenAfterARestart(t *testing.T) {
+	t.Parallel()
 	for _, mayDelete := range []bool{false, true} {
 		t.Run(fmt.Sprint("its key may delete: ", mayDelete), func(t *testing.T) {
 			cloud, u := start(t, func(b *behaviour) { b.PodKeyDeletes = mayDelete })
