@@ -17,6 +17,7 @@ func libraryNames() map[string]string {
 		"Spec.MaxSpend":       "--max-spend",
 		"Spec.MaxHourlyPrice": "--max-hourly-price (or the confirmed quote)",
 		"Spec.ReadyTimeout":   "--ready-timeout",
+		"Spec.OrphanTimeout":  "too long",
 		"Spec.Detach":         "detaching (reserve, or run --detach)",
 		"Cmd.Env":             "--env",
 
@@ -47,8 +48,8 @@ func libraryNames() map[string]string {
 
 		"Config.Providers":        "--provider",
 		"LocalConfig.HourlyPrice": "--price for local",
-		"OSDCConfig.Prices":       "--price osdc/GPU=DOLLARS or GPUDEV_PRICES",
-		"kube.Config.Prices":      "--price kubernetes/GPU=DOLLARS or GPUDEV_PRICES",
+		"OSDCConfig.Prices":       "--price osdc/GPU=DOLLARS (or GPUDEV_PRICES)",
+		"kube.Config.Prices":      "--price kubernetes/GPU=DOLLARS (or GPUDEV_PRICES)",
 
 		// Messages offer these as the alternative to a variable or a command.
 		"Config.StateDir": "", "Run.Wait": "", "kube.Config.Kubeconfig": "",

@@ -120,7 +120,7 @@ func TestOSDCTakesASpendLimitOnceItHasAPrice(t *testing.T) {
 	u.Env = append(u.Env, osdctest.Start(t, osdctest.Config{NoSSH: true}).Env()...)
 	quote := []string{"run", "--gpu", "h100", "--gpu-count", "2", "--quote-only", "true"}
 	require.Contains(t, u.ok(quote...).stdout, "at an unknown price")
-	require.Contains(t, u.exits(2, append(quote, "--max-spend", "5")...).stderr, "--price PROVIDER/GPU=DOLLARS")
+	require.Contains(t, u.exits(2, append(quote, "--max-spend", "5")...).stderr, "--price osdc/GPU=DOLLARS")
 	u.Env = append(u.Env, "GPUDEV_PRICES=osdc/H100-80GB=1, osdc/a100=2")
 	require.Regexp(t, `^2× H100-SXM on osdc.* at \$9.90/h`, u.ok(append(quote, "--max-spend", "5", "--price", "osdc/h100=4.95")...).stdout)
 }

@@ -44,7 +44,7 @@ func TestAMistakeIsNamedBeforeAnythingIsReserved(t *testing.T) {
 		"run --env-file none true":             "--env-file: open none",
 		"run --provider aws true":              "local, osdc, kubernetes",
 		"run --price h100=1 true":              "osdc/h100=4.95",
-		"run --provider local --gpu runpod/ :": "--provider or GPUDEV_PROVIDER",
+		"run --provider local --gpu runpod/ :": "GPUDEV_PROVIDER or --provider",
 		"sweep true":                           "needs a --grid",
 		"sweep --grid A=1,,2 true":             "empty or broken",
 		"sweep --grid A=1 --grid A=2 true":     "twice",
@@ -76,10 +76,9 @@ func TestHelpGoesToStdout(t *testing.T) {
 
 func TestAUsersWordsArePrintedUnchanged(t *testing.T) {
 	u := newUser(t)
-	ran := u.exits(3, "run", "--name", "MaxSpend-test", "--", "exit 3")
-	require.Contains(t, ran.stderr, "(MaxSpend-test) failed")
-	require.NotContains(t, ran.stderr, "--max-spend")
-
-	missing := u.exits(125, "run", "--output", "{Spec.GPU}/Spec.Disk", "--", "true")
-	require.Contains(t, missing.stderr, `["{Spec.GPU}/Spec.Disk"], which --output names`)
+	// Not through feed, which takes any such word for the library's.
+	output, _ := u.command("run", "--name", "MaxSpend-test", "--output", "{Spec.GPU}/Spec.Disk", "--", "true").CombinedOutput()
+	require.Contains(t, string(output), "(MaxSpend-test) failed")
+	require.Contains(t, string(output), `["{Spec.GPU}/Spec.Disk"], which --output names`)
+	require.NotContains(t, string(output), "--max-spend")
 }

@@ -242,17 +242,17 @@ func TestBadRunsAreRefusedBeforeAnythingIsReserved(t *testing.T) {
 	cloud.SetBilling(time.Minute, time.Hour)
 	dir := folders.New(t, folders.Content{"train.py": ""})
 	for names, spec := range map[string]gpudev.RunSpec{
-		"either Command":        {},
-		"Entry (":               {Command: "x", Entry: "train.py::run"},
-		"a file and a function": {Entry: "train.py"},
-		"Dir lacks":             {Entry: "trian.py::run", Dir: dir},
-		"Dir must be a folder":  {Command: "x", Dir: filepath.Join(dir, "train.py")},
-		"Outputs":               {Command: "x", Outputs: []string{"../etc"}},
-		"Checkpoint":            {Command: "x", Checkpoint: "/tmp"},
-		"OutputDir":             {Command: "x", OutputDir: filepath.Join(dir, "train.py", "out")},
-		"Env":                   {Command: "x", Env: map[string]string{"A=B": "c"}},
-		"StartRun":              {Command: "x", Spec: gpudev.Spec{Detach: true}},
-		"minimum charge":        {Command: "x", Spec: gpudev.Spec{GPU: "h100", MaxSpend: 4}},
+		"either RunSpec.Command": {},
+		"Entry (":                {Command: "x", Entry: "train.py::run"},
+		"a file and a function":  {Entry: "train.py"},
+		"Dir lacks":              {Entry: "trian.py::run", Dir: dir},
+		"Dir must be a folder":   {Command: "x", Dir: filepath.Join(dir, "train.py")},
+		"Outputs":                {Command: "x", Outputs: []string{"../etc"}},
+		"Checkpoint":             {Command: "x", Checkpoint: "/tmp"},
+		"OutputDir":              {Command: "x", OutputDir: filepath.Join(dir, "train.py", "out")},
+		"Env":                    {Command: "x", Env: map[string]string{"A=B": "c"}},
+		"StartRun":               {Command: "x", Spec: gpudev.Spec{Detach: true}},
+		"minimum charge":         {Command: "x", Spec: gpudev.Spec{GPU: "h100", MaxSpend: 4}},
 	} {
 		result, err := cloud.Client().Run(t.Context(), spec)
 		require.ErrorIs(t, err, gpudev.ErrInvalid, names)

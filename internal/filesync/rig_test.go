@@ -3,7 +3,7 @@ package filesync
 import (
 	"bytes"
 	"context"
-	"fmt"
+	"errors"
 	"io"
 	"log/slog"
 	"net"
@@ -166,10 +166,11 @@ type processStream struct {
 func (s *processStream) CloseWrite() error { return s.WriteCloser.Close() }
 
 func (s *processStream) Wait() error {
-	if err := s.wait(); err != nil {
-		return fmt.Errorf("%w: %s", err, s.stderr.String())
+	err := s.wait()
+	if exit, exited := errors.AsType[*exec.ExitError](err); exited {
+		return &remote.ExitError{Code: exit.ExitCode(), Stderr: s.stderr.String()}
 	}
-	return nil
+	return err
 }
 
 func (s *processStream) Close() error {

@@ -117,7 +117,7 @@ func ending(pod *corev1.Pod, now time.Time) (provider.Status, error) {
 	case said == "deadline", status.Reason == "DeadlineExceeded":
 		return provider.Expired, errs.ErrExpired
 	case said == "orphan":
-		return provider.Cancelled, errs.Errorf("%w: pod %s ended itself, as its owner was silent for too long", errs.ErrCancelled, pod.Name)
+		return provider.Cancelled, errs.Errorf("%w: pod %s ended itself, as its owner was silent for {Spec.OrphanTimeout}", errs.ErrCancelled, pod.Name)
 	case said == "released":
 		return provider.Cancelled, errs.Errorf("%w: pod %s ended itself, as its run was over", errs.ErrCancelled, pod.Name)
 	// The runtime may keep this reason from a command that was killed long before the pod was stopped.

@@ -90,7 +90,7 @@ func TestByNameAnyRequestIsRehearsedOnWhatThereIs(t *testing.T) {
 	info := r.reserve(gpudev.Spec{GPU: "h100", GPUCount: 8, Image: "example/trainer"}).Info()
 	require.Equal(t, "GeForce-GTX-1080-Ti", info.GPU)
 	require.Equal(t, 1, info.GPUCount)
-	r.awaitEvent("with 1× GeForce-GTX-1080-Ti, without 8× H100 or Spec.Image")
+	r.awaitEvent("with 1× GeForce-GTX-1080-Ti, without 8× H100 or the image")
 
 	installGPUs(t)
 	r = newRig(t)

@@ -134,7 +134,7 @@ func (c Config) resolve() (settings, error) {
 	for name, dollars := range c.Prices {
 		kind, found := typeNamed(name)
 		if !found || !money.Valid(dollars) {
-			return s, errs.Invalid("the price of %q is %v in {OSDCConfig.Prices}", name, dollars).Hint("give dollars per GPU-hour for a type that OSDC has")
+			return s, errs.Invalid("{OSDCConfig.Prices} gives %q the price %v", name, dollars).Hint("give dollars per GPU-hour for a type that OSDC has")
 		}
 		price := money.FromDollars(dollars)
 		if other, twice := s.prices[kind.name]; twice && other != price {

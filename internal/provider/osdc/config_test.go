@@ -112,8 +112,8 @@ func TestBadSettingsAreNamed(t *testing.T) {
 		"no AWS region":          {Region: "example.com/x"},
 		"no GitHub user name":    {GitHubUser: "a;b"},
 		"TunnelURL":              {TunnelURL: "ssh.example.com"},
-		`Prices["mi300x"]`:       {Prices: map[string]float64{"mi300x": 1}},
-		`Prices["h100"]`:         {Prices: map[string]float64{"h100": math.NaN()}},
+		`Prices gives "mi300x"`:  {Prices: map[string]float64{"mi300x": 1}},
+		`Prices gives "h100"`:    {Prices: map[string]float64{"h100": math.NaN()}},
 		"two prices":             {Prices: map[string]float64{"h100": 1, "H100-SXM": 2}},
 	} {
 		_, err := config.resolve()
