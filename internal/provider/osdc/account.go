@@ -153,7 +153,7 @@ func (r *renewable) Retrieve(ctx context.Context) (aws.Credentials, error) {
 	}
 	if err != nil && ctx.Err() == nil {
 		r.forget()
-		return keys, errs.Errorf("%w: %v", errNoCredentials, err) //nolint:errorlint // the SDK must not retry the cause
+		return keys, errs.Errorf("%w: %v", errNoCredentials, err) // not wrapped, since the SDK must not retry the cause
 	}
 	return keys, err
 }
