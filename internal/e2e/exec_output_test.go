@@ -26,8 +26,8 @@ func TestAnExitTrapKeepsItsStderr(t *testing.T) {
 	}, withoutBash)
 }
 
+// It is serial, since a filter that other tests starve for a moment passes for a server.
 func TestOutputThroughTeeArrivesWhole(t *testing.T) {
-	t.Parallel()
 	targets.Each(t, func(t *testing.T, target targets.Target) {
 		// Each script waits for its tee to be up, which a busy machine may take any time over.
 		result, err := target.Exec(t.Context(), `exec > >(tee log); echo a; until [ -s log ]; do sleep 0.01; done; printf '%0999999d' 0`)

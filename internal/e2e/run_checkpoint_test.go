@@ -79,7 +79,7 @@ func TestAHalfWrittenCheckpointNeverReplacesAGoodOne(t *testing.T) {
 }
 
 func TestACheckpointThatIsRewrittenAllTheTimeIsStillCopied(t *testing.T) {
-	b := newRunBench(t, 0)
+	b := newSerialRunBench(t, 0) // a copy must fit between two rewrites, which it rarely does on a busy machine
 	var stdout transcript
 	spec := checkpointed(b, `until [ -e "$COPY" ]; do echo whole > next; mv next ckpt/state; sleep 0.15; done`, &stdout)
 	spec.Env, spec.CheckpointEvery = map[string]string{"COPY": filepath.Join(b.out, "ckpt", "state")}, 2*time.Second

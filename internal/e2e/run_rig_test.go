@@ -38,6 +38,11 @@ type runBench struct {
 func newRunBench(t *testing.T, price gpudev.USD) *runBench {
 	t.Helper()
 	t.Parallel()
+	return newSerialRunBench(t, price)
+}
+
+func newSerialRunBench(t *testing.T, price gpudev.USD) *runBench {
+	t.Helper()
 	if !local.Supported {
 		testkit.Skip(t, "needs the local provider")
 	}
