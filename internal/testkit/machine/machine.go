@@ -1,8 +1,9 @@
 // Package machine gives the providers' stand-ins a machine to hand out: real
 // processes behind real SSH and SFTP, in namespaces of their own.
 //
-// A machine sees the host's /usr, read-only, and a copy of its /etc. The rest
-// of its file tree starts empty and is writable. Its network is the host's.
+// A machine sees the host's /usr and /etc/alternatives, read-only, and a copy of
+// its /etc. The rest of its file tree starts empty and is writable. Its network
+// is the host's.
 package machine
 
 import (

@@ -26,7 +26,7 @@ func enterRoot(p plan, shell string) error {
 	if err := box.Mount("tmpfs", root, "tmpfs", 0); err != nil {
 		return err
 	}
-	if err := errors.Join(borrowSystem(root), copyEtc(root)); err != nil {
+	if err := errors.Join(copyEtc(root), borrowSystem(root)); err != nil {
 		return err
 	}
 	for _, dir := range []string{"tmp", "var/tmp", "var/log", "run", "root", "home", "opt", "mnt", "etc/profile.d"} {
@@ -56,7 +56,7 @@ func enterRoot(p plan, shell string) error {
 }
 
 func borrowSystem(root string) error {
-	for _, dir := range []string{"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix", "/sys", "/dev", "/proc"} {
+	for _, dir := range []string{"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix", "/etc/alternatives", "/sys", "/dev", "/proc"} {
 		if target, err := os.Readlink(dir); err == nil {
 			if err := os.Symlink(target, root+dir); err != nil {
 				return err
@@ -89,16 +89,13 @@ func copyEtc(root string) error {
 		}
 		if entry.IsDir() {
 			name := strings.TrimPrefix(path, "/etc/")
-			if path != "/etc" && name != "alternatives" && name != "terminfo" && !strings.HasPrefix(name, "python") && !strings.HasPrefix(name, "ld.so") {
+			if path != "/etc" && name != "terminfo" && !strings.HasPrefix(name, "python") && !strings.HasPrefix(name, "ld.so") {
 				return fs.SkipDir
 			}
 			return os.Mkdir(root+path, 0o755)
 		}
 		if info, err := os.Stat(path); err != nil || info.Mode()&0o004 == 0 {
 			return nil
-		}
-		if target, err := os.Readlink(path); err == nil && strings.HasPrefix(path, "/etc/alternatives/") {
-			return os.Symlink(target, root+path)
 		}
 		if content, err := os.ReadFile(path); err == nil {
 			return os.WriteFile(root+path, content, 0o644)
