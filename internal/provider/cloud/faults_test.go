@@ -177,7 +177,7 @@ func TestNoFaultAtAnyCallLeavesAMachineBillingAfterReap(t *testing.T) {
 	var all sync.WaitGroup
 	defer all.Wait()
 	// The trials mostly sleep, so more run at once than t.Parallel would allow.
-	slots := make(chan struct{}, 48)
+	slots := make(chan struct{}, 32)
 	for vendor := range vendors {
 		clean := start(t, vendor, site{}, cloudtest.None)
 		output, err := clean.owner.CombinedOutput()

@@ -197,7 +197,7 @@ func TestInstanceResumedPastItsDeadlineDestroysItself(t *testing.T) {
 func TestBidThatResumesWithNobodyAttachedDestroysItself(t *testing.T) {
 	cloud, u := start(t)
 	leave := func(spot bool) string {
-		sb := u.Must(gpudev.Spec{Spot: spot, OrphanTimeout: 15 * time.Second})
+		sb := u.Must(gpudev.Spec{Spot: spot, OrphanTimeout: 8 * time.Second})
 		require.NoError(t, sb.Detach())
 		return sb.ID()
 	}
