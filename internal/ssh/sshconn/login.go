@@ -79,7 +79,8 @@ func (d *Dialer) refusal(offered int, problems []string) error {
 		what = "wants an SSH key, and none is usable"
 	}
 	if len(problems) == 0 {
-		problems = []string{"check the user name, and load a key that it admits with `ssh-add`"}
+		return errs.Errorf("%w: %s@%s %s", errs.ErrAuth, d.Access.User, d.Access.Addr, what).
+			Hint("check the user name, and load a key that it admits with `ssh-add`")
 	}
 	return errs.Errorf("%w: %s@%s %s; %s", errs.ErrAuth, d.Access.User, d.Access.Addr, what, strings.Join(problems, "; "))
 }
@@ -168,7 +169,8 @@ func (d *Dialer) explain(err error, link *wire) error {
 
 type hostKeyError struct{ cause error }
 
-func (e hostKeyError) Error() string   { return ErrHostKey.Error() + ": " + e.cause.Error() }
+func (e hostKeyError) Error() string   { return e.Text().String() }
+func (e hostKeyError) Text() errs.Text { return errs.Sprintf("%v: %v", ErrHostKey, e.cause) }
 func (e hostKeyError) Unwrap() []error { return []error{ErrHostKey, e.cause} }
 
 // watchSigner has each signature made inside around. A server asks for one only

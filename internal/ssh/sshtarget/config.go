@@ -232,6 +232,10 @@ func readText(path string, limit int64) (string, error) {
 		return "", nil
 	}
 	data, err := os.ReadFile(path)
+	// No UTF-8 text starts so. ssh cannot read such a file, and a host key added to it would never be found.
+	if len(data) > 0 && data[0] >= 0xfe {
+		return "", errs.Errorf("%s is saved as UTF-16", path).Hint("save it as UTF-8")
+	}
 	return strings.ReplaceAll(string(human.Decode(data)), "\r\n", "\n"), err
 }
 

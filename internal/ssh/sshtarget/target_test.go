@@ -125,7 +125,7 @@ func TestHostKeysAreCheckedAgainstKnownHosts(t *testing.T) {
 	})
 	err := reach(t, "strict")
 	assert.ErrorIs(t, err, sshconn.ErrHostKey)
-	assert.ErrorContains(t, err, "accept-new")
+	assert.Contains(t, errs.TextOf(err).Hint().String(), "accept-new")
 
 	assert.NoError(t, reach(t, "new"))
 	assert.NoError(t, reach(t, "strict"))
@@ -133,6 +133,19 @@ func TestHostKeysAreCheckedAgainstKnownHosts(t *testing.T) {
 	err = reach(t, "changed")
 	assert.ErrorIs(t, err, sshconn.ErrHostKey)
 	assert.ErrorContains(t, err, filepath.Join(dir, "old")+" line 2")
+}
+
+func TestNoHostKeyIsAddedToAFileInUTF16(t *testing.T) {
+	const saved = "\xff\xfe#\x00\n\x00"
+	server := sshd.Start(t, sshd.Config{})
+	dir := newHome(t, map[string]string{"config": hostBlock("new", server, "StrictHostKeyChecking accept-new"), "known_hosts": saved})
+	_, err := Resolve("new", sshkeys.NewRing(nil, filepath.Join(dir, "own")))
+	if err == nil {
+		err = reach(t, "new")
+	}
+	assert.ErrorContains(t, err, "save it as UTF-8")
+	text, _ := os.ReadFile(filepath.Join(dir, "known_hosts"))
+	assert.Equal(t, saved, string(text))
 }
 
 func TestTheKindOfKeyOnFileIsTheOneAskedFor(t *testing.T) {
