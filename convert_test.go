@@ -15,6 +15,7 @@ import (
 	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/runner"
 	"github.com/gpudev-go/gpudev/internal/sandbox"
+	"github.com/gpudev-go/gpudev/internal/state/journal"
 	"github.com/gpudev-go/gpudev/internal/sweep"
 	"github.com/gpudev-go/gpudev/internal/testkit"
 )
@@ -119,6 +120,8 @@ func TestAnErrorKeepsItsPartsAndWhatIsJoinedWithIt(t *testing.T) {
 	assert.ErrorIs(t, err, ErrSpendLimit)
 	assert.ErrorIs(t, err, ErrUnconfirmed)
 	assert.ErrorIs(t, err, names(nil).public(limit))
+	stored := journal.NewFailure(limit)
+	assert.ErrorIs(t, names(nil).public(stored), names(nil).public(stored))
 	first, _ := errors.AsType[*Error](err)
 	assert.Equal(t, []string{"Spec.MaxSpend", "raise --max-spend"}, []string{first.Field, first.Hint})
 	exit, _ := errors.AsType[*ExitError](err)

@@ -9,7 +9,6 @@ import (
 	"maps"
 	"sync"
 	"time"
-	"weak"
 
 	"golang.org/x/crypto/ssh"
 
@@ -58,9 +57,6 @@ type Client struct {
 	runs      *runner.Runner
 	store     runstore.Store
 	close     func() error
-
-	mu      sync.Mutex
-	handles map[*sandbox.Sandbox]weak.Pointer[Sandbox]
 }
 
 // New makes a client, and its state folder if need be. It touches no network.
@@ -75,9 +71,8 @@ func New(config Config) (*Client, error) {
 	store := runstore.Open(sandboxes.StateDir())
 	return &Client{
 		names: names, group: group, sandboxes: sandboxes, store: store,
-		runs:    runner.New(runner.Sandboxes{Manager: sandboxes}, runner.FileStore{Store: store}, group),
-		close:   sync.OnceValue(func() error { return names.public(group.Shutdown(sandboxes.ReleaseAll, sandboxes.Close)) }),
-		handles: map[*sandbox.Sandbox]weak.Pointer[Sandbox]{},
+		runs:  runner.New(runner.Sandboxes{Manager: sandboxes}, runner.FileStore{Store: store}, group),
+		close: sync.OnceValue(func() error { return names.public(group.Shutdown(sandboxes.ReleaseAll, sandboxes.Close)) }),
 	}, nil
 }
 

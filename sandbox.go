@@ -4,9 +4,7 @@ import (
 	"cmp"
 	"context"
 	"net"
-	"runtime"
 	"time"
-	"weak"
 
 	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/sandbox"
@@ -163,28 +161,12 @@ type Sandbox struct {
 	engine *sandbox.Sandbox
 }
 
-// handle gives one engine the same *Sandbox for as long as anybody holds it. Nil stays nil.
+// handle gives one engine always the same *Sandbox. Nil stays nil.
 func (c *Client) handle(engine *sandbox.Sandbox) *Sandbox {
 	if engine == nil {
 		return nil
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if s := c.handles[engine].Value(); s != nil {
-		return s
-	}
-	s := &Sandbox{client: c, engine: engine}
-	c.handles[engine] = weak.Make(s)
-	runtime.AddCleanup(s, c.forget, engine)
-	return s
-}
-
-func (c *Client) forget(engine *sandbox.Sandbox) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.handles[engine].Value() == nil {
-		delete(c.handles, engine)
-	}
+	return engine.Wrapper(&Sandbox{client: c, engine: engine}).(*Sandbox)
 }
 
 func (s *Sandbox) public(err error) error { return s.client.names.public(err) }

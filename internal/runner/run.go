@@ -142,10 +142,10 @@ func (r *Run) currentMachine(ctx context.Context, record *runstore.Record) (Mach
 	}
 	ctx, cancel := context.WithTimeout(ctx, findTimeout)
 	defer cancel()
-	machine, err := r.runner.source.Find(attempt.Sandbox)
-	if errors.Is(err, fs.ErrNotExist) {
+	if _, err := r.runner.source.Entry(attempt.Sandbox); errors.Is(err, fs.ErrNotExist) {
 		return nil, errForgotten
 	}
+	machine, err := r.runner.source.Find(attempt.Sandbox)
 	if err == nil {
 		err = machine.Refresh(ctx)
 	}

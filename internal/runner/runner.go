@@ -32,7 +32,7 @@ func New(source Source, store Store, group *lifecycle.Group) *Runner {
 
 // Run returns once the run has ended and been collected. The end of ctx stops it.
 func (r *Runner) Run(ctx context.Context, spec Spec) Result {
-	run, unlock, err := r.prepare(ctx, spec, false)
+	run, unlock, err := r.planAndCreate(ctx, spec, false)
 	if err != nil {
 		return Refused(spec.Machine.Name, err)
 	}
@@ -44,7 +44,7 @@ func (r *Runner) Start(ctx context.Context, spec Spec) (*Run, error) {
 	if spec.Stdout != nil || spec.Stderr != nil {
 		return nil, errs.Invalid("{Client.StartRun} does not stay to write {RunSpec.Stdout} and Stderr").Hint("give them to {Run.Follow}")
 	}
-	run, unlock, err := r.prepare(ctx, spec, true)
+	run, unlock, err := r.planAndCreate(ctx, spec, true)
 	if err != nil {
 		return nil, err
 	}
@@ -54,8 +54,8 @@ func (r *Runner) Start(ctx context.Context, spec Spec) (*Run, error) {
 	return run, nil
 }
 
-// prepare refuses all that it can before it stores the run.
-func (r *Runner) prepare(ctx context.Context, spec Spec, unattended bool) (_ *Run, unlock func(), _ error) {
+// planAndCreate refuses all that it can before it stores the run.
+func (r *Runner) planAndCreate(ctx context.Context, spec Spec, unattended bool) (_ *Run, unlock func(), _ error) {
 	plan, _, err := r.Plan(ctx, spec, unattended)
 	if err != nil {
 		return nil, nil, err

@@ -31,6 +31,9 @@ type Sandbox struct {
 	link   *link
 	lease  *lease
 
+	wrapOnce sync.Once
+	wrapper  Wrapper
+
 	watchOnce sync.Once
 	recheck   chan struct{} // wakes the watcher
 	news      chan struct{} // wakes the caller that connects
@@ -55,6 +58,15 @@ func (m *Manager) newSandbox(b *backend, entry journal.Entry, journaled bool) *S
 
 // ID returns the reservation's id.
 func (s *Sandbox) ID() string { return s.id }
+
+// Wrapper is the API's handle on a Sandbox.
+type Wrapper interface{ ID() string }
+
+// Wrapper returns the first one that was ever offered.
+func (s *Sandbox) Wrapper(offered Wrapper) Wrapper {
+	s.wrapOnce.Do(func() { s.wrapper = offered })
+	return s.wrapper
+}
 
 // State returns what was last seen of the sandbox.
 func (s *Sandbox) State() State { return s.record.state() }

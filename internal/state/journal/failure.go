@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io/fs"
 	"maps"
+	"reflect"
 	"slices"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
@@ -74,7 +75,10 @@ func (f Failure) Text() errs.Text {
 
 func (f Failure) Error() string { return f.Message }
 
-// Is matches the errors that the original matched.
+// Is matches the errors that the original matched, and a copy of f, which == cannot.
 func (f Failure) Is(target error) bool {
+	if reflect.DeepEqual(f, target) {
+		return true
+	}
 	return slices.ContainsFunc(f.Kinds, func(name string) bool { return errors.Is(kinds[name], target) })
 }
