@@ -44,8 +44,8 @@ type Config struct {
 	// Logger gets details for debugging, and never a key. Nil discards them.
 	Logger *slog.Logger
 	// Names is for a tool with its own words for the fields and methods that
-	// errors and events mention: {"Spec.GPU": "--gpu"}. "" drops one that is
-	// offered as an alternative. Nil keeps the library's: see [Error].
+	// errors and events mention: {"Spec.GPU": "--gpu", "Client.Reap": "mytool reap"}.
+	// "" drops a name where it follows "or". Others stay as they are: see [Error].
 	Names map[string]string
 }
 

@@ -21,6 +21,7 @@ type app struct {
 	providerNames []string
 	priceList     []string
 	debug         bool
+	names         map[string]string // Config.Names
 
 	stdout, stderr *stream
 	interrupt      context.CancelCauseFunc
@@ -35,7 +36,7 @@ type app struct {
 
 func newApp() *app {
 	progress := gpudev.Progress(os.Stderr)
-	a := &app{unreleased: map[string]bool{}, show: func(event gpudev.Event) {
+	a := &app{names: libraryNames(), unreleased: map[string]bool{}, show: func(event gpudev.Event) {
 		if event.Kind == eventEchoedCtrlC {
 			fmt.Fprintln(os.Stderr)
 		}

@@ -31,7 +31,7 @@ func (a *app) open() (*gpudev.Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	config := gpudev.Config{OnEvent: a.hear, Names: libraryNames(), Standby: []gpudev.Provider{
+	config := gpudev.Config{OnEvent: a.hear, Names: a.names, Standby: []gpudev.Provider{
 		gpudev.Local(s.local), gpudev.OSDC(s.osdc), kube.Provider(s.kube),
 		gpudev.RunPod(s.runPod), gpudev.VastAI(s.vastAI), gpudev.HotAisle(s.hotAisle),
 	}}

@@ -36,7 +36,7 @@ func fromProgram(err error) error {
 	return eachPart(err, func(part error) error { return programError{part} })
 }
 
-// startedError is the failure of a run that has started, and so no mistake in the arguments.
+// startedError is the failure of a run or sweep that has started, and so no mistake in the arguments.
 type startedError struct{ error }
 
 func (e startedError) Unwrap() error { return e.error }
@@ -103,11 +103,13 @@ func (a *app) report(ctx context.Context, cmd *cobra.Command, err error) int {
 	}
 	cause, interrupted := errors.AsType[interruption](context.Cause(ctx))
 	_ = eachPart(err, func(part error) error {
-		expected := errors.Is(part, context.Canceled) || isBrokenPipe(part)
+		lines := strings.FieldsFunc(part.Error(), func(r rune) bool { return r == '\n' })
+		// An error of several lines holds several failures.
+		expected := len(lines) == 1 && (errors.Is(part, context.Canceled) || isBrokenPipe(part))
 		if interrupted && expected && !errors.Is(part, gpudev.ErrUnconfirmed) {
 			return nil
 		}
-		for line := range strings.FieldsFuncSeq(part.Error(), func(r rune) bool { return r == '\n' }) {
+		for _, line := range lines {
 			fmt.Fprintln(os.Stderr, "gpudev:", human.Line(line))
 		}
 		return nil

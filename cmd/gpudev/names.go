@@ -17,7 +17,7 @@ func libraryNames() map[string]string {
 		"Spec.MaxSpend":       "--max-spend",
 		"Spec.MaxHourlyPrice": "--max-hourly-price (or the confirmed quote)",
 		"Spec.ReadyTimeout":   "--ready-timeout",
-		"Spec.OrphanTimeout":  "too long",
+		"Spec.OrphanTimeout":  "the orphan timeout",
 		"Spec.Detach":         "detaching (reserve, or run --detach)",
 		"Cmd.Env":             "--env",
 

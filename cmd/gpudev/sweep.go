@@ -119,6 +119,9 @@ func (f *sweepFlags) order() order {
 }
 
 func (a *app) sweep(ctx context.Context, f *sweepFlags) error {
+	if f.trialLimit > 0 {
+		a.names["Spec.MaxSpend"] = "--trial-max-spend"
+	}
 	client, err := a.openFor(&f.machineFlags)
 	if err != nil {
 		return err
@@ -205,14 +208,16 @@ func sweepFailure(results []gpudev.RunResult) error {
 	if len(failed) == 0 {
 		return nil
 	}
-	lines := []string{fmt.Sprintf("%d of %s did not succeed", len(failed), count(len(results), "trial"))}
+	parts := []error{fmt.Errorf("%d of %s did not succeed", len(failed), count(len(results), "trial"))}
 	for i, result := range failed {
 		if i == 0 || errors.Is(result.Err, gpudev.ErrUnconfirmed) {
-			lines = append(lines, result.Name+": "+brief(result.ID, result.Err).Error())
+			parts = append(parts, eachPart(brief(result.ID, result.Err), func(part error) error {
+				return startedError{fmt.Errorf("%s: %w", result.Name, part)}
+			}))
 		}
 	}
 	if failed[0].Attempts > 0 {
-		lines = append(lines, fmt.Sprintf("`gpudev logs %s` prints its output", failed[0].ID))
+		parts = append(parts, fmt.Errorf("`gpudev logs %s` prints its output", failed[0].ID))
 	}
-	return errors.New(strings.Join(lines, "\n"))
+	return errors.Join(parts...)
 }

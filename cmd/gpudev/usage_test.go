@@ -82,3 +82,10 @@ func TestAUsersWordsArePrintedUnchanged(t *testing.T) {
 	require.Contains(t, string(output), `["{Spec.GPU}/Spec.Disk"], which --output names`)
 	require.NotContains(t, string(output), "--max-spend")
 }
+
+func TestATrialsLimitIsNamedByTheFlagThatSetIt(t *testing.T) {
+	u := newUser(t)
+	const sweep = "sweep --grid A=1 --price local=3600 --yes "
+	require.Contains(t, u.exits(2, strings.Fields(sweep+"--trial-max-spend 1 --max-spend 100 true")...).stderr, ": --trial-max-spend of $1.00")
+	require.Contains(t, u.exits(2, strings.Fields(sweep+"--max-spend 1 true")...).stderr, ": --max-spend of $1.00")
+}

@@ -284,7 +284,7 @@ func TestBadSweepsAreRefusedAsAWhole(t *testing.T) {
 		"cannot name a fold": {Run: run, Trials: []gpudev.Trial{{Name: "../up"}}},
 		"share a folder":     {Run: run, Trials: []gpudev.Trial{{Name: "a"}, {Name: "A"}}},
 		"folder of the code": {Run: gpudev.RunSpec{Command: "true", Dir: ".", OutputDir: "./"}, Trials: one},
-		"Trials[0]":          {Run: run, Trials: []gpudev.Trial{{Env: map[string]string{"1 x": ""}}}},
+		"trial 1 of":         {Run: run, Trials: []gpudev.Trial{{Env: map[string]string{"1 x": ""}}}},
 	} {
 		results, err := client.Sweep(t.Context(), spec)
 		require.ErrorIs(t, err, gpudev.ErrInvalid, names)

@@ -42,7 +42,7 @@ func (h *Host) jobDir(ctx context.Context, id string) (string, Facts, error) {
 }
 
 func noSuchJob(id string) error {
-	return errs.Errorf("%w: there is no job %s here; Jobs lists those that there are", errs.ErrNotFound, id)
+	return errs.Errorf("%w: there is no job %s here", errs.ErrNotFound, id).Hint("Jobs lists those that there are")
 }
 
 // Spawn starts a job, unless one with this id has ever been started here. So

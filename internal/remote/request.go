@@ -1,7 +1,6 @@
 package remote
 
 import (
-	"cmp"
 	"io/fs"
 	"path"
 	"regexp"
@@ -24,7 +23,7 @@ type Request struct {
 	Args   []string // if not nil, a program and its arguments, in place of Script
 	Dir    string   // absolute, or from the home folder
 	Env    []string // KEY=value
-	// EnvField is where the user set Env, for errors. "" means Cmd.Env.
+	// EnvField is the map that Env was made from, for errors. "" means that it is Cmd.Env.
 	EnvField errs.Name
 }
 
@@ -52,7 +51,7 @@ func (r Request) Validate() error {
 	}
 	for i, entry := range r.Env {
 		size += len(entry)
-		if err := checkVariable(cmp.Or(r.EnvField, "Cmd.Env"), i, entry); err != nil {
+		if err := r.checkVariable(i, entry); err != nil {
 			return err
 		}
 	}
@@ -62,12 +61,16 @@ func (r Request) Validate() error {
 	return nil
 }
 
-func checkVariable(field errs.Name, i int, entry string) error {
+func (r Request) checkVariable(i int, entry string) error {
+	field, place := r.EnvField, errs.Sprintf("%s", r.EnvField)
+	if field == "" {
+		field, place = "Cmd.Env", errs.Sprintf("{Cmd.Env}[%d]", i)
+	}
 	switch name, _, found := strings.Cut(entry, "="); {
 	case !found:
-		return errs.Invalid(`%s[%d] has no "="`, field, i).Hint("write KEY=value")
+		return errs.Invalid(`%v has no "="`, place).Hint("write KEY=value")
 	case !variableName.MatchString(name):
-		return errs.Invalid(`the name in %s[%d] must be letters, digits and "_", and not start with a digit`, field, i)
+		return errs.Invalid(`a name in %v must be letters, digits and "_", and not start with a digit`, place)
 	case strings.HasPrefix(name, "gpudev_") || slices.Contains([]string{tagName, "_", "_N", "OPTIND"}, name):
 		return errs.Invalid("%s cannot set %s, which the shell needs", field, name).Hint("choose another name")
 	case strings.ContainsRune(entry, 0):

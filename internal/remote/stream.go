@@ -128,8 +128,8 @@ func neverStarted(s *session, output string) error {
 		return errs.Errorf("%w: %w", errs.ErrConnectionLost, errUnusable)
 	}
 	exit, _ := s.Wait()
-	return errs.Errorf("the login shell ended with status %d before it started sh", exit.Code).
-		Hint("check the account's shell and its start-up files: %s", strings.TrimSpace(output))
+	return errs.Errorf("the login shell ended with status %d before it started sh: %s", exit.Code, strings.TrimSpace(output)).
+		Hint("check the account's shell and its start-up files")
 }
 
 // Read returns the script's stdout. It ends with io.EOF only if that is whole.

@@ -55,8 +55,8 @@ func (spec Spec) Validate() error {
 		return errs.Invalid("{Spec.RequireDisk} is set, but {Spec.Disk} names none")
 	}
 	if _, err := reference.ParseNormalizedNamed(spec.Image); err != nil && spec.Image != "" {
-		return errs.Invalid("{Spec.Image} %.80q is no image reference", spec.Image).
-			Hint(`write one such as %q or "python:3.12", with its name in lower case`, provider.ImageCUDAPyTorch)
+		return errs.Invalid("{Spec.Image} %.80q is no image reference (%.200v)", spec.Image, err).
+			Hint(`write one such as %q or "python:3.12"`, provider.ImageCUDAPyTorch)
 	}
 	return CheckName("Spec.Name", spec.Name)
 }

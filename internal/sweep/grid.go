@@ -65,7 +65,7 @@ func checkTrials(given []Trial) ([]Trial, error) {
 			trial.Name = fmt.Sprintf("trial-%d", i+1)
 		}
 		if !sandbox.ValidName(trial.Name) || unfitForFolder.MatchString(trial.Name) {
-			return nil, errs.Invalid("{SweepSpec.Trials}[%d] is named %.80q, which cannot name a folder", i, trial.Name).
+			return nil, errs.Invalid("trial %d of {SweepSpec.Trials} is named %.80q, which cannot name a folder", i+1, trial.Name).
 				Hint(`use up to %d bytes, without / \ : * ? " < > | or a last dot`, sandbox.MaxNameLength)
 		}
 		// Not every file system tells letter case apart.
@@ -73,7 +73,7 @@ func checkTrials(given []Trial) ([]Trial, error) {
 			return nil, errs.Invalid("two of {SweepSpec.Trials} are named %q, and would share a folder of outputs", trial.Name)
 		}
 		if err := runner.CheckCommand("", trial.Env, "Trial.Env"); err != nil {
-			return nil, errs.Errorf("{SweepSpec.Trials}[%d]: %w", i, err)
+			return nil, errs.Errorf("trial %d of {SweepSpec.Trials}: %w", i+1, err)
 		}
 		taken[strings.ToLower(trial.Name)] = true
 		trials[i] = Trial{Name: trial.Name, Env: maps.Clone(trial.Env)}

@@ -1,6 +1,7 @@
 package errs
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"slices"
@@ -12,7 +13,7 @@ type Text []Part
 
 // Part is some words, or a name of the public API.
 type Part struct {
-	Words string `json:"words,omitempty"` // before Name, if there is one
+	Words string `json:"words,omitempty"` // with a Name: the " or " before it, if any
 	Name  Name   `json:"name,omitempty"`
 	Hint  bool   `json:"hint,omitzero"`
 	// Temporary words are left out of what is stored for good.
@@ -104,15 +105,14 @@ func (t Text) add(parts ...Part) Text {
 
 func (t Text) String() string { return t.Render(nil) }
 
-// Render writes each name as names has it. One that maps to "" is left out, with the "or" before it.
+// Render writes each name as names has it. One that follows "or" and maps to "" is left out, with the "or".
 func (t Text) Render(names map[string]string) string {
 	var out strings.Builder
 	for _, part := range t {
-		name, renamed := names[string(part.Name)]
-		if !renamed || part.Name == "" {
-			out.WriteString(part.Words + string(part.Name))
-		} else if name != "" {
-			out.WriteString(part.Words + name)
+		if part.Name == "" {
+			out.WriteString(part.Words)
+		} else if name, given := names[string(part.Name)]; !given || name != "" || part.Words == "" {
+			out.WriteString(part.Words + cmp.Or(name, string(part.Name)))
 		}
 	}
 	return out.String()

@@ -71,7 +71,7 @@ func readCLIFile() (cliFile, error) {
 	}
 	file := cliFile{path: filepath.Join(home, ".config", "gpu-dev", "config.json")}
 	if err := file.read(); err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ENOTDIR) {
-		return cliFile{}, errs.Invalid("%s: %w: repair the file, or remove it and run `gpu-dev config set github_user NAME`", file.path, err)
+		return cliFile{}, errs.Invalid("%s: %w", file.path, err).Hint("repair the file, or remove it and run `gpu-dev config set github_user NAME`")
 	}
 	return file, nil
 }

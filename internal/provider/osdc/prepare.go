@@ -1,6 +1,7 @@
 package osdc
 
 import (
+	"cmp"
 	"context"
 	_ "embed"
 	"errors"
@@ -63,7 +64,8 @@ func (d *driver) startJupyter(ctx context.Context, r *region, it item) error {
 		done:    func(it item) bool { return it.flag("jupyter_enabled") },
 	})
 	if errors.Is(err, errNoAnswer) { // a failure is silent
-		return errs.Errorf("%w: OSDC did not start Jupyter", errs.ErrFailed).Hint("check that the image has it. %s", it.text("jupyter_error"))
+		return errs.Errorf("%w: OSDC did not start Jupyter (%s)", errs.ErrFailed, cmp.Or(it.text("jupyter_error"), "it gave no reason")).
+			Hint("check that the image has it")
 	}
 	return err
 }

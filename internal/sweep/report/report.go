@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"encoding/csv"
 	"encoding/json"
-	"fmt"
 	"io"
 	"maps"
 	"math"
@@ -56,7 +55,7 @@ func WriteTable(w io.Writer, results []runner.Result, metrics []string) error {
 	for i, r := range results {
 		outcome := "ok"
 		if r.Err != nil {
-			outcome = fmt.Sprintf("%.*s", errorWidth, r.Err.Error())
+			outcome = human.Shorten(human.Line(r.Err.Error()), errorWidth)
 		}
 		writeRow([]string{cmp.Or(r.Name, r.ID)}, metricCells(metrics, values[i], 6, "-"),
 			[]string{human.Duration(r.Took), r.Spent.String(), strconv.Itoa(r.Attempts), outcome})
