@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/ssh/sshconn"
 )
 
@@ -47,7 +48,8 @@ func (h *Host) send(s *session, script string) {
 // openError is a failure to get a session, after all the effort that was asked for.
 type openError struct{ error }
 
-func (e openError) Unwrap() error { return e.error }
+func (e openError) Unwrap() error   { return e.error }
+func (e openError) Text() errs.Text { return errs.TextOf(e.error) }
 
 type opener func(context.Context, sshconn.Effort) (*session, error)
 

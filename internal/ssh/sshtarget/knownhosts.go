@@ -172,8 +172,8 @@ func (t *trust) check(_ string, _ net.Addr, key ssh.PublicKey) error {
 	case !unmatched:
 		return errs.Errorf("%s shows the key %s: %w", name, fingerprint, err)
 	case len(mismatch.Want) > 0:
-		return errs.Errorf("%s shows the key %s, but %s has another. If the machine was rebuilt, run `ssh-keygen -R '%s'`",
-			name, fingerprint, entries[mismatch.Want[0].Line-1].place, name)
+		return errs.Errorf("%s shows the key %s, but %s has another", name, fingerprint, entries[mismatch.Want[0].Line-1].place).
+			Hint("if the machine was rebuilt, run `ssh-keygen -R '%s'`", name)
 	case t.accepted != nil:
 		return errs.Errorf("%s changed its key to %s while connected", name, fingerprint).Hint("connect again if it was rebuilt")
 	case !t.acceptNew:
