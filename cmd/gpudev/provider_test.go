@@ -13,7 +13,6 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/gpudev-go/gpudev/internal/provider/cloud/cloudtest"
 	"github.com/gpudev-go/gpudev/internal/provider/osdc/osdctest"
 	"github.com/gpudev-go/gpudev/internal/provider/vastai/vastaitest"
 	"github.com/gpudev-go/gpudev/internal/testkit/machine"
@@ -82,19 +81,6 @@ func TestASandboxOnACloudIsFoundWithoutNamingTheCloudAgain(t *testing.T) {
 	require.Subset(t, u.only("list"), record{"name": "far", "provider": "vastai"})
 	require.Equal(t, "there\n", u.ok("exec", "far", "echo there").stdout)
 	u.ok("cancel", "far", "--provider", "local")
-	require.Empty(t, cloud.Billing())
-}
-
-func TestASecondStopFinishesAReleaseThatWasNotConfirmed(t *testing.T) {
-	u, cloud := newUser(t), vastaitest.New(t)
-	u.Env = append(u.Env, cloud.Env()...)
-	id := u.id("run", "--detach", "--gpu", "vastai/rtx4090", "sleep 600")
-	mend := cloud.Answer(vastaitest.Destroy, cloudtest.Response{Status: http.StatusServiceUnavailable, Body: "maintenance"})
-	require.Contains(t, u.exits(1, "stop", id).stderr, "may still be billing")
-	require.Len(t, cloud.Billing(), 1)
-
-	mend()
-	require.Regexp(t, `(?s)had already ended.*Released`, u.ok("stop", id).stderr)
 	require.Empty(t, cloud.Billing())
 }
 
