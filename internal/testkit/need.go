@@ -16,6 +16,14 @@ func Skip(t testing.TB, reason string) {
 	t.Skip(reason)
 }
 
+// ReleaseOnly skips a test that compiles the module anew, unless GPUDEV_TEST_RELEASE is set, as it is in CI.
+func ReleaseOnly(t testing.TB) {
+	t.Helper()
+	if os.Getenv("GPUDEV_TEST_RELEASE") == "" {
+		t.Skip("set GPUDEV_TEST_RELEASE=1")
+	}
+}
+
 // Program returns the path of a program that the test needs, or calls Skip.
 func Program(t testing.TB, name string) string {
 	t.Helper()

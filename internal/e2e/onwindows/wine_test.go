@@ -19,9 +19,7 @@ const randomLibrary = "LIBRARY bcryptprimitives\nEXPORTS\nProcessPrng = advapi32
 type wine struct{ dir string }
 
 func installWine(t *testing.T) wine {
-	if os.Getenv("GPUDEV_TEST_RELEASE") == "" {
-		t.Skip("set GPUDEV_TEST_RELEASE=1")
-	}
+	testkit.ReleaseOnly(t)
 	if runtime.GOOS != "linux" || runtime.GOARCH != "amd64" || os.Geteuid() != 0 {
 		testkit.Skip(t, "needs root on x86-64 Linux, to run Wine in namespaces of its own")
 	}

@@ -10,7 +10,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -30,7 +29,7 @@ func TestMain(m *testing.M) { os.Exit(testkit.Isolated(m.Run)) }
 
 func TestAGitClone(t *testing.T) {
 	tools := newToolbox(t, "GOPROXY=off")
-	clone := tools.steadyFolder()
+	clone := t.TempDir()
 	tools.run(".", "git", "clone", "--quiet", "file://"+tools.commitCheckout(), clone)
 
 	t.Run("serves another module", func(t *testing.T) {
@@ -48,9 +47,6 @@ func TestAGitClone(t *testing.T) {
 }
 
 func TestAModuleZip(t *testing.T) {
-	if os.Getenv("GPUDEV_TEST_RELEASE") == "" {
-		t.Skip("set GPUDEV_TEST_RELEASE=1")
-	}
 	tools := newToolbox(t)
 	repository := tools.commitCheckout()
 	// The user's module cache is only read, as a second proxy. With -trimpath, later runs reuse this one's work.
@@ -120,6 +116,7 @@ type toolbox struct {
 }
 
 func newToolbox(t *testing.T, env ...string) toolbox {
+	testkit.ReleaseOnly(t)
 	for _, program := range []string{"go", "git", "python3"} {
 		testkit.Program(t, program)
 	}
@@ -144,24 +141,6 @@ func (b toolbox) run(dir, program string, args ...string) string {
 	stdout, err := cmd.Output()
 	require.NoError(b.t, err, "%v: %s", cmd.Args, &stderr)
 	return string(stdout)
-}
-
-// steadyFolder returns a path that is free, and the same each time unless another run
-// has it. The build cache knows a package by its folder, so a new one would compile all again.
-func (b toolbox) steadyFolder() string {
-	parent := filepath.Join(strings.TrimSpace(b.run(".", "go", "env", "GOCACHE")), "gpudev-clone")
-	require.NoError(b.t, os.MkdirAll(parent, 0o700))
-	lock, err := os.Open(parent)
-	require.NoError(b.t, err)
-	b.t.Cleanup(func() { _ = lock.Close() })
-	if syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) != nil {
-		return b.t.TempDir()
-	}
-	dir := filepath.Join(parent, "gpudev")
-	remove := func() { require.NoError(b.t, os.RemoveAll(dir)) }
-	remove() // what a killed run has left
-	b.t.Cleanup(remove)
-	return dir
 }
 
 // commitCheckout returns a new repository with what committing all of the checkout would hold.
