@@ -5,7 +5,7 @@ import (
 	"context"
 	"io/fs"
 
-	"github.com/gpudev-go/gpudev/internal/filesync"
+	"github.com/gpudev-go/gpudev/internal/remote/filesync"
 	"github.com/gpudev-go/gpudev/internal/sandbox"
 )
 

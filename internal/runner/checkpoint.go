@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/gpudev-go/gpudev/internal/base/event"
-	"github.com/gpudev-go/gpudev/internal/filesync"
+	"github.com/gpudev-go/gpudev/internal/remote/filesync"
 	"github.com/gpudev-go/gpudev/internal/runner/runscript"
 	"github.com/gpudev-go/gpudev/internal/sandbox"
 	"github.com/gpudev-go/gpudev/internal/state/runstore"

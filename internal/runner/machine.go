@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/gpudev-go/gpudev/internal/base/money"
-	"github.com/gpudev-go/gpudev/internal/filesync"
 	"github.com/gpudev-go/gpudev/internal/remote"
+	"github.com/gpudev-go/gpudev/internal/remote/filesync"
 	"github.com/gpudev-go/gpudev/internal/runner/runscript"
 	"github.com/gpudev-go/gpudev/internal/sandbox"
 	"github.com/gpudev-go/gpudev/internal/state/journal"

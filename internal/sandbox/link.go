@@ -6,9 +6,9 @@ import (
 	"time"
 
 	"github.com/gpudev-go/gpudev/internal/base/wait"
-	"github.com/gpudev-go/gpudev/internal/filesync"
 	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/remote"
+	"github.com/gpudev-go/gpudev/internal/remote/filesync"
 )
 
 // link is a handle's SSH connection, and the calls that are using it.

@@ -9,7 +9,7 @@ import (
 	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/event"
 	"github.com/gpudev-go/gpudev/internal/base/human"
-	"github.com/gpudev-go/gpudev/internal/filesync"
+	"github.com/gpudev-go/gpudev/internal/remote/filesync"
 )
 
 // TransferOptions adjust one transfer.

@@ -32,7 +32,7 @@ var kinds = []struct{ path, kind string }{
 	{`^internal/provider/`, "driver"},
 	{`^internal/ssh/`, "ssh"},
 	{`^internal/remote$`, "remote"},
-	{`^internal/filesync(/|$)`, "filesync"},
+	{`^internal/remote/filesync(/|$)`, "filesync"},
 	{`^internal/sandbox$`, "sandbox"},
 	{`^internal/runner(/|$)`, "runner"},
 	{`^internal/sweep(/|$)`, "sweep"},

@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
-	"github.com/gpudev-go/gpudev/internal/filesync"
-	"github.com/gpudev-go/gpudev/internal/filesync/ignore"
+	"github.com/gpudev-go/gpudev/internal/remote/filesync"
+	"github.com/gpudev-go/gpudev/internal/remote/filesync/ignore"
 	"github.com/gpudev-go/gpudev/internal/runner"
 	"github.com/gpudev-go/gpudev/internal/sandbox"
 	"github.com/gpudev-go/gpudev/internal/state/journal"
