@@ -13,5 +13,6 @@ func TestMain(m *testing.M) {
 	conformance.ServeAsOwner(func() gpudev.Provider { return gpudev.Local(gpudev.LocalConfig{}) })
 	serveAsProgram()
 	testkit.Parallel(24)
+	testkit.SampleProperties()
 	os.Exit(testkit.Isolated(m.Run))
 }

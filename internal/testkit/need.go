@@ -2,8 +2,10 @@
 package testkit
 
 import (
+	"flag"
 	"os"
 	"os/exec"
+	"strconv"
 	"testing"
 )
 
@@ -23,6 +25,17 @@ func ReleaseOnly(t testing.TB) {
 		t.Skip("set GPUDEV_TEST_RELEASE=1")
 	}
 }
+
+// Samples is how many random cases a test tries: all with GPUDEV_TEST_RELEASE, and else a third.
+func Samples(all int) int {
+	if os.Getenv("GPUDEV_TEST_RELEASE") == "" {
+		return all / 3
+	}
+	return all
+}
+
+// SampleProperties is for a TestMain. It applies Samples to rapid's checks, unless -rapid.checks says otherwise.
+func SampleProperties() { _ = flag.Set("rapid.checks", strconv.Itoa(Samples(100))) }
 
 // Program returns the path of a program that the test needs, or calls Skip.
 func Program(t testing.TB, name string) string {

@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
+	"github.com/gpudev-go/gpudev/internal/testkit"
 	"github.com/gpudev-go/gpudev/internal/testkit/folders"
 	"github.com/gpudev-go/gpudev/internal/testkit/sshd"
 )
@@ -63,7 +64,7 @@ func TestFaultsAtRandomPointsLoseNothing(t *testing.T) {
 				_, err := w.copy(t.Context(), r.Syncer, Options{})
 				require.NoError(t, err)
 
-				for seed := range byte(36) {
+				for seed := range byte(testkit.Samples(36)) {
 					random := rand.New(rand.NewPCG(uint64(seed), uint64(direction)))
 					content, size := version(seed, seed%5 == 0)
 					folders.Write(t, w.from, content)

@@ -16,8 +16,8 @@ import (
 )
 
 // This test of the command sleeps for a minute, which the other tests of this package can use.
+// Its file comes last, so that the search for leaked goroutines is over before it starts.
 func TestASecondStopFinishesAReleaseThatWasNotConfirmed(t *testing.T) {
-	t.Parallel()
 	command, user, cloud := newcomer.Build(t, "../../cmd/gpudev"), newcomer.New(t), vastaitest.New(t)
 	user.Env = slices.Concat(user.Env, cloud.Env(), []string{"AWS_EC2_METADATA_DISABLED=true"})
 	id, _ := user.Run(command, "run", "--detach", "--dir", t.TempDir(), "--gpu", "vastai/rtx4090", "sleep 600")
@@ -25,9 +25,13 @@ func TestASecondStopFinishesAReleaseThatWasNotConfirmed(t *testing.T) {
 
 	mend := cloud.Answer(vastaitest.Destroy, cloudtest.Response{Status: http.StatusServiceUnavailable, Body: "maintenance"})
 	first := user.Command(command, "stop", id)
-	output, _ := first.CombinedOutput()
+	var output strings.Builder
+	first.Stderr = &output
+	require.NoError(t, first.Start())
+	t.Parallel() // only now, so that the minute starts before this test's turn comes
+	require.Error(t, first.Wait())
 	require.Equal(t, 1, first.ProcessState.ExitCode())
-	require.Contains(t, string(output), "may still be billing, so use `gpudev reap`")
+	require.Contains(t, output.String(), "may still be billing, so use `gpudev reap`")
 	require.Len(t, cloud.Billing(), 1)
 
 	mend()
