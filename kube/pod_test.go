@@ -75,7 +75,6 @@ func TestABadImageFailsAndLeavesNothing(t *testing.T) {
 	defer registry.Close()
 	for image, says := range map[string]string{
 		"localhost/bare:1": "add openssh-server",
-		"Not/A:Name:":      "Spec.Image",
 		strings.Replace(registry.URL, "http://127.0.0.1", "localhost", 1) + "/absent:1": "not found",
 	} {
 		_, err := f.Reserve(t.Context(), gpudev.Spec{GPU: testGPU, Image: image, ReadyTimeout: patience})
@@ -83,6 +82,10 @@ func TestABadImageFailsAndLeavesNothing(t *testing.T) {
 		require.ErrorContains(t, err, says)
 		assert.Empty(t, f.podNames())
 	}
+	_, err := f.Reserve(t.Context(), gpudev.Spec{GPU: testGPU, Image: "Not/A:Name:"})
+	require.ErrorIs(t, err, gpudev.ErrInvalid)
+	require.ErrorContains(t, err, "Spec.Image")
+	assert.Empty(t, f.podNames())
 }
 
 func TestASlowPullIsReported(t *testing.T) {
