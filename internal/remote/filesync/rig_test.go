@@ -30,7 +30,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	testkit.Parallel(8)
+	testkit.Parallel(16)
 	os.Exit(m.Run())
 }
 
