@@ -14,6 +14,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/gpudev-go/gpudev"
+	"github.com/gpudev-go/gpudev/internal/base/human"
 )
 
 // app is what the subcommands share.
@@ -59,7 +60,7 @@ const (
 
 func (a *app) hear(event gpudev.Event) {
 	if event.Kind == gpudev.EventReady {
-		event.Message = "Ready — " + event.Machine + " · gpudev ssh " + shortID(event.SandboxID)
+		event.Message = "Ready — " + event.Machine + " · gpudev ssh " + human.ShortID(event.SandboxID)
 	}
 	a.mu.Lock()
 	switch {
@@ -87,7 +88,7 @@ func (a *app) unreleasedIDs() []string {
 	defer a.mu.Unlock()
 	ids := slices.Sorted(maps.Keys(a.unreleased))
 	for i, id := range ids {
-		ids[i] = shortID(id)
+		ids[i] = human.ShortID(id)
 	}
 	return ids
 }

@@ -59,7 +59,7 @@ func newDiskRow(disk gpudev.Disk) diskRow {
 func (r diskRow) cells() []string {
 	holder := ""
 	if r.InUse {
-		holder = cmp.Or(shortID(r.SandboxID), "a sandbox")
+		holder = cmp.Or(human.ShortID(r.SandboxID), "a sandbox")
 	}
 	return []string{r.Name, r.Provider, r.Location, formatCount(r.SizeGB, " GB"), holder, formatAge(r.CreatedAt)}
 }

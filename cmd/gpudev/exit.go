@@ -75,18 +75,23 @@ func brief(subject string, err error) error {
 	})
 }
 
-// eachPart changes each of the errors that are joined in err. A part that becomes nil is dropped.
+// partsOf undoes errors.Join, at any depth.
+func partsOf(err error) (parts []error) {
+	if joined, ok := err.(interface{ Unwrap() []error }); ok {
+		for _, part := range joined.Unwrap() {
+			parts = append(parts, partsOf(part)...)
+		}
+	} else if err != nil {
+		parts = []error{err}
+	}
+	return parts
+}
+
+// eachPart changes each of the errors that are joined in err.
 func eachPart(err error, change func(error) error) error {
-	if err == nil {
-		return nil
-	}
-	joined, ok := err.(interface{ Unwrap() []error })
-	if !ok {
-		return change(err)
-	}
-	var parts []error
-	for _, part := range joined.Unwrap() {
-		parts = append(parts, eachPart(part, change))
+	parts := partsOf(err)
+	for i, part := range parts {
+		parts[i] = change(part)
 	}
 	return errors.Join(parts...)
 }
@@ -102,18 +107,17 @@ func (a *app) report(ctx context.Context, cmd *cobra.Command, err error) int {
 		return 0
 	}
 	cause, interrupted := errors.AsType[interruption](context.Cause(ctx))
-	_ = eachPart(err, func(part error) error {
+	for _, part := range partsOf(err) {
 		lines := strings.FieldsFunc(part.Error(), func(r rune) bool { return r == '\n' })
 		// An error of several lines holds several failures.
 		expected := len(lines) == 1 && (errors.Is(part, context.Canceled) || isBrokenPipe(part))
 		if interrupted && expected && !errors.Is(part, gpudev.ErrUnconfirmed) {
-			return nil
+			continue
 		}
 		for _, line := range lines {
 			fmt.Fprintln(os.Stderr, "gpudev:", human.Line(line))
 		}
-		return nil
-	})
+	}
 	if interrupted {
 		return cause.exitCode
 	}

@@ -68,8 +68,6 @@ func writeJSON[T any](w io.Writer, value T) error {
 	return encoder.Encode(value)
 }
 
-func shortID(id string) string { return id[:min(len(id), 8)] }
-
 // formatDuration gives the two largest units, in a form that parseDuration reads.
 func formatDuration(d time.Duration) string {
 	seconds := int64(max(d, 0).Round(time.Second) / time.Second)

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/gpudev-go/gpudev"
+	"github.com/gpudev-go/gpudev/internal/base/human"
 )
 
 func (a *app) reserveCommand() *cobra.Command {
@@ -61,7 +62,7 @@ func (a *app) reserve(ctx context.Context, machine *machineFlags, asJSON bool) e
 	if info.JupyterURL != "" {
 		a.say("Jupyter: %s", info.JupyterURL)
 	}
-	a.say("It runs %s. `gpudev cancel %s` ends it sooner.", until(info), shortID(info.ID))
+	a.say("It runs %s. `gpudev cancel %s` ends it sooner.", until(info), human.ShortID(info.ID))
 	return nil
 }
 
@@ -164,7 +165,7 @@ func (r sandboxRow) cells() []string {
 	if r.HourlyPrice > 0 {
 		price, spent = r.HourlyPrice.String()+"/h", formatSpent(r.Spent, r.MaxSpend)
 	}
-	return []string{shortID(r.ID), r.Name, status, r.Provider, formatGPUs(r.GPU, r.GPUCount, r.Spot), r.Disk, left, price, spent}
+	return []string{human.ShortID(r.ID), r.Name, status, r.Provider, formatGPUs(r.GPU, r.GPUCount, r.Spot), r.Disk, left, price, spent}
 }
 
 func (a *app) findSandbox(ctx context.Context, ref string) (*gpudev.Sandbox, error) {
@@ -193,7 +194,7 @@ func (a *app) extendCommand() *cobra.Command {
 			if err := sb.Extend(cmd.Context(), by); err != nil {
 				return err
 			}
-			a.say("%s now runs %s.", shortID(sb.ID()), until(sb.Info()))
+			a.say("%s now runs %s.", human.ShortID(sb.ID()), until(sb.Info()))
 			return nil
 		},
 	}
@@ -218,7 +219,7 @@ fetches its outputs.`,
 					return err
 				}
 				if sb.Err() != nil {
-					a.say("%s had already ended.", shortID(sb.ID()))
+					a.say("%s had already ended.", human.ShortID(sb.ID()))
 				}
 				return sb.Cancel()
 			})

@@ -100,7 +100,7 @@ func (a *app) execute(ctx context.Context, f *shellFlags, refs []string, script 
 	if exit, exited := errors.AsType[*gpudev.ExitError](err); exited && exit.Signal == "" {
 		return silentExit(exit.Code)
 	}
-	return fromProgram(brief("sandbox "+shortID(sb.ID()), err))
+	return fromProgram(brief("sandbox "+human.ShortID(sb.ID()), err))
 }
 
 func (a *app) chooseSandbox(ctx context.Context, refs []string) (*gpudev.Sandbox, error) {

@@ -11,6 +11,8 @@ import (
 	"github.com/creack/pty"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/term"
+
+	"github.com/gpudev-go/gpudev/internal/base/human"
 )
 
 func TestAPaidQuoteNeedsAYesOnATerminal(t *testing.T) {
@@ -68,7 +70,7 @@ func TestASecondCtrlCWarnsAndAThirdNamesWhatIsLeft(t *testing.T) {
 	s := u.startOnTerminal("run", "-o", "out", "echo half > out; echo training; sleep 600")
 	s.await("training\r\n")
 	sandbox := u.only("list")
-	name := "sandbox " + shortID(sandbox["id"].(string))
+	name := "sandbox " + human.ShortID(sandbox["id"].(string))
 	// A frozen machine holds up the release for as long as the test needs.
 	supervisor, err := strconv.Atoi(sandbox["instance"].(string))
 	require.NoError(t, err)

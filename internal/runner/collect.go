@@ -8,6 +8,7 @@ import (
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/event"
+	"github.com/gpudev-go/gpudev/internal/base/human"
 	"github.com/gpudev-go/gpudev/internal/base/wait"
 	"github.com/gpudev-go/gpudev/internal/runner/runscript"
 	"github.com/gpudev-go/gpudev/internal/sandbox"
@@ -46,7 +47,7 @@ func (c collector) keepMachine(ctx context.Context, cause error) error {
 	if c.machine.Err() != nil {
 		return cause
 	}
-	id := sandbox.ShortID(entry.ID)
+	id := human.ShortID(entry.ID)
 	err := errs.Errorf("%s: the outputs could not be fetched: %w. Sandbox %s is kept, and billed, %v", c.id, cause, id, until).
 		Hint("collect them with `gpudev result %s` or {Run.Wait}, or give them up with `gpudev cancel %s`", c.id, id)
 	c.emit(event.Warning, "%v", err)

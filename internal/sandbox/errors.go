@@ -29,9 +29,6 @@ func commandExit(err error) error {
 	return err
 }
 
-// ShortID is the part of an id that messages show, and that Get accepts.
-func ShortID(id string) string { return id[:min(len(id), 8)] }
-
 // named says which sandbox an error is about, unless it is the reason for its end, which does.
 func (s *Sandbox) named(err error) error {
 	switch {
@@ -40,7 +37,7 @@ func (s *Sandbox) named(err error) error {
 	case s.external():
 		return &namedError{s.id, err}
 	}
-	return &namedError{"sandbox " + ShortID(s.id), err}
+	return &namedError{"sandbox " + human.ShortID(s.id), err}
 }
 
 type namedError struct {

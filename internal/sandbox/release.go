@@ -163,7 +163,7 @@ func (s *Sandbox) markReleased(e *journal.Entry) {
 
 func (s *Sandbox) announceRelease() {
 	entry := s.record.snapshot()
-	message := "Released " + ShortID(s.id)
+	message := "Released " + human.ShortID(s.id)
 	if !entry.StartedAt.IsZero() {
 		message += " after " + human.Duration(entry.EndedAt.Sub(entry.StartedAt))
 	}

@@ -32,6 +32,9 @@ func Bytes(n int64) string {
 	return fmt.Sprintf("%.1f %cB", size, units[0])
 }
 
+// ShortID is the part of a sandbox's id that messages show, and that Get accepts.
+func ShortID(id string) string { return id[:min(len(id), 8)] }
+
 // Line keeps a server's or a file's text from moving a terminal's cursor.
 func Line(text string) string {
 	return strings.Map(func(r rune) rune {

@@ -23,6 +23,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
+	"github.com/gpudev-go/gpudev/internal/base/wait"
 	"github.com/gpudev-go/gpudev/internal/provider"
 )
 
@@ -293,11 +294,6 @@ func (c *Client) hold(pause time.Duration) {
 
 // Sleep waits for pause, unless ctx ends first.
 func Sleep(ctx context.Context, pause time.Duration) error {
-	if pause > 0 {
-		select {
-		case <-ctx.Done():
-		case <-time.After(pause):
-		}
-	}
+	wait.Sleep(ctx, pause, nil)
 	return ctx.Err()
 }

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"math/rand/v2"
 	"time"
+
+	"github.com/gpudev-go/gpudev/internal/base/wait"
 )
 
 // Pace holds the server's time limits, which a stand-in shortens.
@@ -62,14 +64,8 @@ func backoff(attempt int) time.Duration {
 }
 
 func sleep(ctx context.Context, d time.Duration) error {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
+	wait.Sleep(ctx, d, nil)
+	return context.Cause(ctx)
 }
 
 var errNoAnswer = errors.New("OSDC has not answered")

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
+	"github.com/gpudev-go/gpudev/internal/base/wait"
 	"github.com/gpudev-go/gpudev/internal/ssh/sshconn"
 )
 
@@ -115,12 +116,8 @@ func (t *transfer) persist(ctx context.Context, remote string, try func(there pl
 }
 
 func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
+	wait.Sleep(ctx, d, nil)
+	return ctx.Err()
 }
 
 // attempt is one pass over the files, on whatever connections it can get.
