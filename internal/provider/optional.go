@@ -75,6 +75,14 @@ type DiskKeeper interface {
 	DeleteDisk(ctx context.Context, location, name string) error // location may be ""
 }
 
+// HomeKeeper can keep a machine's home folder, free of charge, however the machine
+// ends. Its Create uses the folder named Want.KeepHome, and makes it if need be. With
+// Want.ReopenHome it quotes a free machine without GPUs, and a missing folder is ErrNotFound.
+type HomeKeeper interface {
+	// DropHome removes a kept folder. One that is gone is no error.
+	DropHome(name string) error
+}
+
 // Disk is a home folder that outlives machines.
 type Disk struct {
 	Name      string

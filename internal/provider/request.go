@@ -30,8 +30,10 @@ type Want struct {
 	Image        string
 	Ref          string
 	Jupyter      bool
-	Limited      bool // a spend or price limit applies, so the price matters
-	Unattended   bool // the client may be gone for good before sshd is up
+	Limited      bool   // a spend or price limit applies, so the price matters
+	Unattended   bool   // the client may be gone for good before sshd is up
+	KeepHome     string // for a HomeKeeper; it matches DiskName
+	ReopenHome   bool
 }
 
 // Offer is something that can be rented.

@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"log/slog"
@@ -60,6 +61,8 @@ type backends struct {
 	chosen   chooser
 	stateDir string
 	logger   *slog.Logger
+	// namedLocal opens the local provider as if it had been named.
+	namedLocal func() (*backend, error)
 
 	mu     sync.Mutex
 	opened map[string]*backend
@@ -71,6 +74,7 @@ func openBackends(config Config, stateDir string, logger *slog.Logger) (*backend
 		return nil, err
 	}
 	set := &backends{known: known, chosen: byConfig, stateDir: stateDir, logger: logger, opened: map[string]*backend{}}
+	set.namedLocal = sync.OnceValues(func() (*backend, error) { return set.newBackend(known[LocalName], false) })
 	listed := config.Providers
 	if listed == nil {
 		if listed, set.chosen, err = set.unlisted(config.Default); err != nil {
@@ -142,6 +146,15 @@ func (set *backends) open(handle provider.Handle, fallback bool) (*backend, erro
 	if set.opened[name] != nil {
 		return nil, errs.Invalid("{Config.Providers} lists %s twice", name)
 	}
+	b, err := set.newBackend(handle, fallback)
+	if err == nil {
+		set.opened[name] = b
+	}
+	return b, err
+}
+
+func (set *backends) newBackend(handle provider.Handle, fallback bool) (*backend, error) {
+	name := handle.Name()
 	b := &backend{name: name, rehearses: name == LocalName && !fallback}
 	driver, err := handle.Open(provider.Env{
 		Dir: filepath.Join(set.stateDir, name), Logger: set.logger.With("provider", name), Fallback: fallback,
@@ -150,7 +163,6 @@ func (set *backends) open(handle provider.Handle, fallback bool) (*backend, erro
 		return nil, b.wrap(err)
 	}
 	b.driver, b.traits = driver, driver.Traits()
-	set.opened[name] = b
 	return b, nil
 }
 
@@ -181,6 +193,27 @@ func (set *backends) recorded(name string) (*backend, error) {
 		return b, nil
 	}
 	return set.open(set.known[name], false)
+}
+
+// only returns a closed list of those of the named providers that this client may use: at least one, or an error.
+func (set *backends) only(names []string) (*backends, error) {
+	narrowed := &backends{known: set.known, chosen: byConfig}
+	var problems []error
+	for _, name := range names {
+		b, err := set.recorded(name)
+		if b != nil && name == LocalName && !b.rehearses {
+			// It was opened as the fall-back, which refuses to rehearse. Its driver holds nothing to close.
+			b, err = set.namedLocal()
+		}
+		if b != nil {
+			narrowed.enabled = append(narrowed.enabled, b)
+		}
+		problems = append(problems, err)
+	}
+	if len(narrowed.enabled) == 0 {
+		return nil, cmp.Or(errors.Join(problems...), missingProvider(strings.Join(names, " or ")))
+	}
+	return narrowed, nil
 }
 
 func (set *backends) close() error {

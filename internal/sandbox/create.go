@@ -32,6 +32,9 @@ func (m *Manager) create(ctx context.Context, r request, from candidate, limit m
 	if req.AnyGPU {
 		req.AnyGPU, req.GPU, req.GPUCount = false, from.offer.GPU, from.offer.GPUCount
 	}
+	if !from.backend.keepsHome(req.Want) {
+		req.KeepHome = ""
+	}
 	req.Duration, req.MaxDuration = from.lifetime(r.spec.Duration, limit)
 	req.Guard = watchdog.Config{Dir: watchdog.Dir(req.ID)}
 	// A detached sandbox is still owned until Reserve hands it over, since nobody knows of it before.
@@ -45,16 +48,17 @@ func (m *Manager) create(ctx context.Context, r request, from candidate, limit m
 
 	entry := journal.Entry{
 		ID: req.ID, Provider: from.backend.name, Owner: owner.Token, Spared: spared,
-		Name: req.Name, GPU: cmp.Or(from.offer.GPU, req.GPU), GPUCount: from.offer.GPUCount, Disk: req.Disk, Image: req.Image, Spot: req.Spot,
+		Name: req.Name, GPU: cmp.Or(from.offer.GPU, req.GPU), GPUCount: from.offer.GPUCount, Disk: req.Disk, Home: req.KeepHome, Image: req.Image, Spot: req.Spot,
 		Rate: from.offer.Rate, MaxSpend: limit, Duration: req.Duration, MaxDuration: req.MaxDuration, CreatedAt: time.Now(),
-	}
-	if announce != nil {
-		if err := announce(req.ID); err != nil {
-			return nil, err
-		}
 	}
 	if err := m.journal.Add(entry); err != nil {
 		return nil, err
+	}
+	if announce != nil {
+		if err := announce(entry); err != nil {
+			m.forget(entry.ID)
+			return nil, err
+		}
 	}
 	s := m.newSandbox(from.backend, entry, true)
 	s.onEvent, s.record.requester = r.spec.OnEvent, true
@@ -75,9 +79,7 @@ func (s *Sandbox) callCreate(ctx context.Context, req provider.Request) error {
 		}
 		return nil
 	case provider.IsRefused(err):
-		if err := s.manager.journal.Forget(s.id); err != nil {
-			s.manager.logger.Warn("could not clear a refused request from the journal", "sandbox", s.id, "error", err)
-		}
+		s.manager.forget(s.id)
 		if ctx.Err() != nil {
 			return s.named(interruption(ctx))
 		}
@@ -89,6 +91,13 @@ func (s *Sandbox) callCreate(ctx context.Context, req provider.Request) error {
 		return s.abort(interruption(ctx))
 	}
 	return s.abort(s.backend.wrap(err))
+}
+
+// forget clears a request that came to nothing from the journal.
+func (m *Manager) forget(id string) {
+	if err := m.journal.Forget(id); err != nil {
+		m.logger.Warn("could not clear a request from the journal", "sandbox", id, "error", err)
+	}
 }
 
 func describePrice(req provider.Request) string {

@@ -44,7 +44,7 @@ func (o Offer) UnitPrice() money.Micros { return o.Rate.Hourly / money.Micros(ma
 
 // Quotes returns what Reserve would try, in order: at least one, or an error.
 func (m *Manager) Quotes(ctx context.Context, spec Spec) ([]Quote, error) {
-	r, err := m.resolve(spec)
+	r, err := m.backends.resolve(spec)
 	if err != nil {
 		return nil, err
 	}
@@ -61,7 +61,7 @@ func (m *Manager) Quotes(ctx context.Context, spec Spec) ([]Quote, error) {
 // Check refuses what Reserve would before it asks for a machine. It returns
 // the providers that could serve the spec, and the best offer's rate.
 func (m *Manager) Check(ctx context.Context, spec Spec) (providers []string, best money.Rate, _ error) {
-	r, err := m.resolve(spec)
+	r, err := m.backends.resolve(spec)
 	if err != nil {
 		return nil, best, err
 	}

@@ -3,25 +3,25 @@ package sandbox
 import (
 	"context"
 	"errors"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/event"
 	"github.com/gpudev-go/gpudev/internal/base/money"
 	"github.com/gpudev-go/gpudev/internal/provider"
+	"github.com/gpudev-go/gpudev/internal/state/journal"
 )
 
 // maxOffersTried bounds the search where offers are taken as fast as they are tried.
 const maxOffersTried = 8
 
-// Announce hears each sandbox's id before its machine is asked for. An error calls the request off.
-type Announce func(id string) error
+// Announce hears of each sandbox once it is in the journal, and before its machine
+// is asked for. An error calls the request off, and the entry is forgotten.
+type Announce func(journal.Entry) error
 
 // Reserve returns a sandbox that ends with owner, unless it is detached. ctx bounds the call alone.
 func (m *Manager) Reserve(ctx, owner context.Context, spec Spec) (*Sandbox, error) {
-	r, err := m.resolve(spec)
+	r, err := m.backends.resolve(spec)
 	if err != nil {
 		return nil, err
 	}
@@ -38,14 +38,15 @@ func (m *Manager) Reserve(ctx, owner context.Context, spec Spec) (*Sandbox, erro
 }
 
 // ReserveFrom returns a sandbox from one of these providers, which no context owns.
+// They were chosen when a run was made, so they may be ones that only stand by now.
 func (m *Manager) ReserveFrom(ctx context.Context, providers []string, spec Spec, announce Announce) (*Sandbox, error) {
-	r, err := m.resolve(spec)
+	set, err := m.backends.only(providers)
 	if err != nil {
 		return nil, err
 	}
-	r.backends = slices.DeleteFunc(r.backends, func(b *backend) bool { return !slices.Contains(providers, b.name) })
-	if len(r.backends) == 0 {
-		return nil, missingProvider(strings.Join(providers, " or "))
+	r, err := set.resolve(spec)
+	if err != nil {
+		return nil, err
 	}
 	return m.reserve(ctx, r, announce)
 }

@@ -19,25 +19,26 @@ type request struct {
 	backends []*backend
 }
 
-func (m *Manager) resolve(spec Spec) (request, error) {
+func (set *backends) resolve(spec Spec) (request, error) {
 	if err := spec.Validate(); err != nil {
 		return request{}, err
 	}
 	spec = spec.withDefaults()
-	r := request{spec: spec, backends: m.backends.enabled, want: provider.Want{
+	r := request{spec: spec, backends: set.enabled, want: provider.Want{
 		GPUCount: max(spec.GPUCount, 1), Duration: spec.Duration, RequireDisk: spec.RequireDisk,
 		Spot: spec.Spot, Name: spec.Name, Image: spec.Image, Ref: spec.Ref, Jupyter: spec.Jupyter,
 		Limited: spec.MaxSpend > 0 || spec.MaxHourlyPrice > 0, Unattended: spec.Detach && spec.NoWait,
+		KeepHome: spec.KeepHome, ReopenHome: spec.ReopenHome,
 	}}
 	gpu := strings.TrimSpace(spec.GPU)
 	if name, rest, found := strings.Cut(gpu, "/"); found {
-		b, err := m.backends.named(name)
+		b, err := set.named(name)
 		if err != nil {
 			return request{}, errs.Errorf("{Spec.GPU} %.80q: %w", spec.GPU, err)
 		}
 		r.backends, gpu = []*backend{b}, rest
 	}
-	if err := r.placeDisk(m.backends); err != nil {
+	if err := r.placeDisk(set); err != nil {
 		return request{}, err
 	}
 	if err := r.chooseGPU(gpu); err != nil {
@@ -150,6 +151,9 @@ func (r *request) check(b *backend) error {
 		if _, err := b.diskKeeper(); err != nil {
 			return err
 		}
+	}
+	if r.spec.ReopenHome && !b.keepsHome(r.want) {
+		return errs.Unsupported("it keeps no home folder to reopen")
 	}
 	if r.spec.Detach {
 		if err := b.needsNoClient("Spec.Detach"); err != nil {

@@ -17,12 +17,18 @@ import (
 	"github.com/gpudev-go/gpudev/internal/state/journal"
 )
 
-// Spec is a gpudev.Spec, which documents the fields.
+// Spec is a gpudev.Spec, which documents the fields that it has too.
 type Spec struct {
 	journal.MachineSpec
 	Name           string
 	NoWait, Detach bool
 	OnEvent        event.Listener
+
+	// KeepHome names a home folder that outlives the sandbox, until DropHome. It
+	// counts only without a Disk and on a provider.HomeKeeper: Entry.Home tells.
+	KeepHome string
+	// ReopenHome asks for a free sandbox without GPUs on that folder, which must exist.
+	ReopenHome bool
 }
 
 // Defaults and limits of a Spec.
@@ -53,6 +59,8 @@ func (spec Spec) Validate() error {
 		return errs.Invalid("{Spec.OrphanTimeout} is %v", spec.OrphanTimeout).Hint("give at least a millisecond, or leave it out for 10 minutes")
 	case spec.RequireDisk && spec.Disk == "":
 		return errs.Invalid("{Spec.RequireDisk} is set, but {Spec.Disk} names none")
+	case (spec.KeepHome != "" || spec.ReopenHome) && !provider.DiskName.MatchString(spec.KeepHome):
+		return badHomeName(spec.KeepHome)
 	}
 	if _, err := reference.ParseNormalizedNamed(spec.Image); err != nil && spec.Image != "" {
 		return errs.Invalid("{Spec.Image} %.80q is no image reference (%.200v)", spec.Image, err).

@@ -37,6 +37,9 @@ func (d *driver) Create(ctx context.Context, req provider.Request) (provider.Mac
 	if d.config.Cloud != nil {
 		p.Record.Image = req.Image
 	}
+	if req.KeepHome != "" {
+		p.Home = d.keptHome(req.KeepHome)
+	}
 	for _, key := range req.Keys {
 		p.Keys = append(p.Keys, key.Marshal())
 	}

@@ -56,7 +56,10 @@ func Open(config Config, env provider.Env) (provider.Driver, error) {
 		d.dir, d.stock = config.Cloud.Dir, config.Cloud
 	}
 	d.disks = disks{root: d.dir}
-	return d, nil
+	if config.Cloud != nil {
+		return d, nil
+	}
+	return homeKeeper{d}, nil
 }
 
 func (d *driver) Traits() provider.Traits {

@@ -5,6 +5,7 @@
 //
 //	sandboxes/<id>/   one sandbox, until End: its record, lock, control socket, run folder and, without a disk, its home
 //	disks/<name>/     one disk: its home folder and its locks
+//	homes/<name>/     a home folder that outlives its sandbox, until DropHome
 //	staging/          disks that are being made or removed
 //
 // Whatever is held is held by a flock, so the death of a process frees it.

@@ -22,6 +22,7 @@ type Entry struct {
 	GPU      string `json:"gpu,omitempty"`
 	GPUCount int    `json:"gpu_count,omitzero"`
 	Disk     string `json:"disk,omitempty"`
+	Home     string `json:"home,omitempty"` // the name under which the provider keeps the home folder after the end
 	Image    string `json:"image,omitempty"`
 	Spot     bool   `json:"spot,omitzero"`
 
@@ -34,6 +35,9 @@ type Entry struct {
 	StartedAt time.Time `json:"started_at,omitzero"`
 	ExpiresAt time.Time `json:"expires_at,omitzero"`
 	EndedAt   time.Time `json:"ended_at,omitzero"` // when the bill stopped
+	// MeteredTo is StartedAt plus the most time that is known to have passed.
+	// It is ahead of a wall clock that has been set back.
+	MeteredTo time.Time `json:"metered_to,omitzero"`
 
 	// Requested says that the provider has answered the create call.
 	Requested bool `json:"requested,omitzero"`
@@ -59,8 +63,36 @@ type End struct {
 	Failure
 }
 
+// Clock turns a reading of the wall clock into the time that compares with StartedAt and ExpiresAt.
+func (e Entry) Clock(now time.Time) time.Time {
+	if e.MeteredTo.After(now) {
+		return e.MeteredTo
+	}
+	return now
+}
+
+// Elapsed is the billed time by now, or in all once the bill has stopped.
+func (e Entry) Elapsed(now time.Time) time.Duration {
+	if e.StartedAt.IsZero() {
+		return 0
+	}
+	until := e.EndedAt
+	if until.IsZero() {
+		until = e.Clock(now)
+	}
+	return max(until.Sub(e.StartedAt), 0)
+}
+
+// Left is the time until the deadline: 0 once that has come, and money.Forever while it is not settled.
+func (e Entry) Left(now time.Time) time.Duration {
+	if e.ExpiresAt.IsZero() {
+		return money.Forever
+	}
+	return max(e.ExpiresAt.Sub(e.Clock(now)), 0)
+}
+
 // Overdue reports whether the deadline, if it is settled, has come by then.
-func (e Entry) Overdue(at time.Time) bool { return !e.ExpiresAt.IsZero() && !at.Before(e.ExpiresAt) }
+func (e Entry) Overdue(at time.Time) bool { return e.Left(at) == 0 }
 
 // EndsAtSpendLimit reports whether MaxSpend, not the duration that was asked for, sets the deadline.
 func (e Entry) EndsAtSpendLimit() bool { return e.MaxDuration > 0 && e.Duration >= e.MaxDuration }
@@ -70,8 +102,5 @@ func (e Entry) Spent(now time.Time) money.Micros {
 	if e.StartedAt.IsZero() {
 		return 0
 	}
-	if !e.EndedAt.IsZero() {
-		now = e.EndedAt
-	}
-	return e.Rate.Cost(now.Sub(e.StartedAt))
+	return e.Rate.Cost(e.Elapsed(now))
 }
