@@ -116,7 +116,7 @@ func (s *Sandbox) connect(ctx context.Context) error {
 		}
 		booted := !s.Owned() && time.Since(s.record.snapshot().CreatedAt) > DefaultReadyTimeout
 		switch {
-		case !temporary, errors.Is(err, sshconn.ErrHostKey), errors.Is(err, provider.ErrElsewhere),
+		case !temporary, errors.Is(err, sshconn.ErrHostKey), errors.Is(err, sshconn.ErrLoginKey), errors.Is(err, provider.ErrElsewhere),
 			errors.Is(err, errs.ErrAuth) && (booted || time.Since(refusedSince) > s.keyTimeout()),
 			booted && time.Since(start) > reconnectTimeout:
 			return err

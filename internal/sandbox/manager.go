@@ -14,6 +14,7 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
+	"github.com/gpudev-go/gpudev/internal/base/event"
 	"github.com/gpudev-go/gpudev/internal/base/lifecycle"
 	"github.com/gpudev-go/gpudev/internal/base/wait"
 	"github.com/gpudev-go/gpudev/internal/provider"
@@ -69,6 +70,9 @@ func NewManager(config Config, group *lifecycle.Group) (*Manager, error) {
 	backends, err := openBackends(config, stateDir, logger)
 	if err != nil {
 		return nil, err
+	}
+	if err := state.CheckFormat(stateDir); err != nil {
+		group.Post(event.New(event.Warning, "%v", err), nil)
 	}
 	return &Manager{
 		group: group, stateDir: stateDir, journal: journal.Open(stateDir), logger: logger, backends: backends,

@@ -9,6 +9,7 @@ import (
 	"github.com/gpudev-go/gpudev/internal/base/money"
 	"github.com/gpudev-go/gpudev/internal/base/wait"
 	"github.com/gpudev-go/gpudev/internal/provider"
+	"github.com/gpudev-go/gpudev/internal/state"
 )
 
 // Offer is something that a provider rents.
@@ -63,6 +64,9 @@ func (m *Manager) Quotes(ctx context.Context, spec Spec) ([]Quote, error) {
 func (m *Manager) Check(ctx context.Context, spec Spec) (providers []string, best money.Rate, _ error) {
 	r, err := m.backends.resolve(spec)
 	if err != nil {
+		return nil, best, err
+	}
+	if err := state.CheckFormat(m.stateDir); err != nil {
 		return nil, best, err
 	}
 	candidates, err := m.shortlist(ctx, r)

@@ -9,6 +9,7 @@ import (
 	"github.com/gpudev-go/gpudev/internal/base/event"
 	"github.com/gpudev-go/gpudev/internal/base/money"
 	"github.com/gpudev-go/gpudev/internal/provider"
+	"github.com/gpudev-go/gpudev/internal/state"
 	"github.com/gpudev-go/gpudev/internal/state/journal"
 )
 
@@ -55,6 +56,9 @@ func (m *Manager) ReserveFrom(ctx context.Context, providers []string, spec Spec
 func (m *Manager) reserve(ctx context.Context, r request, announce Announce) (*Sandbox, error) {
 	if ctx.Err() != nil {
 		return nil, errs.Errorf("reserve: %w", ContextError(ctx))
+	}
+	if err := state.CheckFormat(m.stateDir); err != nil {
+		return nil, err
 	}
 	readyBy := time.Now().Add(r.spec.ReadyTimeout)
 	ctx, cancel := context.WithDeadlineCause(ctx, readyBy, notReadyError(r.spec.ReadyTimeout))

@@ -3,25 +3,17 @@
 package state
 
 import (
-	"bytes"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"runtime"
-	"strconv"
 	"strings"
-
-	"github.com/gpudev-go/gpudev/internal/base/errs"
-	"github.com/gpudev-go/gpudev/internal/base/human"
 )
 
-// Format is the version of the folder's layout that this code reads and writes.
-const Format = 1
-
 // Open makes the state folder ready and returns its absolute path. An empty
-// dir means $GPUDEV_STATE_DIR, else the user's state folder.
+// dir means $GPUDEV_STATE_DIR, else the user's state folder. A damaged format file
+// is left as it is and is no error, so that machines can still be ended: see CheckFormat.
 func Open(dir string) (string, error) {
 	dir, err := locate(dir)
 	if err != nil {
@@ -30,22 +22,21 @@ func Open(dir string) (string, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return "", err
 	}
-	path := filepath.Join(dir, "format")
-	text, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
+	path := filepath.Join(dir, formatFile)
+	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
 		if err := makePrivate(dir); err != nil {
 			return "", err
 		}
-		return dir, WriteFile(path, fmt.Appendln(nil, Format))
-	}
-	if err != nil {
+		return dir, writeFormat(path)
+	} else if err != nil {
 		return "", err
 	}
-	switch format, err := strconv.Atoi(string(bytes.TrimSpace(human.Decode(text)))); {
-	case err != nil || format < 1:
-		return "", errs.Errorf("%s holds no format version: is this gpudev's folder?", path)
+	switch format, damage := readFormat(path); {
+	case damage != nil:
 	case format > Format:
-		return "", errs.Errorf("%s has format %d and this gpudev reads up to %d", dir, format, Format).Hint("upgrade gpudev")
+		return "", tooNew(dir, format)
+	case format < Format:
+		_ = writeFormat(path) // machines must be ended from a full or read-only disk too
 	}
 	return dir, nil
 }

@@ -57,19 +57,42 @@ func TestAFolderIsMadePrivateUnlessItHasOtherUses(t *testing.T) {
 	}
 }
 
-func TestAFormatThatCannotBeReadIsRefusedAndLeftAlone(t *testing.T) {
-	for text, says := range map[string]string{"\ufeff1\r\n": "", "2\n": "upgrade gpudev", "": "no format version", "0": "no format version", "one": "no format version"} {
-		path := filepath.Join(t.TempDir(), "format")
-		require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
-		if _, err := Open(filepath.Dir(path)); says == "" {
-			require.NoError(t, err)
-		} else {
-			require.ErrorContains(t, err, says)
-		}
-		after, err := os.ReadFile(path)
+// openFormat opens a folder with this format file, and returns the file's path and its text afterwards.
+func openFormat(t *testing.T, text string) (path, after string, err error) {
+	path = filepath.Join(t.TempDir(), "format")
+	require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
+	_, err = Open(filepath.Dir(path))
+	data, unread := os.ReadFile(path)
+	require.NoError(t, unread)
+	return path, string(data), err
+}
+
+func TestAnOlderFormatIsRaised(t *testing.T) {
+	path, after, err := openFormat(t, "\ufeff1\r\n")
+	require.NoError(t, err)
+	assert.Equal(t, "2\n", after)
+	assert.NoError(t, CheckFormat(filepath.Dir(path)))
+}
+
+func TestANewerFormatIsRefusedAndLeftAlone(t *testing.T) {
+	path, after, err := openFormat(t, "3\n")
+	require.ErrorContains(t, err, "upgrade gpudev")
+	assert.Equal(t, "3\n", after)
+	assert.ErrorContains(t, CheckFormat(filepath.Dir(path)), "upgrade gpudev")
+}
+
+func TestADamagedFormatIsNamedAndLeftAlone(t *testing.T) {
+	for _, text := range []string{"", "0", "one", "\x00\x00"} {
+		path, after, err := openFormat(t, text)
 		require.NoError(t, err)
-		assert.Equal(t, text, string(after))
+		assert.Equal(t, text, after)
+		require.ErrorContains(t, CheckFormat(filepath.Dir(path)), path+" is damaged")
 	}
+	unreadable := filepath.Join(t.TempDir(), "format")
+	require.NoError(t, os.Mkdir(unreadable, 0o700))
+	dir, err := Open(filepath.Dir(unreadable))
+	require.NoError(t, err)
+	require.ErrorContains(t, CheckFormat(dir), unreadable+" is damaged")
 }
 
 func TestReadJSONTellsAMissingFileFromADamagedOne(t *testing.T) {

@@ -10,6 +10,8 @@ import (
 var (
 	// ErrHostKey wraps whatever Access.HostKey returned.
 	ErrHostKey = errors.New("host key not accepted")
+	// ErrLoginKey, beside ErrAuth, says that waiting for the machine to take its keys cannot help.
+	ErrLoginKey = errors.New("the login key is unusable")
 	// ErrClosed is the ErrConnectionLost of a closed pool.
 	ErrClosed = errs.Errorf("%w: closed by this program", errs.ErrConnectionLost)
 

@@ -74,6 +74,9 @@ func (d *Dialer) dial(ctx context.Context) (*ssh.Client, *wire, error) {
 }
 
 func (d *Dialer) refusal(offered int, problems []string) error {
+	if err := d.Keys.CheckLoginKey(); err != nil && !d.Access.UserKeys {
+		return errs.Errorf("%w: %w: %w", errs.ErrAuth, ErrLoginKey, err)
+	}
 	what := fmt.Sprintf("refused every SSH key (%d offered)", offered)
 	if offered == 0 {
 		what = "wants an SSH key, and none is usable"

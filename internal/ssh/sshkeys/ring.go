@@ -71,6 +71,9 @@ func (r *Ring) Installable() ([]ssh.PublicKey, error) {
 // Describe returns a line for each key that was found, usable or not.
 func (r *Ring) Describe() []string {
 	var lines []string
+	if err := r.CheckLoginKey(); err != nil {
+		lines = append(lines, err.Error())
+	}
 	for _, k := range r.userKeys(r.ctx) {
 		if k.signer == nil {
 			lines = append(lines, k.problem)
@@ -80,6 +83,12 @@ func (r *Ring) Describe() []string {
 		lines = append(lines, public.Type()+" "+ssh.FingerprintSHA256(plainKey(public))+" ("+k.source+")")
 	}
 	return lines
+}
+
+// CheckLoginKey says why the library's own key cannot be used, if it is there and is needed.
+func (r *Ring) CheckLoginKey() error {
+	_, err := r.loginKey(false)
+	return err
 }
 
 // Wanted says which keys a machine admits.
@@ -96,10 +105,7 @@ func (r *Ring) Candidates(ctx context.Context, wanted Wanted) (signers []ssh.Sig
 	if wanted.UserKeys {
 		keys = slices.Concat(keys, r.pastWinners(user), user)
 	} else {
-		login, err := r.loginKey(false)
-		if err != nil {
-			keys = append(keys, key{problem: err.Error()})
-		}
+		login, _ := r.loginKey(false) // a key of the user's may do instead; else CheckLoginKey tells
 		for _, signer := range installable(login, user) {
 			keys = append(keys, key{signer: signer})
 		}
