@@ -49,6 +49,7 @@ type Machine struct {
 	StartedAt time.Time // when the bill and Duration began; zero while they have not
 	ExpiresAt time.Time // zero while it is not settled
 	EndedAt   time.Time
+	MeteredTo time.Time // StartedAt plus its run time so far, where the provider meters that
 
 	QueuePosition int
 	EstimatedWait time.Duration

@@ -62,6 +62,7 @@ func (s *Sandbox) letGo(cause error) {
 	s.lease.stop(s.named(cause))
 	s.lease.unbindContext()
 	s.disconnect()
+	s.record.storeMeter(0)
 	s.lease.closeDone()
 	s.manager.untrack(s)
 }

@@ -49,10 +49,7 @@ func (s *Sandbox) flush(writeOut func(ctx context.Context, progress io.Writer) e
 	if entry.Disk == "" {
 		return
 	}
-	limit := longestFlush
-	if !entry.ExpiresAt.IsZero() {
-		limit = min(limit, max(time.Until(entry.ExpiresAt), flushStall))
-	}
+	limit := min(longestFlush, max(entry.Left(time.Now()), flushStall))
 	ctx, cancel := context.WithTimeoutCause(s.alive(), limit, errors.New("its time ran out"))
 	defer cancel()
 	ctx, giveUp := context.WithCancelCause(ctx)

@@ -95,11 +95,12 @@ func statusLine(m provider.Machine) string {
 func (s *Sandbox) causeOf(m provider.Machine, entry journal.Entry) error {
 	endedAt := m.EndedAt
 	if endedAt.IsZero() {
-		endedAt = time.Now()
+		endedAt = entry.Clock(time.Now())
 	}
+	onTime := !entry.ExpiresAt.IsZero() && !endedAt.Add(clockSlack).Before(entry.ExpiresAt)
 	switch {
 	// A machine that ended itself on time looks to most providers like one that failed.
-	case s.record.journaled() && entry.Overdue(endedAt.Add(clockSlack)) && (m.EndedAt.IsZero() || !errors.Is(m.Cause, errs.ErrPreempted)),
+	case s.record.journaled() && onTime && (m.EndedAt.IsZero() || !errors.Is(m.Cause, errs.ErrPreempted)),
 		m.Status == provider.Expired && (m.Cause == nil || errors.Is(m.Cause, errs.ErrExpired)):
 		return expiry(entry)
 	case m.Cause != nil:

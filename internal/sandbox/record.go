@@ -34,6 +34,7 @@ type record struct {
 
 	mu      sync.Mutex
 	entry   journal.Entry
+	meter   provider.Meter // runs from when this handle first sees the start
 	machine provider.Machine
 	steps   []journal.Step
 	lastErr error // of an attempt that is being repeated
@@ -50,13 +51,42 @@ func (r *record) journaled() bool { return r.journal != nil }
 func (r *record) snapshot() journal.Entry {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.entry
+	return r.metered(r.entry)
+}
+
+// metered brings the MeteredTo of a running entry up to now. The caller holds mu.
+func (r *record) metered(e journal.Entry) journal.Entry {
+	if !e.StartedAt.IsZero() && e.EndedAt.IsZero() {
+		e.MeteredTo = r.meter.Read(time.Now(), e.StartedAt, e.MeteredTo, r.machine.MeteredTo)
+	}
+	return e
+}
+
+// stamp has a change start from the meter's reading, so that every write stores that.
+func (r *record) stamp(change func(*journal.Entry) error) func(*journal.Entry) error {
+	return func(e *journal.Entry) error {
+		r.mu.Lock()
+		*e = r.metered(*e)
+		r.mu.Unlock()
+		return change(e)
+	}
+}
+
+// storeMeter writes the meter's reading, if the journal's is older than age, so that later processes go on from there.
+func (r *record) storeMeter(age time.Duration) {
+	r.mu.Lock()
+	stored := r.entry
+	due := r.metered(stored).MeteredTo.Sub(stored.Clock(stored.StartedAt)) > age
+	r.mu.Unlock()
+	if due && r.journaled() {
+		r.note(func(*journal.Entry) {})
+	}
 }
 
 func (r *record) state() State {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return State{Entry: r.entry, Machine: r.machine, Detached: r.journaled() && r.entry.Owner == ""}
+	return State{Entry: r.metered(r.entry), Machine: r.machine, Detached: r.journaled() && r.entry.Owner == ""}
 }
 
 // update changes the entry, in the journal first if it is there.
@@ -66,7 +96,7 @@ func (r *record) update(change func(*journal.Entry) error) error {
 	if !r.journaled() {
 		return r.updateInMemory(change)
 	}
-	entry, err := r.journal.Update(r.id, change)
+	entry, err := r.journal.Update(r.id, r.stamp(change))
 	if err == nil {
 		r.setEntry(entry)
 	}

@@ -154,7 +154,7 @@ func (s *Sandbox) markReleased(e *journal.Entry) {
 		e.End = &journal.End{Time: time.Now(), Failure: journal.NewFailure(s.Err())}
 	}
 	if e.EndedAt.IsZero() {
-		e.EndedAt = time.Now()
+		e.EndedAt = e.Clock(time.Now())
 	}
 	if latest := e.ExpiresAt.Add(e.Rate.Lag); endedByItself && !e.ExpiresAt.IsZero() && e.EndedAt.After(latest) {
 		e.EndedAt = latest
@@ -165,7 +165,7 @@ func (s *Sandbox) announceRelease() {
 	entry := s.record.snapshot()
 	message := "Released " + human.ShortID(s.id)
 	if !entry.StartedAt.IsZero() {
-		message += " after " + human.Duration(entry.EndedAt.Sub(entry.StartedAt))
+		message += " after " + human.Duration(entry.Elapsed(entry.EndedAt))
 	}
 	if spent := entry.Spent(entry.EndedAt); spent > 0 {
 		message += ", for " + spent.String()

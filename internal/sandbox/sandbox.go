@@ -89,6 +89,6 @@ func (s *Sandbox) alive() context.Context { return s.manager.group.Alive() }
 func (s *Sandbox) emit(news event.Event) {
 	entry := s.record.snapshot()
 	news.Time = time.Now()
-	news.SandboxID, news.SandboxName, news.Elapsed = s.id, entry.Name, news.Time.Sub(entry.CreatedAt)
+	news.SandboxID, news.SandboxName, news.Elapsed = s.id, entry.Name, max(entry.Clock(news.Time).Sub(entry.CreatedAt), 0)
 	s.manager.group.Post(news, s.onEvent)
 }

@@ -12,7 +12,11 @@ import (
 	"github.com/gpudev-go/gpudev/internal/provider"
 )
 
-const pollTimeout = time.Minute
+const (
+	pollTimeout = time.Minute
+	// storeMeterEvery bounds the time that is lost if this process is killed, and the clock then set back.
+	storeMeterEvery = 30 * time.Second
+)
 
 // Refresh asks the provider about the sandbox. An ended one is no error.
 func (s *Sandbox) Refresh(ctx context.Context) error { return s.named(s.refresh(ctx)) }
@@ -50,6 +54,7 @@ func (s *Sandbox) refresh(ctx context.Context) error {
 	if entry := s.record.snapshot(); trusted && s.record.journaled() && entry.Overdue(time.Now()) {
 		s.end(expiry(entry))
 	}
+	s.record.storeMeter(storeMeterEvery)
 	return s.backend.wrap(err)
 }
 
@@ -100,7 +105,7 @@ func (s *Sandbox) nextPoll(start time.Time) time.Duration {
 	if poll := s.backend.traits.Poll; poll != nil {
 		pause = poll(time.Since(start), s.link.isReady())
 	}
-	if left := time.Until(s.record.snapshot().ExpiresAt); left > 0 {
+	if left := s.record.snapshot().Left(time.Now()); left > 0 {
 		return min(pause, left)
 	}
 	return pause

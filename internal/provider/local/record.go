@@ -61,6 +61,8 @@ type record struct {
 	StartedAt time.Time `json:"startedAt,omitzero"`
 	ExpiresAt time.Time `json:"expiresAt,omitzero"`
 	EndedAt   time.Time `json:"endedAt,omitzero"`
+	// MeterOrigin lets others read the supervisor's meter while it lives.
+	MeterOrigin time.Time `json:"meterOrigin,omitzero"`
 
 	Host    string `json:"host"`
 	PID     int    `json:"pid"`
@@ -127,6 +129,9 @@ func (r record) machine(folder sandboxDir) provider.Machine {
 		m.QueuePosition, m.Detail = r.Position, "waiting for GPUs that other sandboxes hold"
 	case r.Status == provider.Active:
 		m.Host, m.SSHCommand = "127.0.0.1", folder.sshCommand()
+		if meter := provider.MeterFrom(r.MeterOrigin); !r.MeterOrigin.IsZero() && !r.elsewhere() {
+			m.MeteredTo = meter.Read()
+		}
 	case r.Preempted:
 		m.Cause = errs.Errorf("%w: %s", errs.ErrPreempted, r.Reason)
 	case r.Status == provider.Failed:

@@ -163,6 +163,19 @@ func TestADetachedSandboxExpiresWithNoClient(t *testing.T) {
 	require.Equal(t, gpudev.StatusExpired, found.Info().Status)
 }
 
+func TestASupervisorKeepsItsDeadlineWhenTheClockIsSetBack(t *testing.T) {
+	mark := filepath.Join(t.TempDir(), "set-back")
+	t.Setenv(local.SetBackVariable, mark)
+	r := newRig(t)
+	sb := r.reserve(gpudev.Spec{GPU: "cpu", Duration: 3 * time.Second, NoWait: true, Detach: true})
+	require.NoError(t, errors.Join(os.WriteFile(mark, nil, 0o600), r.Close()))
+	eventually(t, func() bool { return len(supervised(r.state)) == 0 })
+	found, err := newRigIn(t, r.state, gpudev.Local(gpudev.LocalConfig{})).Get(t.Context(), sb.ID())
+	require.NoError(t, err)
+	require.ErrorIs(t, awaitEnd(t, found), gpudev.ErrExpired)
+	require.Equal(t, 3*time.Second, found.Info().EndedAt.Sub(found.Info().StartedAt))
+}
+
 func TestASandboxEndsWithItsStateFolder(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)

@@ -22,9 +22,12 @@ import (
 const (
 	role = "sandbox"
 	// glance is the time between two looks at the owner, the queue and the
-	// wall clock, which a timer does not follow through a laptop's sleep.
+	// meter, which a timer does not follow through a laptop's sleep.
 	glance = 100 * time.Millisecond
 )
+
+// wallClock is a variable so that tests can set it back.
+var wallClock = time.Now
 
 func init() { box.Serve(role, supervise) }
 
@@ -49,6 +52,9 @@ type supervisor struct {
 	server *sshserver.Server
 	orders chan func()
 
+	meter     provider.Meter // runs from the start
+	releaseAt watchdog.ReleaseAt
+
 	watchers map[chan<- struct{}]bool
 }
 
@@ -67,7 +73,7 @@ func supervise(b *box.Box, p plan) error {
 	for !s.Record.Status.Ended() {
 		pause := glance
 		if s.Record.Status == provider.Active {
-			pause = min(pause, time.Until(s.Record.ExpiresAt))
+			pause = min(pause, s.Record.ExpiresAt.Sub(s.now()))
 		}
 		select {
 		case carryOut := <-s.orders:
@@ -131,15 +137,24 @@ func (s *supervisor) advance() error {
 		return err
 	}
 	r.Status, r.Position, r.Addr = provider.Active, 0, s.server.Addr()
-	r.StartedAt = time.Now().Round(0) // by the wall clock alone
+	r.StartedAt = s.meter.Read(wallClock())
 	r.ExpiresAt = r.StartedAt.Add(s.Duration)
+	r.MeterOrigin = s.meter.Origin()
 	log.Printf("serving SSH at %s with CUDA_VISIBLE_DEVICES=%s", r.Addr, s.ticket.visible())
 	return s.publish()
 }
 
+// now is the time that compares with StartedAt and ExpiresAt.
+func (s *supervisor) now() time.Time {
+	if s.Record.StartedAt.IsZero() {
+		return wallClock()
+	}
+	return s.meter.Read(wallClock())
+}
+
 // review ends the sandbox if its time has come.
 func (s *supervisor) review() {
-	r, now := &s.Record, time.Now()
+	r, now := &s.Record, s.now()
 	switch {
 	case r.Status.Ended():
 	case r.Status == provider.Active && !now.Before(r.ExpiresAt):
@@ -148,7 +163,7 @@ func (s *supervisor) review() {
 		r.Status, r.Reason = provider.Cancelled, "its state folder was removed"
 	case s.OwnerLock != "" && !state.Held(s.OwnerLock) && !watchdog.Spared(r.RunDir):
 		r.Status, r.Reason = provider.Cancelled, "the program that reserved it has gone"
-	case watchdog.ReleaseDue(r.RunDir, now):
+	case s.releaseAt.Due(r.RunDir, wallClock(), now):
 		r.Status, r.Reason = provider.Cancelled, "nobody collected its run in time"
 	case r.Status == provider.Queued:
 		if err := s.advance(); err != nil {
@@ -163,7 +178,7 @@ func (s *supervisor) release() {
 	ended := r.Status.Ended()
 	if ended {
 		if r.EndedAt.IsZero() {
-			r.EndedAt = time.Now()
+			r.EndedAt = s.now()
 		}
 		log.Println(r.Status, r.Reason)
 		_ = s.folder.write(*r) // on a full disk it ends all the same, and reads as killed

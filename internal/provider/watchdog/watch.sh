@@ -14,9 +14,17 @@ end=$(cat end.sh)
 last=0
 heard=$(date +%s)
 lease=0
+boot=0
+seen=0
 while :; do
 	cd "$dir" 2>/dev/null || :
-	now=$(date +%s)
+	# now is the clock, unless that has been set back: then it goes by the uptime.
+	# Both are cut to whole seconds, so one second's difference means nothing.
+	wall=$(date +%s)
+	get /proc/uptime
+	v=${v%%.*}
+	now=$((boot + v - 1))
+	[ "$wall" -gt "$now" ] && now=$wall boot=$((wall - v))
 	get lease
 	if [ "$v" != "$lease" ] || spared; then heard=$now; fi
 	lease=$v
@@ -24,7 +32,9 @@ while :; do
 	[ "$v" -gt "$last" ] && last=$v
 	due "$last" && break
 	get release-at
-	due "$v" && break
+	# This one was written by the clock as it is now.
+	[ "$v" = "$seen" ] || seen=$v back=$((now - wall))
+	[ "$v" -gt 0 ] && due $((v + back)) && break
 	get orphan
 	if [ "$v" -gt 0 ]; then
 		[ "$lease" = 0 ] && [ "$1" -gt "$v" ] && v=$1

@@ -9,6 +9,8 @@
 //	lease             rewritten by the owner while it lives
 //	release-at        epoch seconds at which an uncollected run, or a resumed bid, gives the machine back
 //	jobs/<id>/        a job, which spares an orphan until jobs/<id>/waited exists
+//
+// Once it runs, setting the machine's clock back puts none of these off.
 package watchdog
 
 import (
@@ -86,9 +88,22 @@ func Spared(dir string) bool {
 	return false
 }
 
-// ReleaseDue reports whether a run folder on this machine has a release-at that has passed.
-func ReleaseDue(dir string, now time.Time) bool {
+// ReleaseAt follows the release-at of a run folder on this machine.
+type ReleaseAt struct {
+	written int64
+	due     time.Time
+}
+
+// Due reports whether it has passed. It is written by the wall clock, and from
+// when it is first seen it is kept by a meter, which cannot be set back.
+func (r *ReleaseAt) Due(dir string, wall, metered time.Time) bool {
 	text, _ := os.ReadFile(filepath.Join(dir, "release-at"))
 	at, err := strconv.ParseInt(strings.TrimSpace(string(text)), 10, 64)
-	return err == nil && at > 0 && now.Unix() >= at
+	if err != nil || at <= 0 {
+		return false
+	}
+	if at != r.written {
+		r.written, r.due = at, metered.Add(time.Unix(at, 0).Sub(wall))
+	}
+	return wall.Unix() >= at || !metered.Before(r.due)
 }

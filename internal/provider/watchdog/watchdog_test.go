@@ -36,6 +36,7 @@ type dog struct {
 	base       string
 	config     Config
 	now        time.Time
+	uptime     time.Duration
 }
 
 // eachShell runs test with each shell, and with busybox's programs under busybox's.
@@ -94,6 +95,7 @@ func (d *dog) run(script string) string {
 	d.t.Helper()
 	cmd := exec.Command(d.shell)
 	script = standIns + strings.Replace(script, "get() {", standIns+"get() {", 1)
+	script = strings.Replace(script, "/proc/uptime", `"$PATH/../uptime"`, 1)
 	cmd.Env, cmd.Stdin = []string{"PATH=" + d.bin, "TOKEN=secret"}, strings.NewReader(script)
 	out, err := cmd.CombinedOutput()
 	if pid := d.pid(); pid > 0 {
@@ -141,6 +143,19 @@ func (d *dog) read(name string) string {
 func (d *dog) pass(by time.Duration) {
 	d.now = d.now.Add(by)
 	require.NoError(d.t, state.WriteFile(filepath.Join(d.base, "clock"), fmt.Appendln(nil, d.now.Unix())))
+}
+
+// tick lets time pass on the uptime alone, which the other tests keep still.
+func (d *dog) tick(by time.Duration) {
+	d.uptime += by
+	require.NoError(d.t, state.WriteFile(filepath.Join(d.base, "uptime"), fmt.Appendf(nil, "%.2f 1.00\n", d.uptime.Seconds())))
+}
+
+// age lets time pass on both the uptime and a clock that is behind.
+func (d *dog) age(by time.Duration) {
+	d.tick(by)
+	d.pass(by)
+	d.settle()
 }
 
 func (d *dog) await(holds func() bool) {
@@ -299,11 +314,55 @@ func TestAnUncollectedRunGivesTheMachineBack(t *testing.T) {
 		d.boot()
 		due := d.now.Add(time.Hour)
 		require.NoError(t, state.WriteFile(filepath.Join(d.config.Dir, "release-at"), fmt.Appendln(nil, due.Unix())))
-		assert.False(t, ReleaseDue(d.config.Dir, d.now))
-		assert.True(t, ReleaseDue(d.config.Dir, due))
+		var at ReleaseAt
+		assert.False(t, at.Due(d.config.Dir, d.now, d.now.Add(2*time.Hour)), "the clock had been set back already")
+		assert.True(t, at.Due(d.config.Dir, d.now, due.Add(2*time.Hour)), "and is set back again")
+		assert.True(t, new(ReleaseAt).Due(d.config.Dir, due, due))
 		d.livesThrough(time.Hour - time.Second)
 		d.endsAfter(time.Second)
 	})
+}
+
+func TestAClockThatIsSetBackPutsNothingOff(t *testing.T) {
+	releaseIn := func(d *dog, in time.Duration) {
+		require.NoError(d.t, state.WriteFile(filepath.Join(d.config.Dir, "release-at"), fmt.Appendln(nil, d.now.Add(in).Unix())))
+		d.settle()
+	}
+	const limit, back = 10 * time.Minute, time.Hour
+	// Each starts a watchdog, and leaves it with the limit to go.
+	cases := map[string]func(d *dog){
+		"deadline": func(d *dog) { d.config.Lifetime = limit; d.boot(); d.livesThrough(-back) },
+		"extended": func(d *dog) {
+			d.config.Deadline = d.now.Add(limit / 2)
+			d.boot()
+			d.livesThrough(-back)
+			d.config.Deadline = d.config.Deadline.Add(limit / 2)
+			d.boot()
+		},
+		"orphan":             func(d *dog) { d.config.Orphan = limit; d.renew(); d.livesThrough(-back) },
+		"release-at, before": func(d *dog) { d.boot(); releaseIn(d, limit); d.livesThrough(-back) },
+		"release-at, after":  func(d *dog) { d.boot(); d.livesThrough(-back); releaseIn(d, limit) },
+		"and put right": func(d *dog) {
+			d.config.Lifetime = limit
+			d.boot()
+			d.livesThrough(-back)
+			d.livesThrough(back)
+			d.livesThrough(-back)
+		},
+	}
+	t.Parallel()
+	for name, start := range cases {
+		t.Run(name, func(t *testing.T) {
+			eachShell(t, func(t *testing.T, d *dog) {
+				d.tick(1234560 * time.Millisecond)
+				start(d)
+				d.age(limit - 2*time.Second)
+				require.Empty(t, d.read("ended"))
+				d.tick(4 * time.Second)
+				d.endsAfter(4 * time.Second)
+			})
+		})
+	}
 }
 
 func TestBootLeavesTheCallingShellAsItWas(t *testing.T) {

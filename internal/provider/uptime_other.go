@@ -1,0 +1,9 @@
+//go:build !linux && !darwin
+
+package provider
+
+import "time"
+
+var processStart = time.Now()
+
+func uptime() time.Duration { return time.Since(processStart) }

@@ -1,0 +1,16 @@
+//go:build linux || darwin
+
+package provider
+
+import (
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// uptime is the same in every process and, unlike Go's monotonic clock, counts a laptop's sleep.
+func uptime() time.Duration {
+	var now unix.Timespec
+	_ = unix.ClockGettime(uptimeClock, &now) // without it, a Meter still never goes back
+	return time.Duration(now.Nano())
+}
