@@ -35,6 +35,30 @@ func (s *Sandbox) Download(ctx context.Context, remote, local string, options Tr
 	return s.transfer(ctx, direction{"download", "remote", "local", (*filesync.Syncer).Download}, remote, local, options)
 }
 
+// ListFiles describes what a folder of the sandbox holds. It sends no events.
+func (s *Sandbox) ListFiles(ctx context.Context, remote string, options filesync.Options) (listing filesync.Listing, err error) {
+	if err := filesync.CheckPath("remote", remote); err != nil {
+		return listing, err
+	}
+	err = s.do(ctx, func(op *operation) (err error) {
+		listing, err = op.files.List(op.ctx, remote, options)
+		return errs.About("list "+remote, err)
+	})
+	return listing, err
+}
+
+// Fetch copies listed versions of files, and names those that it left out since they had changed. It sends no events.
+func (s *Sandbox) Fetch(ctx context.Context, remote, local string, files []filesync.File) (changed []string, err error) {
+	if err := cmp.Or(filesync.CheckPath("remote", remote), filesync.CheckPath("local", local)); err != nil {
+		return nil, err
+	}
+	err = s.do(ctx, func(op *operation) (err error) {
+		changed, _, err = op.files.Fetch(op.ctx, remote, local, files)
+		return errs.About("download "+remote+" to "+local, err)
+	})
+	return changed, err
+}
+
 // ReadFile returns a file of the sandbox.
 func (s *Sandbox) ReadFile(ctx context.Context, name string) (data []byte, err error) {
 	if err := filesync.CheckPath("remote", name); err != nil {

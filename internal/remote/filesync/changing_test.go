@@ -218,58 +218,6 @@ func age(t *testing.T, dir string, names ...string) {
 	}
 }
 
-func TestSettledLeavesOutWhatChangesOrIsRecent(t *testing.T) {
-	eachSize(t, func(t *testing.T, r *rig, size int) {
-		w := r.ways(t, folders.Content{"old": "1", "recent": "half", "changing": strings.Repeat("a", size)})[1]
-		age(t, w.from, "old", "changing")
-		folders.Write(t, w.to, folders.Content{"recent": "good", "changing": "good", "previous": "good"})
-		options := Options{Settled: true, SettledFor: 10 * time.Minute, Mirror: true}
-		result, err := r.copyMeddled(t, w, options, func() { overwrite(t, w.from+"/changing", 'b', size) })
-		require.NoError(t, err)
-		require.Equal(t, Result{Files: 1, Bytes: 1, Unsettled: 2}, result)
-		require.Equal(t, folders.Content{"old": "1", "recent": "good", "changing": "good", "previous": "good"}, folders.Read(t, w.to))
-
-		age(t, w.from, "recent", "changing")
-		result, err = w.copy(t.Context(), r.Syncer, options)
-		require.NoError(t, err)
-		require.Zero(t, result.Unsettled)
-		require.Equal(t, folders.Read(t, w.from), folders.Read(t, w.to))
-	})
-}
-
-func TestSettledByHoldsHoweverLateTheFilesAreListed(t *testing.T) {
-	eachPath(t, func(t *testing.T, r *rig) {
-		w := r.ways(t, folders.Content{"whole": "1", "cut off": "half"})[1]
-		death := time.Now().Add(-time.Minute)
-		age(t, w.from, "whole")
-		require.NoError(t, os.Chtimes(filepath.Join(w.from, "cut off"), time.Time{}, death))
-		result, err := w.copy(t.Context(), r.Syncer, Options{Settled: true, SettledBy: death.Add(-2 * time.Second)})
-		require.NoError(t, err)
-		require.Equal(t, 1, result.Unsettled)
-		require.Equal(t, folders.Content{"whole": "1"}, folders.Read(t, w.to))
-	})
-}
-
-func TestSettledLeavesOutWhatIsOpenForWriting(t *testing.T) {
-	eachResumingPath(t, func(t *testing.T, r *rig) {
-		r.put(t, folders.Content{"real/being written": "half", "real/being read": "whole", "ckpt": "-> real"})
-		writer, err := r.config.Remote.Open(t.Context(), false, `exec 3>>'real/being written' 4<'real/being read'; echo; read -r _`)
-		require.NoError(t, err)
-		defer closeQuietly(writer)
-		_, err = writer.Read(make([]byte, 1))
-		require.NoError(t, err)
-
-		copied := t.TempDir()
-		result, err := r.Download(t.Context(), "ckpt", copied, Options{Settled: true})
-		require.NoError(t, err)
-		require.Equal(t, 1, result.Unsettled)
-		result, err = r.Download(t.Context(), "ckpt/being written", copied, Options{Settled: true})
-		require.NoError(t, err)
-		require.Equal(t, 1, result.Unsettled)
-		require.Equal(t, folders.Content{"being read": "whole"}, folders.Read(t, copied))
-	})
-}
-
 func TestChangeThatKeepsSizeAndTimeIsNeverSkipped(t *testing.T) {
 	eachPath(t, func(t *testing.T, r *rig) {
 		r.eachWay(t, nil, func(t *testing.T, w way, sync func(Options) Result) {

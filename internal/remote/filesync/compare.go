@@ -78,7 +78,7 @@ func hashAll(ctx context.Context, from reader, files []*entry) (map[string]diges
 	}
 	return sums, each(ctx, batchesAtOnce, remaining(maxFile), func(ctx context.Context, e *entry) error {
 		sum, err := readBlocks(ctx, from, e.path, span{0, e.size}, e.size)
-		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) || errors.Is(err, errMoved) {
+		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) || errors.Is(err, ErrChanged) {
 			return nil
 		}
 		if err == nil {
@@ -116,57 +116,15 @@ func readBlocks(ctx context.Context, from reader, path string, part span, block 
 	return sums, nil
 }
 
-// dropUnsettled applies Options.Settled.
-func (a *attempt) dropUnsettled(ctx context.Context, jobs []*job) ([]*job, error) {
-	if !a.options.Settled || len(jobs) == 0 {
-		return jobs, nil
-	}
-	var open map[string]bool
-	if a.from.writers != nil {
-		var err error
-		if open, err = a.from.writers(ctx); err != nil {
-			return nil, err
-		}
-	}
-	if a.scan.single != "" {
-		real, err := a.source.realPaths(ctx, []string{jobs[0].path})
-		if err != nil {
-			return nil, err
-		}
-		a.scan.real[jobs[0].path] = real[0]
-	}
-	leastAge := a.options.SettledFor
-	if !a.options.SettledBy.IsZero() {
-		leastAge = max(leastAge, a.listedAt.Sub(a.options.SettledBy))
-	}
-	jobs = slices.DeleteFunc(jobs, func(j *job) bool {
-		age := a.scan.listing.now - j.mtime
-		if j.ctime == 0 {
-			age -= second // the time was rounded down
-		}
-		// A time far in the future was set on purpose, and says nothing of a writer.
-		recent := leastAge > 0 && age < int64(leastAge) && age > -60*second
-		unsettled := j.kind == regular && (recent || open[a.scan.realPath(j.path)])
-		if unsettled {
-			a.leaveOut(j)
-		}
-		return unsettled
-	})
-	if len(jobs) == 0 || a.options.Verify == nil {
-		return jobs, nil
-	}
-	return jobs, a.options.Verify(ctx)
-}
-
 var buffers = sync.Pool{New: func() any { return new([256 << 10]byte) }}
 
-// copyExactly fails with errMoved if from ends early.
+// copyExactly fails with ErrChanged if from ends early.
 func copyExactly(to io.Writer, from io.Reader, length int64) error {
 	buffer := buffers.Get().(*[256 << 10]byte)
 	defer buffers.Put(buffer)
 	n, err := io.CopyBuffer(struct{ io.Writer }{to}, io.LimitReader(from, length), buffer[:])
 	if err == nil && n < length {
-		return errMoved
+		return ErrChanged
 	}
 	return err
 }

@@ -73,8 +73,8 @@ func renamed(err error, temp, final string) error {
 
 // vanished makes the loss of something that was just listed a reason to list again.
 func vanished(err error) error {
-	if errors.Is(err, fs.ErrNotExist) && !errors.Is(err, errMoved) {
-		return errs.Errorf("something %w: %w", errMoved, err)
+	if errors.Is(err, fs.ErrNotExist) && !errors.Is(err, ErrChanged) {
+		return errs.Errorf("something %w: %w", ErrChanged, err)
 	}
 	return err
 }

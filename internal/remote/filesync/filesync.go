@@ -52,17 +52,9 @@ type Options struct {
 	GitIgnore   bool
 	Mirror      bool
 	FollowLinks bool
-	// Settled leaves out, without error, files that are open for writing, were
-	// modified within SettledFor, or change while they are read. Mirror then
-	// deletes nothing, since what it would delete may be the last good copy.
-	Settled    bool
-	SettledFor time.Duration
-	// SettledBy, by this machine's clock, also leaves out what was modified after
-	// it. Unlike an age, it holds however late an attempt lists the files.
-	SettledBy time.Time
-	// Verify, if set, is asked once some files are found settled, and before any is
-	// read: a writer that has died leaves its file closed too. Its error is returned.
-	Verify func(context.Context) error
+	// Select is a glob relative to the source folder: *, ? and [...] within a name, ** for
+	// any folders. Only what matches is copied, with the folders that lead to it; "": all.
+	Select string
 	// Durable makes each downloaded file reach the disk before it gets its name.
 	Durable bool
 	// Progress is called a few times a second at most, and never twice at once.
@@ -74,7 +66,7 @@ type Result struct {
 	Files, Unchanged int
 	Bytes            int64
 	Skipped          []Skip
-	Unsettled        int // files left out under Options.Settled
+	Matched          int // files and folders that Options.Select matched; with none, nothing is created
 }
 
 // Skip is something that cannot be copied.

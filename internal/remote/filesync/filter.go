@@ -149,7 +149,7 @@ func readRules(ctx context.Context, from reader, files []*entry) (map[string]ign
 		}
 		for i, c := range contents {
 			if !c.whole || c.after != batch[i].stamp {
-				return nil, errs.Errorf("%s %w", batch[i].path, errMoved)
+				return nil, errs.Errorf("%s %w", batch[i].path, ErrChanged)
 			}
 			rules[batch[i].path] = ignore.Parse(c.data)
 		}

@@ -45,7 +45,7 @@ func (a *attempt) copyLarge(ctx context.Context, jobs []*job) error {
 		cleanCtx, cancel := context.WithTimeout(ctx, 10*time.Second)
 		defer cancel()
 		_ = a.dest.apply(cleanCtx, []step{{action: removeFile, path: temp}})
-		if errors.Is(err, errMoved) || errors.Is(err, fs.ErrNotExist) {
+		if errors.Is(err, ErrChanged) || errors.Is(err, fs.ErrNotExist) {
 			a.leaveOut(j)
 			return nil
 		}
@@ -182,13 +182,13 @@ func (a *attempt) copyRange(ctx context.Context, from, to string, part span) err
 	case counted.count == part.length || counted.err == nil:
 		return err
 	case errors.Is(counted.err, io.EOF):
-		return errMoved
+		return ErrChanged
 	default:
 		return counted.err
 	}
 }
 
-// confirm fails with errMoved unless the copy is of one version of the source.
+// confirm fails with ErrChanged unless the copy is of one version of the source.
 func (a *attempt) confirm(ctx context.Context, j *job, temp string) error {
 	for verified := false; ; verified = true {
 		now, err := a.source.stat(ctx, []string{j.path})
@@ -196,11 +196,11 @@ func (a *attempt) confirm(ctx context.Context, j *job, temp string) error {
 			return err
 		}
 		if now[j.path] == nil {
-			return errMoved
+			return ErrChanged
 		}
 		ok, confirm := a.acceptable(j, now[j.path].stamp)
 		if !ok {
-			return errMoved
+			return ErrChanged
 		}
 		if !confirm || verified {
 			return nil
@@ -213,7 +213,7 @@ func (a *attempt) confirm(ctx context.Context, j *job, temp string) error {
 			return err
 		}
 		if slices.Contains(equal, false) {
-			return errMoved
+			return ErrChanged
 		}
 	}
 }

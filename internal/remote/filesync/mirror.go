@@ -29,7 +29,7 @@ func (a *attempt) deleteExtras(ctx context.Context, p *plan) error {
 	}
 	for _, name := range added {
 		if found[name] == nil {
-			return errs.Errorf("%q %w", name, errMoved)
+			return errs.Errorf("%q %w", name, ErrChanged)
 		}
 	}
 	return nil

@@ -51,9 +51,7 @@ func (a *attempt) plan(ctx context.Context, found *listing) (*plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	if jobs, err = a.dropUnsettled(ctx, append(jobs, changed...)); err != nil {
-		return nil, err
-	}
+	jobs = append(jobs, changed...)
 	a.result.Skipped, a.result.Unchanged = a.scan.skipped, 0
 	for _, j := range same {
 		if !a.planned[j.to] {

@@ -39,7 +39,7 @@ func (s *Syncer) ReadFile(ctx context.Context, name string) (data []byte, err er
 		// What /proc and /sys serve is made anew for each reading, whatever their sizes say.
 		virtual := slices.Contains(virtualSizes, first.before.size) && first.before.size != int64(len(first.data))
 		if !virtual && int64(len(first.data)) < first.before.size {
-			return errs.Errorf("%s %w, or the sandbox sent only part of it", there.path, errMoved)
+			return errs.Errorf("%s %w, or the sandbox sent only part of it", there.path, ErrChanged)
 		}
 		if first.after == first.before.stamp && (virtual || !first.after.fresh(first.now)) {
 			data = first.data
@@ -52,7 +52,7 @@ func (s *Syncer) ReadFile(ctx context.Context, name string) (data []byte, err er
 		steady := again.after == first.before.stamp && len(again.data) == len(first.data)
 		isLog := t.restarts >= restartsBeforeLogs && again.after.grewFrom(first.before.stamp)
 		if !steady && !isLog || !bytes.HasPrefix(again.data, first.data) {
-			return errs.Errorf("%s %w; read it when its writer is done", there.path, errMoved)
+			return errs.Errorf("%s %w; read it when its writer is done", there.path, ErrChanged)
 		}
 		data = first.data
 		return nil

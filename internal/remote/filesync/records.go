@@ -192,7 +192,7 @@ func readArchive(r *bufio.Reader, files []*entry) ([]content, error) {
 		}
 		delete(wanted, name)
 		if header.Size > files[i].size+16*smallFile {
-			return nil, errs.Errorf("%q %w", files[i].path, errMoved)
+			return nil, errs.Errorf("%q %w", files[i].path, ErrChanged)
 		}
 		if header.Typeflag == tar.TypeReg && header.Size >= files[i].size {
 			contents[i] = content{data: make([]byte, files[i].size), whole: true}

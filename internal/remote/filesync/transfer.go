@@ -15,8 +15,8 @@ import (
 	"github.com/gpudev-go/gpudev/internal/ssh/sshconn"
 )
 
-// errMoved says that something changed under an attempt, and that another may succeed.
-var errMoved = errors.New("changed while it was being copied")
+// ErrChanged says that something changed under an attempt, and that another may succeed.
+var ErrChanged = errors.New("changed while it was being copied")
 
 const (
 	maxRestarts = 6
@@ -103,7 +103,7 @@ func (t *transfer) persist(ctx context.Context, remote string, try func(there pl
 				return errs.Errorf("%w", err).Hint("call again to go on from what has arrived")
 			}
 			pause = min(time.Duration(fruitless*fruitless)*50*time.Millisecond, 3*time.Second)
-		case errors.Is(err, errMoved) && t.restarts < maxRestarts:
+		case errors.Is(err, ErrChanged) && t.restarts < maxRestarts:
 			pause = 25 * time.Millisecond << t.restarts
 			t.restarts++
 		default:
@@ -278,10 +278,8 @@ func (a *attempt) carryOut(ctx context.Context, p *plan) error {
 }
 
 func (a *attempt) checkSteady() error {
-	if a.options.Settled {
-		a.result.Unsettled = len(a.unsteady)
-	} else if len(a.unsteady) > 0 {
-		return errs.Errorf("%q %w, and was left out; copy it when its writer is done, or exclude it", slices.Min(a.unsteady), errMoved)
+	if len(a.unsteady) > 0 {
+		return errs.Errorf("%q %w, and was left out; copy it when its writer is done, or exclude it", slices.Min(a.unsteady), ErrChanged)
 	}
 	return nil
 }
@@ -313,7 +311,7 @@ func (a *attempt) acceptable(j *job, after stamp) (ok, confirm bool) {
 	}
 	// A checkpoint that is saved in place grows as a log does, and must not replace its whole copy.
 	rewritten := j.old != nil && j.old.size > max(j.size, smallFile)
-	return a.restarts >= restartsBeforeLogs && !a.options.Settled && !rewritten && after.grewFrom(j.stamp), true
+	return a.restarts >= restartsBeforeLogs && !rewritten && after.grewFrom(j.stamp), true
 }
 
 // letClockTick waits until a write can no longer leave a file with the stamp that was listed.

@@ -151,7 +151,7 @@ func (l *listing) extend(ctx context.Context, from reader, q query) error {
 		return err
 	}
 	if more.root.kind != folder {
-		return errMoved
+		return ErrChanged
 	}
 	if l.count += more.count; l.count > maxEntries {
 		return errTooMany
