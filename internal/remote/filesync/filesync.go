@@ -76,7 +76,9 @@ type Skip struct{ Path, Reason string }
 // use, and holds nothing open between calls.
 type Syncer struct {
 	config      Config
-	writing     sync.Map // the tokens of running attempts, whose temporary files are no leftovers
+	writerWait  time.Duration // how long Download waits for a file to be closed
+	fetching    sync.Map      // by remote folder: a channel that holds one value during a Fetch
+	writing     sync.Map      // the tokens of running attempts, whose temporary files are no leftovers
 	pruneLedger sync.Once
 	lastFolders atomic.Pointer[folderHint]
 
@@ -89,7 +91,7 @@ func New(config Config) *Syncer {
 	if config.Timeout == 0 {
 		config.Timeout = time.Minute
 	}
-	return &Syncer{config: config}
+	return &Syncer{config: config, writerWait: 15 * time.Second}
 }
 
 // Upload copies a local file or folder to the sandbox.
@@ -97,7 +99,8 @@ func (s *Syncer) Upload(ctx context.Context, local, remote string, options Optio
 	return s.newTransfer(options).run(ctx, local, remote, func(here, there place) (from, to place) { return here, there })
 }
 
-// Download copies a file or folder from the sandbox.
+// Download copies a file or folder from the sandbox. It waits a while for a file
+// that is open for writing, unless that is a log, and then fails with ErrChanged.
 func (s *Syncer) Download(ctx context.Context, remote, local string, options Options) (Result, error) {
 	return s.newTransfer(options).run(ctx, local, remote, func(here, there place) (from, to place) { return there, here })
 }

@@ -42,6 +42,21 @@ describe_root() {
 	printf '%s\0' "$PWD"
 }
 
+# list_writers marks the files that are open for writing W. A descriptor's link is writable if the descriptor is.
+list_writers() {
+	find /proc/[0-9]*/fd -maxdepth 1 -type l -perm -u=w -lname '/*' -printf 'W 0 0 0 0 0 %l\0\0' 2>/dev/null || true
+}
+
+# racing runs a listing. If it fails only because something vanished, a record marked V says so.
+racing() {
+	{ why=$("$@" 2>&1 >&5); } 5>&1 && return
+	if printf '%s\n' "$why" | grep -qvE ': (No such file or directory|Not a directory|Invalid argument|Stale file handle)$'; then
+		printf '%s\n' "$why" >&2
+		return 1
+	fi
+	printf 'V 0 0 0 0 0 .\0\0'
+}
+
 # A folder's type is d, or D if its content follows, or X if that cannot be read.
 list_folders() {
 	find -H "$@" -ignore_readdir_race -mindepth 1 -maxdepth 1 \

@@ -39,12 +39,18 @@ func (t *gnuTree) list(ctx context.Context, q query) (l *listing, err error) {
 		if len(tests) > maxLine {
 			tests = " -ignore_readdir_race -mindepth 1 -type d '(' -true"
 		}
-		lines = commandLines("list_trees", q.folders, tests+" ')'")
+		lines = commandLines("racing list_trees", q.folders, tests+" ')'")
 	default:
 		// Short lines, since the shell sifts each in quadratic time.
 		for folders := range slices.Chunk(q.folders, 400) {
-			lines += commandLines("list_existing", folders, "")
+			lines += commandLines("racing list_existing", folders, "")
 		}
+	}
+	if q.writers == beforeAndAfter {
+		lines = "list_writers\n" + lines
+	}
+	if q.writers != never {
+		lines += "list_writers\n"
 	}
 	lines = "list() {\ndescribe_root " + shell.Quote(t.root) + " || return 0\n" + lines + "}\npacked list"
 	err = t.run(ctx, call{library: gnuLibrary(packing), lines: lines, output: packing.reading(func(r *bufio.Reader) (err error) {

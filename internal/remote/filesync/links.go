@@ -23,13 +23,21 @@ func (s *scan) resolveLinks(ctx context.Context, links []*entry) ([]*entry, erro
 	for i, link := range links {
 		target, real := targets[link.path], path.Clean(reals[i])
 		inside, isInside, loops := s.locate(link.path, real)
+		dangles, selected := target == nil || target.kind == symlink, s.selects(link.path)
+		if isInside && (!selected || !s.selects(inside)) {
+			// As a link, it would lead to nothing in the copy.
+			isInside, loops = false, s.holds(real, link.path)
+		}
 		switch {
-		case target == nil || target.kind == symlink:
+		case !selected && (dangles || target.kind != folder):
+		case dangles && s.keepDangling && staysInside(s.underFollowed(link.path), link.link):
+			kept = append(kept, link)
+		case dangles && (!s.keepDangling || !isInside || inside == link.path):
 			s.skip(link.path, "it is a dangling link")
 		case isInside && slices.ContainsFunc(strings.Split(inside, "/"), func(name string) bool { return name != "." && !s.to.allowsName(name) }):
 			s.skip(link.path, "this system does not allow the name that it links to")
 		case isInside:
-			if !staysInside(s.underFollowed(link.path), link.link) || s.to.system == "windows" {
+			if !staysInside(s.underFollowed(link.path), link.link) || s.to.system == "windows" || s.pattern != nil {
 				link.link = relative(parent(link.path), inside)
 			}
 			kept = append(kept, link)
@@ -38,11 +46,11 @@ func (s *scan) resolveLinks(ctx context.Context, links []*entry) ([]*entry, erro
 		case loops:
 			s.skip(link.path, "it links to a folder that holds it")
 		case !s.options.FollowLinks && (!s.download || target.kind == folder):
-			s.skip(link.path, "it links outside the folder; FollowLinks copies what it leads to")
+			s.skip(link.path, "it links outside what is copied; FollowLinks copies what it leads to")
 		case s.filter.excludes(target):
 			s.spared[link.path] = true
 		default:
-			s.real[link.path] = real
+			s.real[link.path], s.listing.surveyed = real, false
 			kept = append(kept, target)
 		}
 	}
@@ -65,6 +73,17 @@ func (s *scan) locate(link, real string) (inside string, isInside, loops bool) {
 		loops = loops || holds
 	}
 	return "", false, loops
+}
+
+// holds reports whether a real path is or holds a folder on the way to a link, so that following would never end.
+func (s *scan) holds(real, link string) bool {
+	for dir := link; dir != "."; {
+		dir = parent(dir)
+		if _, holds := within(real, s.realPath(dir)); holds {
+			return true
+		}
+	}
+	return false
 }
 
 // underFollowed returns a path from the nearest followed folder on. Above that, ".." means another place in the copy.

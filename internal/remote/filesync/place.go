@@ -19,8 +19,8 @@ type place struct {
 	home     string
 	at       func(root string) tree
 	system   string // the operating system, where it restricts names; "" for a sandbox
-	// writers returns the real paths of files that are open for writing; it may be nil.
-	writers func(context.Context) (map[string]bool, error)
+	// writers adds the files that are open for writing, and returns the clock from before. It is nil on this machine.
+	writers func(context.Context, openFiles) (now int64, err error)
 }
 
 // CheckPath refuses a path that can name no file. Side is "local" or "remote".

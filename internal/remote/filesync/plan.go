@@ -17,6 +17,7 @@ type job struct {
 	to      string
 	old     *entry // what the destination holds there, or nil
 	partial *entry // an earlier attempt's work on the same version, or nil
+	saved   bool   // it is not known for a log, so a part of it is worth nothing
 }
 
 type plan struct {
@@ -51,7 +52,9 @@ func (a *attempt) plan(ctx context.Context, found *listing) (*plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	jobs = append(jobs, changed...)
+	if jobs, err = a.leaveOutOpen(ctx, append(jobs, changed...)); err != nil {
+		return nil, err
+	}
 	a.result.Skipped, a.result.Unchanged = a.scan.skipped, 0
 	for _, j := range same {
 		if !a.planned[j.to] {

@@ -19,9 +19,22 @@ hash_blocks() {
 	done
 }
 
-# A descriptor's link is writable if the descriptor is.
+# list_writers prints the clock, and for each file that is open for writing, its link in /proc, or n and its path.
 list_writers() {
-	unset QUOTING_STYLE
-	# shellcheck disable=SC2010 # only ls shows a link's mode and text on every machine
-	ls -ln /proc/[0-9]*/fd/ 2>/dev/null | grep -a '^l.w' || true
+	printf '%s\0' "$(date +%s.%N 2>/dev/null)"
+	if [ ! -d /proc/self ]; then
+		lsof -nPw -u "$(id -u)" -d 0-9999 -F an 2>/dev/null | sed -n '/^a[uw]/{n;p;}'
+		return 0
+	fi
+	# Only the shell's own commands, since there may be no others.
+	for link in /proc/[0-9]*/fd/*; do
+		[ -f "$link" ] || continue
+		while read -r key value; do
+			case $key$value in
+			flags:*[12]) echo "$link" ;;
+			flags:*) break ;;
+			esac
+		done <"${link%/fd/*}/fdinfo/${link##*/}"
+	done 2>/dev/null
+	return 0
 }

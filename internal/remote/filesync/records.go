@@ -111,16 +111,20 @@ func readListing(r *bufio.Reader, q query) (*listing, error) {
 	for _, dir := range q.folders {
 		l.listed(dir)
 	}
+	l.surveyed = q.writers != never
 	for {
 		e, letter, err := readRecord(r)
-		if errors.Is(err, io.EOF) {
+		switch {
+		case errors.Is(err, io.EOF):
 			return l, nil
-		}
-		if err == nil && letter == 'G' {
+		case err != nil:
+		case letter == 'G':
 			delete(l.folders, e.path)
-			continue
-		}
-		if err == nil {
+		case letter == 'V':
+			l.raced = true
+		case letter == 'W':
+			err = l.open.add(e.path)
+		default:
 			err = l.add(e)
 		}
 		switch {

@@ -83,7 +83,9 @@ func (r *rig) connect(t *testing.T, ledgerDir string) *Syncer {
 	keys := sshkeys.NewRing([]ssh.Signer{r.server.Key}, "")
 	host := remote.New(remote.Config{Access: r.server.Access(r.link.Addr), Keys: keys, Logger: slog.New(slog.DiscardHandler)})
 	t.Cleanup(func() { require.NoError(t, host.Close()) })
-	return New(Config{Remote: OverSSH(host), LedgerDir: ledgerDir})
+	syncer := New(Config{Remote: OverSSH(host), LedgerDir: ledgerDir})
+	syncer.writerWait = 0
+	return syncer
 }
 
 // noticeSilenceAfter must be called before the first transfer.
@@ -107,6 +109,7 @@ func direct(t *testing.T, sftpOnly bool) *rig {
 	}
 	home := folders.New(t, nil)
 	syncer := New(Config{Remote: &directRemote{home: home}, LedgerDir: t.TempDir()})
+	syncer.writerWait = 0
 	found, err := syncer.probe(t.Context())
 	require.NoError(t, err)
 	found.gnu = found.gnu && !sftpOnly

@@ -15,6 +15,10 @@ type scan struct {
 	download bool
 	to       place
 	filter   *filter
+	pattern  pattern
+	writers  survey
+	// keepDangling keeps a link that leads nowhere, if it stays inside.
+	keepDangling bool
 
 	listing *listing
 	entries []*entry // parents before children; followed links stand as what they lead to
@@ -22,24 +26,29 @@ type scan struct {
 	gone    []string          // folders that were listed in their parent, and then not found
 	spared  map[string]bool   // in the source but not copied, so Mirror leaves it
 	real    map[string]string // the real paths of followed links
-	single  string            // the destination's name, if the source is one file
+	matched int
+	single  string // the destination's name, if the source is one file
 }
 
 func newScan(source reader, options Options, download bool, to place) *scan {
 	return &scan{
 		source: source, options: options, download: download, to: to,
-		filter: newFilter(options), spared: map[string]bool{}, real: map[string]string{},
+		filter: newFilter(options), pattern: parsePattern(options.Select),
+		spared: map[string]bool{}, real: map[string]string{},
 	}
 }
 
 func (s *scan) query(folders []string) query {
-	// Ignore files are read level by level, so that an ignored folder is never walked.
-	return query{folders: folders, deep: !s.options.GitIgnore, prune: s.filter.exclude.Names()}
+	// Ignore files are read, and a pattern is tried, level by level, so that a folder that they rule out is never walked.
+	deep := !s.options.GitIgnore && !slices.ContainsFunc(folders, func(dir string) bool { return s.pattern.reach(dir) < aboveAny })
+	return query{folders: folders, deep: deep, prune: append(slices.Clip(s.filter.exclude.Names()), pinPrefix+"*")}
 }
 
 func (s *scan) run(ctx context.Context) (err error) {
 	level := []string{"."}
-	if s.listing, err = s.source.list(ctx, s.query(level)); err != nil || s.listing.root.kind != folder {
+	first := s.query(level)
+	first.writers = s.writers
+	if s.listing, err = s.source.list(ctx, first); err != nil || s.listing.root.kind != folder {
 		return err
 	}
 	s.real["."] = s.listing.real
@@ -78,7 +87,50 @@ func (s *scan) run(ctx context.Context) (err error) {
 	}
 	slices.Sort(s.gone)
 	s.entries = slices.DeleteFunc(s.entries, func(e *entry) bool { _, gone := slices.BinarySearch(s.gone, e.path); return gone })
+	s.keepMatches()
 	slices.SortFunc(s.skipped, func(a, b Skip) int { return strings.Compare(a.Path, b.Path) })
+	return nil
+}
+
+// keepMatches counts the pattern's matches, and drops the folders that lead to none.
+func (s *scan) keepMatches() {
+	if s.pattern == nil {
+		return
+	}
+	leads := map[string]bool{}
+	for _, e := range s.entries {
+		if s.pattern.reach(e.path) == matched {
+			s.matched++
+			for dir := parent(e.path); !leads[dir]; dir = parent(dir) {
+				leads[dir] = true
+			}
+		}
+	}
+	s.entries = slices.DeleteFunc(s.entries, func(e *entry) bool { return !leads[e.path] && !s.selects(e.path) })
+}
+
+func (s *scan) selects(path string) bool { return s.pattern.reach(path) >= matched }
+
+// mayMatch reports whether the pattern selects an entry, or could select something under it.
+func (s *scan) mayMatch(e *entry) bool {
+	reach := s.pattern.reach(e.path)
+	return reach >= matched || reach != missed && (e.kind == folder || e.kind == symlink)
+}
+
+// checkDenied fails for a folder that cannot be read. To find, one that has just vanished looks the same.
+func (s *scan) checkDenied(ctx context.Context, dir string) error {
+	if _, name := split(dir); name == "lost+found" {
+		s.skip(dir, "only root can read it")
+		return nil
+	}
+	found, err := s.source.stat(ctx, []string{dir})
+	if err != nil {
+		return err
+	}
+	if found[dir] != nil || dir == "." {
+		return errDenied(dir)
+	}
+	delete(s.listing.denied, dir)
 	return nil
 }
 
@@ -108,10 +160,9 @@ func (s *scan) readLevel(ctx context.Context, level []string) ([]*entry, error) 
 	var wanted []*entry
 	for _, dir := range level {
 		if s.listing.denied[dir] {
-			if _, name := split(dir); name != "lost+found" {
-				return nil, errDenied(dir)
+			if err := s.checkDenied(ctx, dir); err != nil {
+				return nil, err
 			}
-			s.skip(dir, "only root can read it")
 		}
 		children, listed := s.listing.folders[dir]
 		if !listed && !s.listing.denied[dir] {
@@ -127,7 +178,7 @@ func (s *scan) readLevel(ctx context.Context, level []string) ([]*entry, error) 
 			case i > 0 && children[i-1].path == e.path:
 				return nil, errs.Errorf("%w: it lists %q twice", errProtocol, e.path)
 			case isTemp:
-			case s.filter.excludes(e):
+			case strings.HasPrefix(name, pinPrefix), s.filter.excludes(e), !s.mayMatch(e):
 				s.spared[e.path] = true
 			case !s.to.allowsName(name):
 				s.skip(e.path, "this system does not allow its name")

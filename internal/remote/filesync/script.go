@@ -164,16 +164,3 @@ func (t shellTree) readSums(ctx context.Context, lines string, limit int, found 
 		return nil
 	}})
 }
-
-func (v *visit) writers(ctx context.Context) (map[string]bool, error) {
-	open := map[string]bool{}
-	return open, v.run(ctx, call{library: shell.Compact(posixScript), lines: "list_writers", output: func(out *bufio.Reader) error {
-		lines := bufio.NewScanner(io.LimitReader(out, 256<<20))
-		for lines.Scan() {
-			if _, path, ok := strings.Cut(lines.Text(), " -> /"); ok {
-				open["/"+path] = true
-			}
-		}
-		return lines.Err()
-	}})
-}

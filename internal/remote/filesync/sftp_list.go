@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io/fs"
 	"path"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -185,10 +186,15 @@ func (t *sftpTree) readLinks(ctx context.Context, s *sftpSession, l *listing) er
 			}
 		}
 	}
-	return each(ctx, filesAtOnce, links, func(_ context.Context, e *entry) (err error) {
+	err := each(ctx, filesAtOnce, links, func(_ context.Context, e *entry) (err error) {
 		e.link, err = s.ReadLink(t.full(e.path))
-		return vanished(s.check("read link", t.full(e.path), err))
+		if err = s.check("read link", t.full(e.path), err); missing(err) {
+			return nil
+		}
+		return err
 	})
+	l.raced = slices.ContainsFunc(links, func(e *entry) bool { return e.link == "" })
+	return err
 }
 
 func (t *sftpTree) stat(ctx context.Context, paths []string) (map[string]*entry, error) {

@@ -22,6 +22,7 @@ func tag(text string) string { return fmt.Sprintf("%08x", crc32.ChecksumIEEE([]b
 
 func tempFor(path string, source stamp, token string) tempName {
 	_, name := split(path)
+	source.ctime = 0 // a pin changes it, and what is kept of a partial copy is checked by hash
 	sum := fingerprint(name, source, stamp{})
 	return tempName{tag(name), fmt.Sprintf("%x", sum[:4]), token}
 }

@@ -15,7 +15,7 @@ import (
 	"github.com/gpudev-go/gpudev/internal/ssh/sshconn"
 )
 
-// ErrChanged says that something changed under an attempt, and that another may succeed.
+// ErrChanged says that a file was being written, or that something changed under a transfer. Another try may succeed.
 var ErrChanged = errors.New("changed while it was being copied")
 
 const (
@@ -23,6 +23,7 @@ const (
 	// A file that still grows after this many restarts is a log, and is copied as far as it went.
 	restartsBeforeLogs = 2
 	minLosses          = 3
+	writerPoll         = 500 * time.Millisecond
 )
 
 // transfer is one call. It makes attempts until one gets through.
@@ -30,12 +31,15 @@ type transfer struct {
 	*Syncer
 	options Options
 	exact   bool // the destination is the file's own name, never its folder
-	meter   meter
-	ledger  *ledger
+	// versions, by path, are the only ones that will do. It is nil except in a Fetch.
+	versions map[string]File
+	meter    meter
+	ledger   *ledger
 
 	losses, restarts int
 	tokens           []string // of every attempt so far
 	madeRoot         bool
+	waitUntil        time.Time       // for files to be closed; zero until one is found open
 	planned          map[string]bool // by destination path: some attempt set out to send it
 	hashed           map[mark]bool   // pairs found equal, which the ledger refuses over SFTP
 
@@ -44,19 +48,37 @@ type transfer struct {
 	inherited map[string]int64  // bytes that an earlier call had sent
 	arrived   int64             // grows as long as attempts get further
 	resumed   map[string]int64
+	restless  map[string]bool // by source path: some attempt left it out
 	result    Result
 }
 
 func (s *Syncer) newTransfer(options Options) *transfer {
 	return &transfer{
 		Syncer: s, options: options, meter: meter{report: options.Progress},
-		planned: map[string]bool{}, hashed: map[mark]bool{},
+		planned: map[string]bool{}, hashed: map[mark]bool{}, restless: map[string]bool{},
 		sent: map[string]*stamp{}, inherited: map[string]int64{}, resumed: map[string]int64{},
 	}
 }
 
+func (o Options) check() error {
+	switch {
+	case o.Select == "":
+		return nil
+	case o.Mirror:
+		return errs.Invalid("a pattern cannot be mirrored")
+	}
+	return CheckPattern(o.Select)
+}
+
 func (t *transfer) run(ctx context.Context, local, remote string, orient func(here, there place) (from, to place)) (Result, error) {
-	if err := errors.Join(CheckPath("local", local), CheckPath("remote", remote)); err != nil {
+	return t.attempts(ctx, local, remote, func(a *attempt, here, there place, _ *visit) error {
+		a.from, a.to = orient(here, there)
+		return a.run(ctx)
+	})
+}
+
+func (t *transfer) attempts(ctx context.Context, local, remote string, try func(a *attempt, here, there place, v *visit) error) (Result, error) {
+	if err := errors.Join(CheckPath("local", local), CheckPath("remote", remote), t.options.check()); err != nil {
 		return Result{}, err
 	}
 	here, err := localPlace(local)
@@ -66,11 +88,10 @@ func (t *transfer) run(ctx context.Context, local, remote string, orient func(he
 	here.at = func(root string) tree { return &localTree{root: root, durable: t.options.Durable} }
 	err = t.persist(ctx, remote, func(there place, v *visit) error {
 		a := &attempt{transfer: t, token: newToken(), stripes: v.stripes()}
-		a.from, a.to = orient(here, there)
 		t.tokens = append(t.tokens, a.token)
 		t.writing.Store(a.token, true)
 		defer t.writing.Delete(a.token)
-		return a.run(ctx)
+		return try(a, here, there, v)
 	})
 	t.ledger.save()
 	t.result.Files = len(t.sent)
@@ -106,6 +127,8 @@ func (t *transfer) persist(ctx context.Context, remote string, try func(there pl
 		case errors.Is(err, ErrChanged) && t.restarts < maxRestarts:
 			pause = 25 * time.Millisecond << t.restarts
 			t.restarts++
+		case errors.Is(err, ErrChanged) && time.Now().Before(t.waitUntil):
+			pause = writerPoll
 		default:
 			return err
 		}
@@ -131,6 +154,7 @@ type attempt struct {
 	scan         *scan
 	listedAt     time.Time // when the source's listing was in hand
 	unsteady     []string  // files that changed as they were read
+	open         []string  // those of them that were open for writing
 }
 
 func (a *attempt) run(ctx context.Context) error {
@@ -138,21 +162,33 @@ func (a *attempt) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	a.result.Matched = a.scan.matched
+	if found == nil {
+		a.result.Skipped = a.scan.skipped
+		return a.checkSteady()
+	}
 	p, err := a.plan(ctx, found)
 	if err != nil {
 		return err
 	}
-	return vanished(a.carryOut(ctx, p))
+	if err := a.carryOut(ctx, p); err != nil {
+		return vanished(err)
+	}
+	return a.checkSteady()
 }
 
-// survey scans the source, and lists what the destination holds in its place.
+// survey scans the source, and lists what the destination holds in its place. That is nil if a pattern matched nothing.
 func (a *attempt) survey(ctx context.Context) (*listing, error) {
 	early := a.listEarly(ctx)
 	defer early.abandon()
 	a.source = a.from.at(a.from.path)
 	a.scan = newScan(a.source, a.options, a.from.system == "", a.to)
+	a.scan.writers = afterwards
 	if err := a.scan.run(ctx); err != nil {
 		return nil, err
+	}
+	if a.scan.listing.raced {
+		return nil, errs.Errorf("something in %s %w", a.from.path, ErrChanged)
 	}
 	// A folder that went may live on under a name that the listing missed, as a finished checkpoint does.
 	a.listedAt, a.unsteady = time.Now(), a.scan.gone
@@ -160,8 +196,14 @@ func (a *attempt) survey(ctx context.Context) (*listing, error) {
 	case absent:
 		return nil, &fs.PathError{Op: "read", Path: a.from.path, Err: fs.ErrNotExist}
 	case regular:
+		if a.scan.pattern != nil {
+			return nil, errs.Invalid("%s is not a folder, so no pattern can match in it", a.from.path)
+		}
 		return a.surveyFile(ctx, root)
 	case folder:
+		if a.scan.pattern != nil && a.scan.matched == 0 {
+			return nil, nil
+		}
 		return a.surveyFolder(ctx, early)
 	default:
 		return nil, errs.Invalid("%s is neither a file nor a folder", a.from.path)
@@ -258,7 +300,7 @@ func (a *attempt) carryOut(ctx context.Context, p *plan) error {
 	batches := a.batches(p.small)
 	if len(batches) == 1 && len(p.large) == 0 && len(p.deletions) == 0 {
 		// The usual small change: the folders travel with the files, which saves a round trip.
-		return errors.Join(a.copyBatches(ctx, p.before, batches, p.folders), a.checkSteady())
+		return a.copyBatches(ctx, p.before, batches, p.folders)
 	}
 	if err := a.copyBatches(ctx, p.before, batches, nil); err != nil {
 		return err
@@ -271,13 +313,14 @@ func (a *attempt) carryOut(ctx context.Context, p *plan) error {
 			return err
 		}
 	}
-	if _, err := a.dest.put(ctx, nil, p.folders); err != nil {
-		return err
-	}
-	return a.checkSteady()
+	_, err := a.dest.put(ctx, nil, p.folders)
+	return err
 }
 
 func (a *attempt) checkSteady() error {
+	if len(a.open) > 0 {
+		return errs.Errorf("%q %w: it is open for writing, and was left out; copy it when its writer is done, or exclude it", slices.Min(a.open), ErrChanged)
+	}
 	if len(a.unsteady) > 0 {
 		return errs.Errorf("%q %w, and was left out; copy it when its writer is done, or exclude it", slices.Min(a.unsteady), ErrChanged)
 	}
@@ -287,7 +330,7 @@ func (a *attempt) checkSteady() error {
 func (a *attempt) leaveOut(j *job) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.unsteady = append(a.unsteady, j.path)
+	a.unsteady, a.restless[j.path] = append(a.unsteady, j.path), true
 }
 
 // delivered records a file that has its final name. Copied is nil if its stamp is unknown.
@@ -301,7 +344,12 @@ func (a *attempt) delivered(j *job, copied *entry) {
 	a.arrived++
 }
 
-func (a *attempt) isFresh(j *job) bool { return j.fresh(a.scan.listing.now) }
+func (a *attempt) isFresh(j *job) bool {
+	if a.versions != nil {
+		return stamp{size: j.size, mtime: j.mtime}.fresh(a.scan.listing.now) // the ctime is the pin's
+	}
+	return j.fresh(a.scan.listing.now)
+}
 
 // acceptable reports whether a file with this stamp can still hold what was
 // listed, and whether a second reading must confirm that.
@@ -309,9 +357,13 @@ func (a *attempt) acceptable(j *job, after stamp) (ok, confirm bool) {
 	if after == j.stamp {
 		return true, a.isFresh(j)
 	}
+	if a.versions != nil {
+		// A new ctime may be from the loss of a name, or from a rewrite that put the mtime back.
+		return a.versions[j.to].isIn(after), true
+	}
 	// A checkpoint that is saved in place grows as a log does, and must not replace its whole copy.
 	rewritten := j.old != nil && j.old.size > max(j.size, smallFile)
-	return a.restarts >= restartsBeforeLogs && !rewritten && after.grewFrom(j.stamp), true
+	return a.restarts >= restartsBeforeLogs && !j.saved && !rewritten && after.grewFrom(j.stamp), true
 }
 
 // letClockTick waits until a write can no longer leave a file with the stamp that was listed.

@@ -97,6 +97,8 @@ type query struct {
 	prune []string
 	// only replaces the above. It asks for this one name in the root, and the temporary files there.
 	only string
+	// writers says when to look for open files, if the tree can do so in the same round trip.
+	writers survey
 }
 
 type listing struct {
@@ -106,10 +108,14 @@ type listing struct {
 	folders map[string][]*entry // a folder that does not exist has no key
 	denied  map[string]bool
 	count   int
+	raced   bool // something vanished under the walk, which may have missed its new name
+
+	open     openFiles
+	surveyed bool // open includes a survey from after the walk
 }
 
 func newListing(now int64) *listing {
-	return &listing{root: &entry{path: "."}, now: now, folders: map[string][]*entry{}, denied: map[string]bool{}}
+	return &listing{root: &entry{path: "."}, now: now, folders: map[string][]*entry{}, denied: map[string]bool{}, open: openFiles{}}
 }
 
 // listed notes that all that a folder holds is, or will be, in the listing.
@@ -158,6 +164,7 @@ func (l *listing) extend(ctx context.Context, from reader, q query) error {
 	}
 	maps.Copy(l.folders, more.folders)
 	maps.Copy(l.denied, more.denied)
+	l.raced, l.surveyed = l.raced || more.raced, false
 	return nil
 }
 
