@@ -22,12 +22,16 @@ const unpinTimeout = 2 * time.Second
 // longer that version; they are left out, and the others arrive. Calls for one
 // remote folder take turns.
 func (s *Syncer) Fetch(ctx context.Context, remote, local string, files []File) (changed []string, _ Result, _ error) {
-	f := &fetch{transfer: s.newTransfer(Options{Durable: true}), changed: map[string]bool{}}
+	return s.newTransfer(Options{Durable: true}).fetch(ctx, remote, local, files)
+}
+
+func (t *transfer) fetch(ctx context.Context, remote, local string, files []File) ([]string, Result, error) {
+	f := &fetcher{transfer: t, changed: map[string]bool{}}
 	var err error
 	if f.versions, err = byPath(files); err != nil {
 		return nil, Result{}, err
 	}
-	f.ledger = s.openLedger()
+	f.ledger = t.openLedger()
 	defer f.release(ctx, remote)
 	result, err := f.attempts(ctx, local, remote, func(a *attempt, here, there place, v *visit) error {
 		a.from, a.to = there, here
@@ -73,8 +77,8 @@ func (f File) isIn(now stamp) bool {
 	return now.size == f.Size && now.mtime == f.Modified || f.Log && now.size > f.Size
 }
 
-// fetch is a transfer whose source is a pin rather than a scan.
-type fetch struct {
+// fetcher is a transfer whose source is a pin rather than a scan.
+type fetcher struct {
 	*transfer
 	changed map[string]bool
 	turn    chan struct{} // nil until it is ours
@@ -83,7 +87,7 @@ type fetch struct {
 }
 
 // takeTurn waits for other calls, which would take this one's pin for a stale one.
-func (f *fetch) takeTurn(ctx context.Context, folder string) error {
+func (f *fetcher) takeTurn(ctx context.Context, folder string) error {
 	if f.turn != nil {
 		return nil
 	}
@@ -97,7 +101,7 @@ func (f *fetch) takeTurn(ctx context.Context, folder string) error {
 	}
 }
 
-func (f *fetch) release(ctx context.Context, remote string) {
+func (f *fetcher) release(ctx context.Context, remote string) {
 	if f.turn == nil {
 		return
 	}
@@ -113,7 +117,7 @@ func (f *fetch) release(ctx context.Context, remote string) {
 	_ = f.visit(ctx, remote, func(_ place, v *visit) error { return f.pin.remove(ctx, v) })
 }
 
-func (f *fetch) try(ctx context.Context, a *attempt, v *visit) error {
+func (f *fetcher) try(ctx context.Context, a *attempt, v *visit) error {
 	if err := f.takeTurn(ctx, a.from.path); err != nil {
 		return err
 	}
@@ -154,7 +158,7 @@ func (f *fetch) try(ctx context.Context, a *attempt, v *visit) error {
 }
 
 // locate finds a place that still holds each version, and returns the files as they are there.
-func (f *fetch) locate(ctx context.Context, source *pinnedTree, wanted []string) (map[string]*entry, error) {
+func (f *fetcher) locate(ctx context.Context, source *pinnedTree, wanted []string) (map[string]*entry, error) {
 	found := map[string]*entry{}
 	if f.pin.real == "" {
 		return found, nil
@@ -195,7 +199,7 @@ func withFolders(files []*entry) []*entry {
 	return entries
 }
 
-func (f *fetch) copy(ctx context.Context, a *attempt, current map[string]*entry) error {
+func (f *fetcher) copy(ctx context.Context, a *attempt, current map[string]*entry) error {
 	existing, err := a.surveyFolder(ctx, nil)
 	if err != nil {
 		return err
@@ -220,7 +224,7 @@ func (f *fetch) copy(ctx context.Context, a *attempt, current map[string]*entry)
 }
 
 // tidy removes the partial copies of what was left out, and the folders that are empty without it.
-func (f *fetch) tidy(dest *localTree) error {
+func (f *fetcher) tidy(dest *localTree) error {
 	tags := map[string]map[string]bool{}
 	for changed := range f.changed {
 		dir, name := split(changed)
