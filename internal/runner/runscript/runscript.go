@@ -1,5 +1,6 @@
 // Package runscript holds what a run executes on its sandbox. Its files lie in
-// the sandbox's run folder, which is not on the disk.
+// the sandbox's run folder, which is not on the disk. All scripts but Job are
+// for plain sh, and are safe to repeat and to run at once.
 package runscript
 
 import (
@@ -22,37 +23,56 @@ var (
 // JobID names the job of a run. A sandbox serves one attempt.
 const JobID = "run"
 
-// Job is the script that runs a shell line or else calls a Python function.
-// The machine is given back collectWithin after it ends, unless that is negative.
-func Job(runDir, checkpoint, command, entry string, collectWithin time.Duration) string {
-	program := ""
-	if entry != "" {
-		program = entryProgram
-	}
-	return shell.Call(commandScript, runDir, seconds(collectWithin), checkpoint, command, entry, program)
+// Config describes a run's job.
+type Config struct {
+	Checkpoint string // a folder to make first
+	Command    string // a shell line, unless Entry is set
+	Entry      string // a Python function, as file.py::name
+	// StopIn is the time from the start until the keeper stops the command. 0 or less: never.
+	StopIn time.Duration
+	Grace  time.Duration // for that stop
+	// CollectWithin is how long the machine waits after the end. Negative: until
+	// its deadline. 0: as long as the command ran, and at least an hour.
+	CollectWithin time.Duration
+	// Keep is a folder, from the sandbox's home, for copies that outlive the machine. "": none.
+	Keep string
 }
 
-// State is how far a job has got.
-type State string
+// Job is the script that runs the command, and starts its keeper.
+func Job(runDir string, config Config) string {
+	program := ""
+	if config.Entry != "" {
+		program = entryProgram
+	}
+	return shell.Call(commandScript, runDir, seconds(config.CollectWithin), config.Checkpoint, config.Command, config.Entry, program)
+}
 
-// What PrintState prints.
-const (
-	Absent    State = "absent" // it was never started
-	Running   State = "running"
-	Succeeded State = "succeeded" // it exited with 0, unasked
-	Over      State = "over"      // it ended in any other way, unasked
-	Killed    State = "killed"    // its end was asked for
-)
+// Stop ends the command, which has grace to save, and all that it started.
+func Stop(runDir string, grace time.Duration) string {
+	return shell.Call(inspectScript, runDir, "stop", seconds(grace))
+}
 
-// PrintState prints the job's State.
-func PrintState(runDir string) string { return shell.Call(inspectScript, runDir, "state") }
+// StopIn moves the keeper's stop to d from now.
+func StopIn(runDir string, d time.Duration) string {
+	return shell.Call(inspectScript, runDir, "stop-in", seconds(d))
+}
 
-// Hold keeps the machine for d from now, or until its deadline if d is
-// negative. It prints how many seconds ago the command ended. One that
-// leaves no sign of when counts as having ended at the first Hold.
+// Hold keeps the machine for d from now, or until its deadline if d is negative.
 func Hold(runDir string, d time.Duration) string {
 	return shell.Call(inspectScript, runDir, "hold", seconds(d))
 }
+
+// Recover puts the files of the kept folder into the run folder of a new machine.
+func Recover(runDir, keep string) string { return shell.Call(inspectScript, runDir, "recover", keep) }
+
+// PrintKept is PrintStatus for a kept folder.
+func PrintKept(keep string) string { return shell.Call(inspectScript, keep, "state") }
+
+// Forget removes a kept folder.
+func Forget(keep string) string { return shell.Call(inspectScript, keep, "forget") }
+
+// PrintStatus prints what ParseStatus reads.
+func PrintStatus(runDir string) string { return shell.Call(inspectScript, runDir, "state") }
 
 // File is something that a command writes, by its path in the run folder.
 type File string
@@ -61,6 +81,7 @@ type File string
 const (
 	Stdout  File = "jobs/" + JobID + "/stdout"
 	Stderr  File = "jobs/" + JobID + "/stderr"
+	Order   File = "jobs/" + JobID + "/order"
 	Metrics File = "run/metrics"
 	Result  File = "run/result"
 )
