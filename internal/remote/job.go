@@ -6,6 +6,7 @@ import (
 	"path"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
@@ -15,6 +16,8 @@ import (
 // A job lives in RunDir/jobs/<id>/:
 //
 //	stdout, stderr  its logs, fed through the FIFOs out and err
+//	order           with KeepOrder, a line "out <size>" or "err <size>" for each time that
+//	                this log gave way to the other; fed through out.copy and err.copy
 //	token           marks its processes
 //	alive           a FIFO that its supervisor holds open
 //	answer.<word>   whether it started, in login.sh's words
@@ -60,7 +63,7 @@ func (h *Host) Spawn(ctx context.Context, id string, request Request) error {
 		"gpudev_mark() { true >"+shell.Quote(dir)+"/answer.\"$1\"; }\n"+
 			"[ ! -e "+shell.Quote(dir+"/killed")+" ] || command kill $$\n"+
 			request.lines(facts)+"gpudev_mark started\nexec </dev/null\n")
-	answer, err := h.query(ctx, shell.Call(spawnScript, dir, request.folder(facts), token, reader, input))
+	answer, err := h.query(ctx, shell.Call(spawnScript, dir, request.folder(facts), token, reader, input, strconv.FormatBool(request.KeepOrder)))
 	if answer = strings.TrimSpace(answer); err == nil && answer != "" {
 		return request.refusal(facts, answer)
 	}

@@ -25,6 +25,8 @@ type Request struct {
 	Env    []string // KEY=value
 	// EnvField is the map that Env was made from, for errors. "" means that it is Cmd.Env.
 	EnvField errs.Name
+	// KeepOrder makes a job record how its stdout and stderr took turns. A command ignores it.
+	KeepOrder bool
 }
 
 var variableName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)

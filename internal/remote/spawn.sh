@@ -1,6 +1,7 @@
 #!/bin/sh
 # Starts a job, unless its folder ($1) exists. Other arguments: the working
-# folder, the token, the script of the supervisor's sh, and that shell's input.
+# folder, the token, the script of the supervisor's sh, that shell's input, and
+# "true" to record the order of the logs.
 [ ! -d "$1" ] || exit 0
 [ -e "$2" ] || { echo no-dir; exit; }
 cd "$2" 2>/dev/null || { echo bad-dir; exit; }
@@ -9,8 +10,10 @@ umask 077
 mkdir -p "${1%/*}" || exit
 mkdir "$1" || { [ -d "$1" ]; exit; }
 cd "$1" || exit
+ordered() { mkfifo out.copy err.copy && true >order; }
 # The supervisor holds "alive" open, so its readers learn at once of its end, however that comes.
-if ! { mkfifo alive out err && true >stdout && true >stderr && command exec 5<>alive && echo "$3" >token; }; then
+if ! { mkfifo alive out err && true >stdout && true >stderr && { [ "$6" != true ] || ordered; } &&
+	command exec 5<>alive && echo "$3" >token; }; then
 	rm -rf "$1"
 	exit 1
 fi
