@@ -1,38 +1,104 @@
-// Package logtail copies growing log files to their readers.
+// Package logtail reads a run's growing stdout and stderr, in the order in which they were written.
 package logtail
 
 import (
+	"bytes"
 	"errors"
 	"io"
 	"io/fs"
 	"os"
+	"strconv"
 )
 
-// Tail remembers how much of a file it has copied.
-type Tail struct {
-	Path string
-	To   io.Writer // nil: nothing is copied
+// Offset is a place in a log: a count of bytes for each stream.
+type Offset struct{ Stdout, Stderr int64 }
 
-	offset int64
-	err    error
+// Attempt is the part of a log that one job wrote.
+type Attempt struct {
+	// Order is the path of a copy of the job's order file, which may be behind or ahead of
+	// the streams. Without one, the attempt's stdout comes before its stderr.
+	Order string
+	Start Offset // where its output begins
 }
 
-// Copy writes what the file has gained. After a failure it only repeats the error.
-func (t *Tail) Copy() error {
-	if t.To == nil || t.err != nil {
-		return t.err
+// Log is a run's output. Any of its files may be missing.
+type Log struct {
+	Stdout, Stderr string // paths
+	Attempts       []Attempt
+}
+
+func (l Log) size() Offset { return Offset{Size(l.Stdout), Size(l.Stderr)} }
+
+// part returns attempt number n and its end, within size. Number 0 is what lies before the first.
+func (l Log) part(n int, size Offset) (attempt Attempt, end Offset) {
+	if n > 0 {
+		attempt = l.Attempts[n-1]
 	}
-	file, err := os.Open(t.Path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
+	if n == len(l.Attempts) {
+		return attempt, size
 	}
-	if t.err = err; err != nil {
-		return err
+	next := l.Attempts[n].Start
+	return attempt, Offset{min(next.Stdout, size.Stdout), min(next.Stderr, size.Stderr)}
+}
+
+type stream int
+
+const (
+	stdout stream = iota
+	stderr
+)
+
+func (s stream) other() stream { return 1 - s }
+
+func (o *Offset) of(s stream) *int64 {
+	if s == stdout {
+		return &o.Stdout
 	}
-	// Bounded, so that a busy log cannot keep the other one waiting.
-	n, err := io.Copy(t.To, io.NewSectionReader(file, t.offset, Size(t.Path)-t.offset))
-	t.offset, t.err = t.offset+n, errors.Join(err, file.Close())
-	return t.err
+	return &o.Stderr
+}
+
+// maxTurnLine is longer than any valid line of an order file.
+const maxTurnLine = 32
+
+// turn reads a line of the order file, "out <size>" or "err <size>": that stream
+// gave way to the other at this size. The first turn is stdout's.
+func (a Attempt) turn(line []byte) (s stream, end int64, ok bool) {
+	name, digits, _ := bytes.Cut(bytes.TrimSuffix(line, []byte("\n")), []byte(" "))
+	switch string(name) {
+	case "out":
+		s = stdout
+	case "err":
+		s = stderr
+	default:
+		return 0, 0, false
+	}
+	size, err := strconv.ParseUint(string(digits), 10, 62)
+	return s, *a.Start.of(s) + int64(size), err == nil
+}
+
+// lazyFile is opened by its first read. One that is missing is empty.
+type lazyFile struct {
+	path string
+	file *os.File
+}
+
+func (f *lazyFile) ReadAt(data []byte, offset int64) (int, error) {
+	if f.file == nil {
+		file, err := os.Open(f.path)
+		if errors.Is(err, fs.ErrNotExist) {
+			return 0, io.EOF
+		} else if err != nil {
+			return 0, err
+		}
+		f.file = file
+	}
+	return f.file.ReadAt(data, offset)
+}
+
+func (f *lazyFile) close() {
+	if f.file != nil {
+		_ = f.file.Close() // it was only read
+	}
 }
 
 // Size is a file's length, and 0 for one that is not there.
