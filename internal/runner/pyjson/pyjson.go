@@ -8,70 +8,68 @@ import (
 	"github.com/gpudev-go/gpudev/internal/base/human"
 )
 
+// MaxDepth is how deep arrays and objects may nest. Printing with indentation takes room by its square.
+const MaxDepth = 100
+
 var nonFinite = [][]byte{[]byte("NaN"), []byte("-Infinity"), []byte("Infinity")}
 
-// Mend returns text as compact, valid JSON, with null for NaN and the infinities.
-func Mend(text []byte) (mended json.RawMessage, ok bool) {
-	text = trim(text)
-	var out bytes.Buffer
-	if json.Compact(&out, text) == nil {
-		return out.Bytes(), true
-	}
-	out.Reset()
-	if json.Compact(&out, nullify(text)) == nil {
-		return out.Bytes(), true
-	}
-	return nil, false
-}
-
-func trim(text []byte) []byte { return bytes.TrimSpace(human.Decode(text)) }
-
-func nullify(text []byte) []byte {
-	out := make([]byte, 0, len(text))
-	inString := false
-	for len(text) > 0 {
-		size := 1
-		switch {
-		case inString && text[0] == '\\':
-			size = min(2, len(text))
-		case text[0] == '"':
-			inString = !inString
-		case !inString:
-			if word := nonFinitePrefix(text); word > 0 {
-				out, text = append(out, "null"...), text[word:]
-				continue
-			}
-		}
-		out, text = append(out, text[:size]...), text[size:]
-	}
-	return out
-}
-
-func nonFinitePrefix(text []byte) int {
-	for _, word := range nonFinite {
-		if bytes.HasPrefix(text, word) {
-			return len(word)
-		}
-	}
-	return 0
-}
-
-// Value is Mend for a whole file. Text that is not JSON becomes a JSON string, and none at all is nil.
+// Value returns a file as compact, valid JSON. NaN and the infinities become null, and an array or object
+// below MaxDepth becomes a string. Text that is not JSON becomes a string too, and none at all is nil.
 func Value(text []byte) json.RawMessage {
-	if value, ok := Mend(text); ok || len(trim(text)) == 0 {
-		return value
+	text = bytes.TrimSpace(human.Decode(text))
+	if len(text) == 0 {
+		return nil
 	}
-	quoted, _ := json.Marshal(string(trim(text))) // a string always encodes
+	var value bytes.Buffer
+	if json.Compact(&value, mend(text)) != nil {
+		return quote(text)
+	}
+	return value.Bytes()
+}
+
+func quote(text []byte) []byte {
+	quoted, _ := json.Marshal(string(text)) // a string always encodes
 	return quoted
 }
 
-// Lines returns the lines of text that are JSON objects.
-func Lines(text []byte) []json.RawMessage {
-	var objects []json.RawMessage
-	for line := range bytes.Lines(text) {
-		if object, ok := Mend(line); ok && object[0] == '{' {
-			objects = append(objects, object)
+// mend replaces what is not finite, or too deep. It leaves other faults for a parser to find.
+func mend(text []byte) []byte {
+	out := make([]byte, 0, len(text))
+	depth, copied := 0, 0
+	for i := 0; i < len(text); i++ {
+		switch text[i] {
+		case '"':
+			i = closingQuote(text, i)
+		case '[', '{':
+			if depth++; depth == MaxDepth+1 {
+				out, copied = append(out, text[copied:i]...), i
+			}
+		case ']', '}':
+			if depth--; depth == MaxDepth {
+				out, copied = append(out, quote(text[copied:i+1])...), i+1
+			}
+		case 'N', 'I', '-':
+			for _, word := range nonFinite {
+				if depth <= MaxDepth && bytes.HasPrefix(text[i:], word) {
+					out, copied = append(append(out, text[copied:i]...), "null"...), i+len(word)
+					i = copied - 1
+					break
+				}
+			}
 		}
 	}
-	return objects
+	return append(out, text[copied:]...)
+}
+
+// closingQuote finds the end of the string that opens at start. It is len(text) if the line or the text ends first.
+func closingQuote(text []byte, start int) int {
+	for i := start + 1; i < len(text) && text[i] != '\n'; i++ {
+		switch text[i] {
+		case '\\':
+			i++
+		case '"':
+			return i
+		}
+	}
+	return len(text)
 }
