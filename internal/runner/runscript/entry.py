@@ -17,6 +17,44 @@ def plain(value):
     return str(value)
 
 
+def as_text(value):
+    # Python refuses to print a huge int in decimal.
+    for show in (str, hex):
+        try:
+            return show(value)
+        except Exception:
+            pass
+    return object.__repr__(value)
+
+
+def mend_key(key):
+    try:
+        json.dumps({key: None})
+        return key
+    except Exception:
+        return as_text(key)
+
+
+def mend(value, parents=()):
+    # Only the keys and values that JSON cannot take become strings.
+    if id(value) in parents:
+        return "<circular reference>"
+    inner = parents + (id(value),)
+    try:
+        if value is None or isinstance(value, (str, int, float)):
+            json.dumps(value)
+            return value
+        if len(parents) >= 100:
+            return as_text(value)
+        if isinstance(value, dict):
+            return {mend_key(key): mend(item, inner) for key, item in value.items()}
+        if isinstance(value, (list, tuple)):
+            return [mend(item, inner) for item in value]
+        return mend(plain(value), inner)
+    except Exception:
+        return as_text(value)
+
+
 def main():
     path, _, name = sys.argv[1].rpartition("::")
     sys.argv = [path]
@@ -37,13 +75,15 @@ def main():
     if inspect.iscoroutine(value):
         import asyncio
 
-        value = asyncio.run(value)
+        # Python 3.6 has no asyncio.run.
+        run = getattr(asyncio, "run", None) or asyncio.get_event_loop().run_until_complete
+        value = run(value)
     if value is None:
         return
     try:
         text = json.dumps(value, default=plain)
-    except (TypeError, ValueError):
-        text = json.dumps(repr(value))
+    except Exception:
+        text = json.dumps(mend(value))
     with open(result_path, "w", encoding="utf-8") as result:
         result.write(text)
 
