@@ -88,7 +88,7 @@ func everyFieldComesOut[Engine, Public any](t *testing.T, convert func(Engine) P
 }
 
 func TestEveryPublicFieldIsConverted(t *testing.T) {
-	everyFieldGoesIn(t, Config.engine, "OnEvent", "Names") // the root keeps these
+	everyFieldGoesIn(t, Config.engine, "OnEvent", "Names", "NoAttendant") // the root keeps these
 	everyFieldGoesIn(t, func(spec Spec) sandbox.Spec { return spec.engine(nil) })
 	everyFieldGoesIn(t, func(spec RunSpec) runner.Spec { return spec.engine(nil) })
 	everyFieldGoesIn(t, func(spec SweepSpec) sweep.Spec { return spec.engine(nil) })

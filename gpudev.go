@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
+	"github.com/gpudev-go/gpudev/internal/attendant"
 	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/event"
 	"github.com/gpudev-go/gpudev/internal/base/lifecycle"
@@ -47,6 +48,11 @@ type Config struct {
 	// errors and events mention: {"Spec.GPU": "--gpu", "Client.Reap": "mytool reap"}.
 	// "" drops a name where it follows "or". Others stay as they are: see [Error].
 	Names map[string]string
+
+	// NoAttendant keeps the client from leaving a process behind for the runs
+	// that it leaves going: see [Client.Attend]. With Signers, or a provider of
+	// gpudevtest, it never does, since no other process could have them.
+	NoAttendant bool
 }
 
 // Client reserves sandboxes and owns them until they end.
@@ -69,11 +75,23 @@ func New(config Config) (*Client, error) {
 		return nil, names.public(err)
 	}
 	store := runstore.Open(sandboxes.StateDir())
+	runs := runner.New(runner.Sandboxes{Manager: sandboxes}, runner.FileStore{Store: store}, group)
+	runs.LeaveAttendant = config.attendant(sandboxes.StateDir())
 	return &Client{
-		names: names, group: group, sandboxes: sandboxes, store: store,
-		runs:  runner.New(runner.Sandboxes{Manager: sandboxes}, runner.FileStore{Store: store}, group),
+		names: names, group: group, sandboxes: sandboxes, store: store, runs: runs,
 		close: sync.OnceValue(func() error { return names.public(group.Shutdown(sandboxes.ReleaseAll, sandboxes.Close)) }),
 	}, nil
+}
+
+// attendant returns what leaves one, or nil if there is to be none.
+func (config Config) attendant(stateDir string) func() error {
+	providers, rebuildable := attendant.Recipes(convertAll(config.Providers, Provider.handle))
+	standby, standbyToo := attendant.Recipes(convertAll(config.Standby, Provider.handle))
+	if config.NoAttendant || len(config.Signers) > 0 || !rebuildable || !standbyToo {
+		return nil
+	}
+	order := attendant.Order{StateDir: stateDir, Providers: providers, Standby: standby, Names: maps.Clone(config.Names)}
+	return func() error { return attendant.Leave(order) }
 }
 
 func (config Config) engine() sandbox.Config {
@@ -100,7 +118,8 @@ func (c *Client) Close() error {
 // Until its time is up it spares one that is detached, has OrphanTimeout off,
 // or has a [Job] that nobody has waited for. That much also runs behind
 // Reserve. Called directly, it first collects the runs that have ended with
-// nobody attached: it fetches their outputs and releases their sandboxes.
+// nobody attached: it fetches their outputs and releases their sandboxes. It
+// also ends those whose program died before their command started.
 //
 // A release that is not confirmed is [ErrUnconfirmed], beside the others' Info.
 func (c *Client) Reap(ctx context.Context) ([]Info, error) {

@@ -2,9 +2,11 @@ package gpudev
 
 import (
 	"context"
+	"os"
 	"slices"
 	"time"
 
+	"github.com/gpudev-go/gpudev/internal/attendant"
 	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/money"
 	"github.com/gpudev-go/gpudev/internal/provider"
@@ -24,6 +26,30 @@ import (
 type Provider provider.Handle
 
 func (p Provider) handle() provider.Handle { return provider.Handle(p) }
+
+// rebuildable lets an attendant make the provider again, with the constructor that init registers.
+func rebuildable[Config any](config Config, handle provider.Handle) Provider {
+	return Provider(attendant.WithRecipe(handle, config))
+}
+
+func register[Config any](construct func(Config) Provider) {
+	attendant.Register(construct(*new(Config)).handle().Name(), func(config Config) provider.Handle { return construct(config).handle() })
+}
+
+func init() {
+	register(Local)
+	register(OSDC)
+	register(RunPod)
+	register(VastAI)
+	register(HotAisle)
+	attendant.Serve(func(order attendant.Order, providers, standby []provider.Handle) (attendant.Client, error) {
+		public := func(handle provider.Handle) Provider { return Provider(handle) }
+		return New(Config{
+			Providers: convertAll(providers, public), Standby: convertAll(standby, public),
+			StateDir: order.StateDir, Names: order.Names, OnEvent: Progress(os.Stderr), NoAttendant: true,
+		})
+	})
+}
 
 // builtinProviders are those that a name alone can enable.
 func builtinProviders() map[string]provider.Handle {
@@ -60,7 +86,7 @@ type LocalConfig struct {
 // Each sandbox is kept by a copy of the running program, which stops before
 // main. The init functions of some packages do run in it.
 func Local(config LocalConfig) Provider {
-	return Provider(provider.NewHandle(sandbox.LocalName, func(env provider.Env) (provider.Driver, error) {
+	return rebuildable(config, provider.NewHandle(sandbox.LocalName, func(env provider.Env) (provider.Driver, error) {
 		price := float64(config.HourlyPrice)
 		if !money.Valid(price) {
 			return nil, errs.Invalid("{LocalConfig.HourlyPrice} is %v", price).Hint("give dollars from 0 to %.0f", money.MaxDollars)
@@ -97,7 +123,7 @@ func OSDC(c OSDCConfig) Provider {
 	for gpu, price := range c.Prices {
 		prices[gpu] = float64(price)
 	}
-	return Provider(osdc.Handle(osdc.Config{
+	return rebuildable(c, osdc.Handle(osdc.Config{
 		GitHubUser: c.GitHubUser, Environment: c.Environment, Region: c.Region, TunnelURL: c.TunnelURL, Prices: prices,
 	}))
 }
@@ -118,7 +144,7 @@ type RunPodConfig struct {
 //
 // The key is read at the first call that needs it; a missing or refused one is [ErrAuth].
 func RunPod(config RunPodConfig) Provider {
-	return Provider(runpod.New(runpod.Config{
+	return rebuildable(config, runpod.New(runpod.Config{
 		Settings:    cloud.Settings{APIKey: config.APIKey, BaseURL: config.BaseURL},
 		ContainerGB: config.ContainerGB, DiskGB: config.DiskGB,
 	}))
@@ -138,7 +164,7 @@ type VastAIConfig struct {
 //
 // The key is read at the first call that needs it; a missing or refused one is [ErrAuth].
 func VastAI(config VastAIConfig) Provider {
-	return Provider(vastai.New(vastai.Config{
+	return rebuildable(config, vastai.New(vastai.Config{
 		Settings: cloud.Settings{APIKey: config.APIKey, BaseURL: config.BaseURL}, ContainerGB: config.ContainerGB,
 	}))
 }
@@ -163,7 +189,7 @@ type HotAisleConfig struct {
 //
 // The key is read at the first call that needs it; a missing or refused one is [ErrAuth].
 func HotAisle(config HotAisleConfig) Provider {
-	return Provider(hotaisle.New(hotaisle.Config{
+	return rebuildable(config, hotaisle.New(hotaisle.Config{
 		Settings: cloud.Settings{APIKey: config.APIKey, BaseURL: config.BaseURL}, Team: config.Team, KeyOnMachine: config.KeyOnMachine,
 	}))
 }

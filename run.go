@@ -4,10 +4,13 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"io"
 	"time"
 
 	"github.com/gpudev-go/gpudev/internal/runner"
+	"github.com/gpudev-go/gpudev/internal/runner/logtail"
+	"github.com/gpudev-go/gpudev/internal/sandbox"
 )
 
 // RunSpec describes a run. Set Command or Entry.
@@ -27,25 +30,46 @@ type RunSpec struct {
 	Entry string
 	// Env is added to the sandbox's variables. It is kept in the state folder until the run ends.
 	Env map[string]string
-	// Outputs are paths under the working folder. They are fetched to the same
-	// paths under OutputDir before the release, after a failure or a stop too.
+	// Outputs are paths under the working folder, or patterns such as "out/*.pt"
+	// and "**/best.*". They are fetched to the same paths under OutputDir before
+	// the release, after a failure or a stop too. A link to something that is not
+	// fetched arrives as what it leads to. If one matches nothing, up to 10 GiB
+	// of what the command wrote is fetched instead, and the error says where to.
 	Outputs []string
 	// OutputDir is a local folder. "" means one in the state folder: see RunResult.OutputDir.
 	OutputDir string
-	// Checkpoint is a folder under the working folder. It is copied to the same
-	// path under OutputDir as it changes, and put back after a preemption. A file
-	// that is being written is left for later, and deletions are not passed on.
+
+	// Checkpoint is a folder under the working folder. Its whole saves are copied
+	// to the same path under OutputDir, and put back after a preemption. A save is
+	// one folder in it, or all its top-level files.
 	Checkpoint string
-	// CheckpointEvery is how often the checkpoint and the metrics are copied. 0 means 10 seconds.
+	// CheckpointEvery is how long a save must be at rest to count as whole, and
+	// so about how often the checkpoint is copied. 0 means 10 seconds.
 	CheckpointEvery time.Duration
 	// Restarts is how many replacements may follow preemptions. 0 means three; negative, none.
 	Restarts int
+	// Resume is the id or name of an ended run, whose checkpoint this one starts
+	// from. Fields that are zero here are taken from that run, and the limits
+	// count anew. Env must name its variables again, since their values are gone.
+	Resume string
+
+	// StopGrace is how long a command has to save between TERM and KILL. 0 means
+	// 30 seconds. It never gets more than half of the time that its sandbox has left.
+	StopGrace time.Duration
 	// FetchMargin is how long before a limit the command is stopped, to fetch
 	// the outputs. 0 means 5 minutes, and less for a run of under an hour.
 	FetchMargin time.Duration
-	// CollectWithin is how long a run that ends with nobody attached keeps its
-	// sandbox, and so its outputs. 0 means an hour; negative, until its limit.
+	// CollectWithin is how long the sandbox of a run that has ended waits to be
+	// collected, within its limit; negative, until that. 0 means as long as it ran
+	// and at least an hour, or 5 minutes where the outputs outlive the sandbox:
+	// on a disk, and on this computer.
 	CollectWithin time.Duration
+
+	// Key is an idempotency key, of up to 1,024 bytes. While the state folder has
+	// a run with this key, the same request gives that run and starts no other,
+	// and a different request is [ErrInvalid].
+	Key string
+
 	// Stdout and Stderr get the output as it comes, never at once. The state
 	// folder keeps it too. A writer that blocks holds up only the return, and once
 	// the context has ended, for 5 seconds at most.
@@ -56,6 +80,7 @@ func (spec RunSpec) engine(n names) runner.Spec {
 	return runner.Spec{
 		Machine: spec.Spec.engine(n), Dir: spec.Dir, Command: spec.Command, Entry: spec.Entry, Env: spec.Env,
 		Outputs: spec.Outputs, OutputDir: spec.OutputDir, Checkpoint: spec.Checkpoint, CheckpointEvery: spec.CheckpointEvery,
+		Resume: spec.Resume, Key: spec.Key, StopGrace: spec.StopGrace,
 		Restarts: spec.Restarts, FetchMargin: spec.FetchMargin, CollectWithin: spec.CollectWithin, Stdout: spec.Stdout, Stderr: spec.Stderr,
 	}
 }
@@ -71,7 +96,7 @@ func (spec RunSpec) engine(n names) runner.Spec {
 // The error is the result's Err: an [*ExitError], [ErrSpendLimit], [ErrExpired],
 // [ErrCancelled], [ErrPreempted] once the restarts are used up, or one of
 // [Client.Reserve]. If the outputs cannot be fetched, the sandbox is kept until
-// its deadline, and the error says how to collect them.
+// its deadline, unless they outlive it, and the error says how to collect them.
 func (c *Client) Run(ctx context.Context, spec RunSpec) (RunResult, error) {
 	ctx, exit, err := c.group.Enter(ctx)
 	if err == nil {
@@ -86,18 +111,50 @@ func (c *Client) Run(ctx context.Context, spec RunSpec) (RunResult, error) {
 
 // StartRun is [Client.Run] that returns once the command has started. The run
 // outlives ctx and this process, and any process can pick it up with
-// [Client.GetRun]. Checkpoints are copied and preemptions are answered only
-// while somebody is in [Run.Wait] or [Run.Follow]. Stdout and Stderr must be nil.
+// [Client.GetRun]. An attendant looks after it: see [Client.Attend]. Stdout and
+// Stderr must be nil.
 //
 // Where only a live client can end a machine, it is [errors.ErrUnsupported].
 func (c *Client) StartRun(ctx context.Context, spec RunSpec) (*Run, error) {
+	return c.leave(ctx, spec, c.runs.Start)
+}
+
+// Submit is [Client.StartRun] that returns as soon as the run is safely in the
+// state folder. An attendant starts it, or else [Run.Wait]. It waits for
+// capacity for up to Spec.ReadyTimeout, and Dir is read when it has a machine.
+func (c *Client) Submit(ctx context.Context, spec RunSpec) (*Run, error) {
+	return c.leave(ctx, spec, c.runs.Submit)
+}
+
+func (c *Client) leave(ctx context.Context, spec RunSpec, launch func(context.Context, runner.Spec) (*runner.Run, error)) (*Run, error) {
 	run, err := call(ctx, c, func(ctx context.Context) (*runner.Run, error) {
 		if err := spec.Spec.checkLimits(); err != nil {
 			return nil, err
 		}
-		return c.runs.Start(ctx, spec.engine(c.names))
+		return launch(ctx, spec.engine(c.names))
 	})
 	return c.run(run), err
+}
+
+// Attend looks after every run in the state folder that nobody else drives: it
+// starts submitted ones, copies checkpoints, restarts after preemptions,
+// collects and releases. It returns once no run is left, or ctx ends, which
+// leaves them going. The error names the runs that this client lacks a provider
+// or key for; a run's own failure is in its result.
+//
+// Unless Config.NoAttendant is set, a call that leaves a run going also leaves a
+// process that does this. It is a copy of the running program, which stops
+// before main; the init functions of some packages do run in it.
+func (c *Client) Attend(ctx context.Context) error {
+	_, err := call(ctx, c, func(ctx context.Context) ([]sandbox.State, error) {
+		err := c.runs.Attend(ctx)
+		if ctx.Err() != nil {
+			return nil, err
+		}
+		_, reapErr := c.sandboxes.Reap(ctx) // for a release that was not confirmed
+		return nil, errors.Join(err, reapErr)
+	})
+	return err
 }
 
 // GetRun finds a run in the state folder, ended or not, by its id or else as
@@ -141,8 +198,8 @@ func (r *Run) Wait(ctx context.Context) (RunResult, error) { return r.Follow(ctx
 
 // Follow writes the run's output from its first byte, and returns what
 // [Client.Run] does once the run has ended and been collected. Meanwhile it
-// copies checkpoints and answers preemptions. When ctx ends, the run goes on.
-// Either writer may be nil.
+// copies checkpoints and answers preemptions. When ctx ends or a writer
+// fails, it returns that error, and the run goes on. Either writer may be nil.
 func (r *Run) Follow(ctx context.Context, stdout, stderr io.Writer) (RunResult, error) {
 	return r.client.outcome(r.engine.Follow(ctx, stdout, stderr))
 }
@@ -155,14 +212,33 @@ func (r *Run) Stop(ctx context.Context) (RunResult, error) {
 	return r.client.result(result), r.client.names.public(err)
 }
 
-// Log writes the output so far, and does not wait for more. Either writer may be nil.
+// Log writes the output so far, in the order in which it was printed, and does
+// not wait for more. Either writer may be nil.
 func (r *Run) Log(ctx context.Context, stdout, stderr io.Writer) error {
-	return r.client.names.public(r.engine.Log(ctx, stdout, stderr))
+	_, err := r.ReadLog(ctx, LogRange{}, stdout, stderr)
+	return err
+}
+
+// LogOffset is a place in a run's output: how many bytes of each stream lie
+// before it, over all attempts. It holds in any process.
+type LogOffset struct{ Stdout, Stderr int64 }
+
+// LogRange is a part of a run's output. The zero value is all of it.
+type LogRange struct {
+	From LogOffset
+	Tail int // only the last lines, of both streams together; 0: all
+}
+
+// ReadLog is [Run.Log] for a part of the output. It returns the offset from
+// which a later call gives what is new.
+func (r *Run) ReadLog(ctx context.Context, part LogRange, stdout, stderr io.Writer) (LogOffset, error) {
+	next, err := r.engine.Log(ctx, logtail.Offset(part.From), part.Tail, stdout, stderr)
+	return LogOffset(next), r.client.names.public(err)
 }
 
 // Result returns the run's result. Before the end it has the metrics so far,
-// an ExitCode of -1 and no Value: see Info for the status. The error is only
-// about getting them; the result's Err says how the run went.
+// an ExitCode of -1 and no Value. It brings Info up to date, for the status. The
+// error is only about getting them; the result's Err says how the run went.
 func (r *Run) Result(ctx context.Context) (RunResult, error) {
 	err := r.engine.CatchUp(ctx)
 	return r.client.result(r.engine.Result()), r.client.names.public(err)
@@ -174,10 +250,10 @@ type RunStatus string
 // The statuses of a run. The last three are final, except that a run that has
 // failed only by [ErrUnconfirmed] succeeds once the release is confirmed.
 const (
-	RunStarting    RunStatus = "starting"    // waiting for its machine, or uploading
+	RunStarting    RunStatus = "starting"    // submitted, waiting for its machine, or uploading
 	RunActive      RunStatus = "active"      // running, or having its outputs fetched
-	RunInterrupted RunStatus = "interrupted" // not running and not over, with nobody attached; Wait starts it again
-	RunUncollected RunStatus = "uncollected" // over, with nobody attached; Wait or Reap collects it
+	RunInterrupted RunStatus = "interrupted" // not running and not over, with nobody attached; Wait or Attend starts it again
+	RunUncollected RunStatus = "uncollected" // over, with nobody attached; Wait or Attend collects it
 	RunSucceeded   RunStatus = "succeeded"
 	RunFailed      RunStatus = "failed"
 	RunStopped     RunStatus = "stopped" // on request, or at a limit
@@ -218,11 +294,15 @@ type RunResult struct {
 	Err      error
 	// Value is the entry function's return value, or the file at
 	// $GPUDEV_RESULT, of up to 16 MiB; nil if there is none. Python's NaN and
-	// Infinity become null, and text that is not JSON becomes a JSON string.
+	// Infinity become null. Text that is not JSON becomes a JSON string, and so
+	// does what is nested more than 100 deep.
 	Value json.RawMessage
-	// Metrics are the JSON objects that were appended to $GPUDEV_METRICS, up to
-	// 64 MiB an attempt, with null as in Value. A broken line is left out.
-	Metrics   []json.RawMessage
+	// Metrics are the JSON objects that were appended to $GPUDEV_METRICS, with
+	// null as in Value. A broken one is left out. Past 64 MiB the middle is
+	// thinned, as MetricsThinned says, and each name keeps its last value.
+	Metrics        []json.RawMessage
+	MetricsThinned bool
+
 	OutputDir string
 	Disk      string        // the disk that it ran on, unless that was deleted
 	Spent     USD           // over all attempts
@@ -232,7 +312,8 @@ type RunResult struct {
 
 func (c *Client) result(r runner.Result) RunResult {
 	return RunResult{
-		ID: r.ID, Name: r.Name, Params: r.Params, ExitCode: r.ExitCode, Err: c.names.public(r.Err), Value: r.Value, Metrics: r.Metrics,
+		ID: r.ID, Name: r.Name, Params: r.Params, ExitCode: r.ExitCode, Err: c.names.public(r.Err),
+		Value: r.Value, Metrics: r.Metrics, MetricsThinned: r.Thinned,
 		OutputDir: r.OutputDir, Disk: r.Disk, Spent: usd(r.Spent), Took: r.Took, Attempts: r.Attempts,
 	}
 }
@@ -244,7 +325,8 @@ func (c *Client) outcome(r runner.Result) (RunResult, error) {
 
 func (r RunResult) engine() runner.Result {
 	return runner.Result{
-		ID: r.ID, Name: r.Name, Params: r.Params, ExitCode: r.ExitCode, Err: r.Err, Value: r.Value, Metrics: r.Metrics,
+		ID: r.ID, Name: r.Name, Params: r.Params, ExitCode: r.ExitCode, Err: r.Err,
+		Value: r.Value, Metrics: r.Metrics, Thinned: r.MetricsThinned,
 		OutputDir: r.OutputDir, Disk: r.Disk, Spent: r.Spent.micros(), Took: r.Took, Attempts: r.Attempts,
 	}
 }

@@ -271,7 +271,10 @@ func (s *Sandbox) Detach() error { return s.public(s.engine.Detach()) }
 // holds. It gives [ErrSpendLimit] if Spec.MaxSpend does not pay for all of it,
 // and [errors.ErrUnsupported] where the provider could not keep the new deadline.
 func (s *Sandbox) Extend(ctx context.Context, by time.Duration) error {
-	return s.public(s.engine.Extend(ctx, by))
+	if err := s.engine.Extend(ctx, by); err != nil {
+		return s.public(err)
+	}
+	return s.public(s.client.runs.Extended(ctx, s.engine.ID()))
 }
 
 // AddUser lets a GitHub user log in with the keys on their account, and

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/gpudev-go/gpudev"
+	"github.com/gpudev-go/gpudev/internal/attendant"
 	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/provider/kubernetes"
 )
@@ -75,7 +76,15 @@ type Config struct {
 // gpudev.ErrInvalid from gpudev.New. The kubeconfig is read by the first call
 // that needs the cluster, which gives gpudev.ErrAuth if there is none.
 func Provider(config Config) gpudev.Provider {
-	return gpudev.Provider(provider.NewHandle("kubernetes", func(provider.Env) (provider.Driver, error) {
+	return gpudev.Provider(attendant.WithRecipe(handle(config), config))
+}
+
+const providerName = "kubernetes"
+
+func init() { attendant.Register(providerName, handle) }
+
+func handle(config Config) provider.Handle {
+	return provider.NewHandle(providerName, func(provider.Env) (provider.Driver, error) {
 		return kubernetes.Open(kubernetes.Config{
 			Kubeconfig:    config.Kubeconfig,
 			Context:       config.Context,
@@ -100,7 +109,7 @@ func Provider(config Config) gpudev.Provider {
 			Prices:        dollars(config.Prices),
 			SpotPrices:    dollars(config.SpotPrices),
 		})
-	}))
+	})
 }
 
 func dollars(prices map[string]gpudev.USD) map[string]float64 {

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"log/slog"
 	"os"
 	"slices"
@@ -31,7 +30,7 @@ func (a *app) open() (*gpudev.Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	config := gpudev.Config{OnEvent: a.hear, Names: a.names, Standby: []gpudev.Provider{
+	config := gpudev.Config{OnEvent: a.hear, Names: a.names, NoAttendant: s.noAttendant, Standby: []gpudev.Provider{
 		gpudev.Local(s.local), gpudev.OSDC(s.osdc), kube.Provider(s.kube),
 		gpudev.RunPod(s.runPod), gpudev.VastAI(s.vastAI), gpudev.HotAisle(s.hotAisle),
 	}}
@@ -60,16 +59,12 @@ func (a *app) chooseProviders() error {
 	return os.Setenv(providerVariable, strings.Join(names, ","))
 }
 
-// readyToRestart returns the run from a client that has its provider enabled, as replacing its machine needs.
-func (a *app) readyToRestart(ctx context.Context, run *gpudev.Run) (*gpudev.Run, error) {
-	info := run.Info()
+// enable adds a provider to those that new machines may come from.
+func (a *app) enable(provider string) error {
 	enabled := splitList(strings.ToLower(os.Getenv(providerVariable)))
-	if !info.EndedAt.IsZero() || info.Provider == "" || slices.Contains(enabled, info.Provider) {
-		return run, nil
+	if provider == "" || slices.Contains(enabled, provider) {
+		return nil
 	}
-	if err := a.closeClient(); err != nil {
-		return nil, err
-	}
-	a.providerNames = slices.Concat(enabled, []string{info.Provider})
-	return a.findRun(ctx, []string{info.ID})
+	a.providerNames = append(enabled, provider)
+	return a.closeClient()
 }

@@ -54,22 +54,31 @@ func afterStart(result gpudev.RunResult, err error) error {
 type briefExit struct {
 	subject string
 	exit    *gpudev.ExitError
+	hint    string
 }
 
 func (e briefExit) Unwrap() error { return e.exit }
 
 func (e briefExit) Error() string {
+	text := fmt.Sprintf("%s: exit status %d", e.subject, e.exit.Code)
 	if e.exit.Signal != "" {
-		return e.subject + ": killed by SIG" + e.exit.Signal
+		text = e.subject + ": killed by SIG" + e.exit.Signal
 	}
-	return fmt.Sprintf("%s: exit status %d", e.subject, e.exit.Code)
+	if e.hint != "" {
+		text += "; " + e.hint
+	}
+	return text
 }
 
 // brief makes each exit in err a briefExit.
 func brief(subject string, err error) error {
 	return eachPart(err, func(part error) error {
 		if exit, exited := errors.AsType[*gpudev.ExitError](part); exited {
-			return briefExit{subject, exit}
+			short := briefExit{subject: subject, exit: exit}
+			if described, ok := errors.AsType[*gpudev.Error](part); ok {
+				short.hint = described.Hint
+			}
+			return short
 		}
 		return part
 	})

@@ -53,7 +53,8 @@ from OSDC, if its gpu-dev command is set up; else from this computer.`
 			root.AddCommand(command)
 		}
 	}
-	group("Runs", a.runCommand(), a.sweepCommand(), a.runsCommand(), a.logsCommand(), a.resultCommand(), a.telemetryCommand(), a.stopCommand())
+	group("Runs", a.runCommand(), a.sweepCommand(), a.runsCommand(), a.logsCommand(), a.resultCommand(), a.telemetryCommand(),
+		a.stopCommand(), a.resumeCommand(), a.attendCommand())
 	group("Sandboxes", a.reserveCommand(), a.listCommand(), a.execCommand(), a.sshCommand(), a.cpCommand(),
 		a.extendCommand(), a.cancelCommand(), a.reapCommand())
 	group("Providers", a.gpuCommand(), a.catalogCommand(), a.diskCommand(), a.whoamiCommand())

@@ -60,21 +60,32 @@ func (a *app) finalResult(ctx context.Context, ref string, wait bool) (result gp
 	if err != nil {
 		return result, err
 	}
-	if status := run.Info().Status; !wait && !hasEnded(run) && status != gpudev.RunUncollected {
-		if status == gpudev.RunInterrupted {
-			return result, fmt.Errorf("%[1]s has lost its machine; --wait starts it again, and `gpudev stop %[1]s` ends it", run.ID())
+	if !wait {
+		if err := requireOver(ctx, run); err != nil {
+			return result, err
 		}
-		return result, fmt.Errorf("%s is still %s; add --wait, or see `gpudev telemetry %[1]s`", run.ID(), status)
 	}
-	// Only the handle that follows the run sees its end.
-	if run, err = a.readyToRestart(ctx, run); err != nil {
-		return result, err
-	}
-	result, err = a.follow(ctx, run, false)
+	result, err = a.follow(ctx, run, nil, nil)
 	if err == nil || hasEnded(run) {
 		return result, nil
 	}
 	return result, afterStart(result, err)
+}
+
+// requireOver passes a run whose command has ended, even if somebody is still collecting it.
+func requireOver(ctx context.Context, run *gpudev.Run) error {
+	if hasEnded(run) || run.Info().Status == gpudev.RunUncollected {
+		return nil
+	}
+	soFar, _ := run.Result(ctx) // the status decides without it
+	switch status := run.Info().Status; {
+	case hasEnded(run) || status == gpudev.RunUncollected || soFar.ExitCode >= 0 || soFar.Err != nil:
+		return nil
+	case status == gpudev.RunInterrupted:
+		return fmt.Errorf("%[1]s has lost its machine; --wait starts it again, and `gpudev stop %[1]s` ends it", run.ID())
+	default:
+		return fmt.Errorf("%s is still %s; add --wait, or see `gpudev telemetry %[1]s`", run.ID(), status)
+	}
 }
 
 func (a *app) printRecord(result gpudev.RunResult) error {

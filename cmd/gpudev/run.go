@@ -61,6 +61,11 @@ func (a *app) run(ctx context.Context, work *workFlags, detach, asJSON bool) err
 	if err := a.approve(ctx, &work.machineFlags, wanted); err != nil {
 		return err
 	}
+	return a.launch(ctx, client, work, detach)
+}
+
+// launch makes a run that has been approved.
+func (a *app) launch(ctx context.Context, client *gpudev.Client, work *workFlags, detach bool) error {
 	tidy, err := work.placeOutputs()
 	if err != nil {
 		return err
@@ -75,7 +80,7 @@ func (a *app) run(ctx context.Context, work *workFlags, detach, asJSON bool) err
 			tidy()
 			return err
 		}
-		return a.handOver(ctx, run, spec)
+		return a.handOver(ctx, run)
 	}
 	defer tidy()
 	spec.Stdout, spec.Stderr = lossy{a.stdout}, lossy{a.stderr}
@@ -85,27 +90,19 @@ func (a *app) run(ctx context.Context, work *workFlags, detach, asJSON bool) err
 // conclude ends a command that has shown a run's output, and must not succeed if some was lost.
 func (a *app) conclude(result gpudev.RunResult, err error) error {
 	a.sayResult(result)
-	if lost := a.stdout.lost.Load(); lost != nil {
+	if lost := a.stdout.lost.Load(); lost != nil && !errors.Is(err, *lost) {
 		err = errors.Join(err, fmt.Errorf("%w; `gpudev logs %s` has the output", *lost, result.ID))
 	}
 	return afterStart(result, err)
 }
 
 // handOver stops a run whose id reaches nobody.
-func (a *app) handOver(ctx context.Context, run *gpudev.Run, spec gpudev.RunSpec) error {
+func (a *app) handOver(ctx context.Context, run *gpudev.Run) error {
 	if _, err := fmt.Fprintln(a.stdout, run.ID()); err != nil || ctx.Err() != nil {
 		_, stopErr := run.Stop(context.WithoutCancel(ctx))
 		return errors.Join(err, ctx.Err(), stopErr)
 	}
 	a.say("Follow it with `gpudev logs -f %[1]s`, or end it with `gpudev stop %[1]s`.", run.ID())
-	kept := "1h"
-	if spec.CollectWithin > 0 {
-		kept = formatDuration(spec.CollectWithin)
-	}
-	a.say("Once it ends, its machine is kept, and billed, for %s: `gpudev result %s` collects it.", kept, run.ID())
-	if spec.Checkpoint != "" || spec.Spec.Spot {
-		a.say("! Checkpoints are copied, and a preempted machine is replaced, only while `gpudev logs -f` is attached.")
-	}
 	return nil
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"strings"
 	"time"
@@ -22,9 +23,9 @@ func (a *app) runsCommand() *cobra.Command {
 		Short: "List the runs, oldest first",
 		Long: `List the runs that were started from this state folder, oldest first.
 
-  starting     waiting for its machine, or uploading
+  starting     submitted, waiting for its machine, or uploading
   active       running, or having its outputs fetched
-  interrupted  lost its machine with nobody attached; "logs -f" starts it again
+  interrupted  lost its machine with nobody attached; "attend" starts it again
   uncollected  over, and its machine may still be billed; "result" collects it
   succeeded, failed, stopped`,
 		Args: takes(0, 0),
@@ -117,12 +118,8 @@ func (a *app) findRun(ctx context.Context, args []string) (*gpudev.Run, error) {
 }
 
 // follow stays with a run to its end, or until ctx ends, which leaves it running.
-func (a *app) follow(ctx context.Context, run *gpudev.Run, withOutput bool) (result gpudev.RunResult, err error) {
-	if withOutput {
-		result, err = run.Follow(ctx, lossy{a.stdout}, lossy{a.stderr})
-	} else {
-		result, err = run.Wait(ctx)
-	}
+func (a *app) follow(ctx context.Context, run *gpudev.Run, stdout, stderr io.Writer) (gpudev.RunResult, error) {
+	result, err := run.Follow(ctx, stdout, stderr)
 	if ctx.Err() != nil && !hasEnded(run) {
 		a.say("%[1]s goes on: `gpudev logs -f %[1]s` follows it, and `gpudev stop %[1]s` ends it.", run.ID())
 	}
@@ -133,6 +130,7 @@ func hasEnded(run *gpudev.Run) bool { return !run.Info().EndedAt.IsZero() }
 
 func (a *app) logsCommand() *cobra.Command {
 	var follow bool
+	var part gpudev.LogRange
 	cmd := &cobra.Command{
 		Use:   "logs [RUN]",
 		Short: "Print a run's output",
@@ -150,16 +148,35 @@ fetched and the machine is released. Ctrl-C leaves the run going.`,
 			case err != nil:
 				return err
 			case !follow:
-				return run.Log(cmd.Context(), a.stdout, a.stderr)
+				_, err := run.ReadLog(cmd.Context(), part, a.stdout, a.stderr)
+				return err
 			}
-			if run, err = a.readyToRestart(cmd.Context(), run); err != nil {
-				return fromProgram(err)
+			stdout, stderr := &skipping{to: lossy{a.stdout}}, &skipping{to: lossy{a.stderr}}
+			if part.Tail > 0 {
+				shown, err := run.ReadLog(cmd.Context(), part, stdout, stderr)
+				if stdout.skip, stderr.skip = shown.Stdout, shown.Stderr; err != nil {
+					return fromProgram(err)
+				}
 			}
-			return fromProgram(a.conclude(a.follow(cmd.Context(), run, true)))
+			return fromProgram(a.conclude(a.follow(cmd.Context(), run, stdout, stderr)))
 		},
 	}
 	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "stay until the run ends")
+	cmd.Flags().VarP(countFlag{&part.Tail, 1}, "tail", "n", "begin with this many of the last lines")
 	return cmd
+}
+
+// skipping leaves out the bytes that have been shown already.
+type skipping struct {
+	to   io.Writer
+	skip int64
+}
+
+func (s *skipping) Write(data []byte) (int, error) {
+	skipped := int(min(s.skip, int64(len(data))))
+	s.skip -= int64(skipped)
+	n, err := s.to.Write(data[skipped:])
+	return skipped + n, err
 }
 
 func (a *app) stopCommand() *cobra.Command {

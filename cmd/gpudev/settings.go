@@ -19,6 +19,8 @@ type settings struct {
 	vastAI   gpudev.VastAIConfig
 	hotAisle gpudev.HotAisleConfig
 	kube     kube.Config
+
+	noAttendant bool
 }
 
 // variable is an environment variable, and the field that it sets, as the library's errors name it.
@@ -35,6 +37,7 @@ const (
 func (s *settings) variables() []variable {
 	k := &s.kube
 	return []variable{
+		{"GPUDEV_NO_ATTENDANT", "Config.NoAttendant", into(&s.noAttendant, parseSwitch)},
 		{keyOnMachineVariable, "HotAisleConfig.KeyOnMachine", into(&s.hotAisle.KeyOnMachine, parseSwitch)},
 		{"GPUDEV_RUNPOD_CONTAINER_GB", "RunPodConfig.ContainerGB", gigabytesFlag{countFlag{&s.runPod.ContainerGB, 1}}.Set},
 		{"GPUDEV_RUNPOD_DISK_GB", "RunPodConfig.DiskGB", gigabytesFlag{countFlag{&s.runPod.DiskGB, 1}}.Set},

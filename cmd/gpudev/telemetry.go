@@ -26,6 +26,9 @@ objects that its program has appended, one a line, to the file $GPUDEV_METRICS.`
 				return err
 			}
 			result, listErr := run.Result(cmd.Context())
+			if result.MetricsThinned {
+				a.say("The metrics are over 64 MiB, so their middle is thinned. The last values are the true ones.")
+			}
 			series := result.Series()
 			return list(a, shown, slices.Sorted(maps.Keys(series)), func(name string) metricRow { return newMetricRow(name, series[name]) }, listErr)
 		},

@@ -32,11 +32,13 @@ func (f *workFlags) register(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.StringVar(&f.run.Dir, "dir", ".", "the code's `folder`")
 	flags.BoolVar(&f.noUpload, "no-upload", false, "upload nothing, and work in the home folder")
-	flags.StringArrayVarP(&f.run.Outputs, "output", "o", nil, "fetch this `path` at the end, however the run ends; repeatable")
-	flags.StringVar(&f.run.Checkpoint, "checkpoint", "", "copy this `folder` here as it changes, and restore it after a preemption")
+	flags.StringArrayVarP(&f.run.Outputs, "output", "o", nil, "fetch this `path` or pattern at the end, however the run ends; repeatable")
+	flags.StringVar(&f.run.Checkpoint, "checkpoint", "", "copy this `folder`'s whole saves here, and restore them after a preemption")
+	flags.Var((*durationFlag)(&f.run.CheckpointEvery), "checkpoint-every", "copy a save once it has been at rest this long (default 10s)")
+	flags.Var((*durationFlag)(&f.run.StopGrace), "stop-grace", "give a stopped program this long to save (default 30s)")
 	flags.StringVar(&f.run.OutputDir, "output-dir", "", "the `folder` for both (default: a new one in ./"+outputsFolder+")")
 	flags.Var(countFlag{&f.run.Restarts, 0}, "restarts", "how many preempted machines to replace")
-	flags.Var((*durationFlag)(&f.run.CollectWithin), "collect-within", "keep the machine this long if the run ends unattended (default 1h)")
+	flags.Var((*durationFlag)(&f.run.CollectWithin), "collect-within", "keep the machine this long if nobody collects the run (default: as long as it ran, at least 1h)")
 	cmd.Annotations = wrapping
 }
 
@@ -139,7 +141,7 @@ var unfitForFolder = regexp.MustCompile(`[^\pL\pN_=,-]+`)
 // placeOutputs gives the outputs a folder of their own, so that no run replaces
 // another's. tidy removes it again if it is empty.
 func (f *workFlags) placeOutputs() (tidy func(), err error) {
-	if f.run.OutputDir != "" || len(f.run.Outputs) == 0 && f.run.Checkpoint == "" {
+	if f.run.OutputDir != "" || f.run.Resume != "" || len(f.run.Outputs) == 0 && f.run.Checkpoint == "" {
 		return func() {}, nil
 	}
 	name := time.Now().Format("2006-01-02_150405")

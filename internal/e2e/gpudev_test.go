@@ -101,7 +101,7 @@ func TestNewRefusesABadConfig(t *testing.T) {
 func TestNewRefusesAStateFolderOfANewerFormat(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
-	require.NoError(t, os.WriteFile(filepath.Join(dir, "format"), []byte("2\n"), 0o600))
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "format"), []byte("3\n"), 0o600))
 	_, err := gpudev.New(gpudev.Config{StateDir: dir})
 	require.ErrorContains(t, err, "upgrade gpudev")
 	assert.ErrorContains(t, err, "GPUDEV_STATE_DIR")

@@ -107,6 +107,7 @@ func openClient(t *testing.T, config gpudev.Config) *gpudev.Client {
 	if config.StateDir == "" {
 		config.StateDir = t.TempDir()
 	}
+	config.NoAttendant = true
 	client, err := gpudev.New(config)
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = client.Close() }) // the tests of Close look at its error

@@ -69,7 +69,8 @@ func (b *runBench) anotherClient() *gpudev.Client {
 
 func localClientAt(stateDir string, price gpudev.USD, onEvent func(gpudev.Event)) (*gpudev.Client, error) {
 	return gpudev.New(gpudev.Config{
-		StateDir: stateDir, OnEvent: onEvent, Providers: []gpudev.Provider{gpudev.Local(gpudev.LocalConfig{HourlyPrice: price})},
+		StateDir: stateDir, OnEvent: onEvent, NoAttendant: true,
+		Providers: []gpudev.Provider{gpudev.Local(gpudev.LocalConfig{HourlyPrice: price})},
 	})
 }
 

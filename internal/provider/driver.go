@@ -103,8 +103,9 @@ type Env struct {
 // Handle names a provider and opens its driver. gpudev.Provider is defined as
 // this type, so only this module can make one or look inside.
 type Handle struct {
-	name string
-	open func(Env) (Driver, error)
+	name     string
+	open     func(Env) (Driver, error)
+	settings string
 }
 
 // NewHandle wraps open, which must not touch the network. A missing key is
@@ -115,6 +116,20 @@ func NewHandle(name string, open func(Env) (Driver, error)) Handle {
 
 // Name is what users write in GPUDEV_PROVIDER and before a slash.
 func (h Handle) Name() string { return h.name }
+
+// WithSettings notes the JSON from which another process can make the same provider.
+func (h Handle) WithSettings(settings []byte) Handle {
+	h.settings = string(settings)
+	return h
+}
+
+// Settings is nil for a provider that no other process can make.
+func (h Handle) Settings() []byte {
+	if h.settings == "" {
+		return nil
+	}
+	return []byte(h.settings)
+}
 
 // Open makes a driver for one client.
 func (h Handle) Open(env Env) (Driver, error) { return h.open(env) }

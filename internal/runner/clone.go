@@ -51,11 +51,13 @@ func (c diskClone) make(ctx context.Context) error {
 
 func (c diskClone) copy(ctx context.Context) error {
 	plan := c.record.Plan
-	_, err := c.runner.source.CloneDisk(ctx, sandbox.Clone{
-		Provider: plan.CloneOn, Source: plan.CloneOf, Target: path.Base(plan.Machine.Disk),
-		Bill: sandbox.Bill{Left: c.moneyLeft, Announce: c.noteSandbox},
+	return c.billed(func(announce sandbox.Announce) error {
+		_, err := c.runner.source.CloneDisk(ctx, sandbox.Clone{
+			Provider: plan.CloneOn, Source: plan.CloneOf, Target: path.Base(plan.Machine.Disk),
+			Bill: sandbox.Bill{Left: c.moneyLeft, Announce: announce},
+		})
+		return err
 	})
-	return err
 }
 
 func (c diskClone) dispose(ctx context.Context) {

@@ -3,36 +3,50 @@ package runner
 import (
 	"context"
 	"errors"
-	"io/fs"
 	"time"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/event"
 	"github.com/gpudev-go/gpudev/internal/base/human"
 	"github.com/gpudev-go/gpudev/internal/base/wait"
+	"github.com/gpudev-go/gpudev/internal/remote/filesync"
 	"github.com/gpudev-go/gpudev/internal/runner/runscript"
 	"github.com/gpudev-go/gpudev/internal/sandbox"
 )
 
-// collectHold is how long a machine outlives a collector that dies, at least.
-const collectHold = 15 * time.Minute
+const (
+	// collectHold is how long a machine outlives a collector that dies, at least.
+	collectHold = 15 * time.Minute
+	// leastWait is how long a machine with the only copy of the outputs waits by default, however short the run.
+	leastWait = time.Hour
+)
 
 // collector fetches all that a run has left on its machine.
 type collector struct{ *driver }
 
 // collect marks the run as collected, unless it fails.
 func (c collector) collect(ctx context.Context) error {
+	problem := c.record.Problem
+	var err error
 	if c.record.Current() == nil {
 		c.record.OutputsLost = len(c.record.Attempts) > 0
-	} else if err := persist(ctx, c.fetchAll); err != nil {
-		return c.keepMachine(ctx, err)
+	} else {
+		err = persist(ctx, c.fetchAll)
 	}
-	c.record.Collected = true
-	c.saveOrWarn()
-	return nil
+	if err == nil {
+		// The machine is the only other witness of the outcome, so this must be stored before it goes.
+		c.record.Collected = true
+		if err = c.save(); err == nil || c.record.Current() == nil {
+			c.forgetKept(ctx)
+			return nil
+		}
+		c.record.Collected, c.record.Problem = false, problem
+		c.publish(c.record)
+	}
+	return c.keepMachine(ctx, err)
 }
 
-// keepMachine leaves the machine running until its deadline, since it has the only copy of the outputs.
+// keepMachine leaves the machine running until its deadline, if it has the only copy of the outputs.
 func (c collector) keepMachine(ctx context.Context, cause error) error {
 	if ctx.Err() != nil {
 		return goesOn(c.id, sandbox.ContextError(ctx))
@@ -40,93 +54,124 @@ func (c collector) keepMachine(ctx context.Context, cause error) error {
 	ctx, cancel := context.WithTimeout(ctx, lookTimeout)
 	defer cancel()
 	entry := c.machine.Entry()
-	until := errs.Sprintf("until %s", entry.ExpiresAt.Local().Format(time.DateTime))
-	if _, err := c.machine.Job().Hold(ctx, -1); err != nil {
-		until = errs.Sprintf("for {RunSpec.CollectWithin}, and at most %v", until)
+	id := human.ShortID(entry.ID)
+	err := errs.Errorf("%s: the outputs could not be fetched: %w. They are kept, also once sandbox %s has ended", c.id, cause, id).
+		Hint("collect them with `gpudev result %s` or {Run.Wait}", c.id)
+	if c.record.Current().Kept == "" {
+		until := errs.Sprintf("until %s", entry.ExpiresAt.Local().Format(time.DateTime))
+		if c.machine.Job().Hold(ctx, -1) != nil {
+			until = errs.Sprintf("for {RunSpec.CollectWithin}, and at most %v", until)
+		}
+		err = errs.Errorf("%s: the outputs could not be fetched: %w. Sandbox %s is kept, and billed, %v", c.id, cause, id, until).
+			Hint("collect them with `gpudev result %s` or {Run.Wait}, or give them up with `gpudev cancel %s`", c.id, id)
 	}
-	if c.machine.Err() != nil {
+	if endOf(ctx, c.machine) != nil || c.lock.Lost() {
 		return cause
 	}
-	id := human.ShortID(entry.ID)
-	err := errs.Errorf("%s: the outputs could not be fetched: %w. Sandbox %s is kept, and billed, %v", c.id, cause, id, until).
-		Hint("collect them with `gpudev result %s` or {Run.Wait}, or give them up with `gpudev cancel %s`", c.id, id)
 	c.emit(event.Warning, "%v", err)
 	return err
 }
 
-func (c collector) fetchAll(ctx context.Context) (err error) {
-	job, output := c.machine.Job(), c.outputOf(&c.record, c.machine)
-	holdFor := c.record.Plan.CollectWithin
-	if holdFor > 0 {
-		holdFor = max(holdFor, collectHold)
+// holdTime is how long the machine waits for the next collector, should this one die.
+func (c collector) holdTime() time.Duration {
+	switch chosen := c.record.Plan.CollectWithin; {
+	case c.record.Current().Kept != "" && (chosen == 0 || c.record.Current().Reopened != ""):
+		return collectHold
+	case chosen == 0:
+		return max(c.machine.Entry().Elapsed(time.Now()), leastWait)
+	case chosen > 0:
+		return max(chosen, collectHold)
 	}
-	clean := c.record.Outcome.Exited && c.record.Outcome.ExitCode == 0
+	return -1
+}
+
+func (c collector) fetchAll(ctx context.Context) error {
+	job, output, hold := c.machine.Job(), c.outputOf(&c.record, c.machine), c.holdTime()
+	if err := job.Hold(ctx, hold); err != nil {
+		return err
+	}
+	defer wait.Alongside(ctx, func(ctx context.Context) {
+		for wait.Sleep(ctx, collectHold/3, nil) {
+			_ = job.Hold(ctx, hold)
+		}
+	})()
 	if !c.record.Outcome.Exited {
-		if clean, err = c.halt(ctx, holdFor); err != nil {
+		if err := c.halt(ctx); err != nil {
 			return err
 		}
 	}
-	endedAgo, err := job.Hold(ctx, holdFor)
+	status, err := job.Status(ctx)
 	if err != nil {
 		return err
 	}
-	endedAt := time.Now().Add(-endedAgo)
-	defer wait.Alongside(ctx, func(ctx context.Context) {
-		for wait.Sleep(ctx, collectHold/3, nil) {
-			_, _ = job.Hold(ctx, holdFor)
-		}
-	})()
 
 	// The small things come first, in case time runs out.
 	oversized, resultErr := output.pullResult(ctx)
-	metricsErr := output.pullMetrics(ctx)
-	missing, outputsErr := c.workspace().fetchOutputs(ctx, c.record.Plan)
-	if err := errors.Join(resultErr, metricsErr, outputsErr, c.checkpoint().fetchLast(ctx, clean, endedAt)); err != nil {
+	metricsErr := output.pull(ctx, runscript.Metrics)
+	_ = output.pull(ctx, runscript.Order) // as with the logs, a full disk loses it rather than hold up the release
+	missing, outputsErr := c.fetchOutputs(ctx)
+	var checkpointErr error
+	if c.record.Plan.Checkpoint != "" && status.State != runscript.Absent {
+		_, checkpointErr = c.copier.Finish(ctx, endingOf(status))
+	}
+	if err := errors.Join(resultErr, metricsErr, outputsErr, checkpointErr); err != nil {
 		return err
+	}
+	if len(missing) > 0 {
+		if err := c.reportMissing(ctx, missing, status); err != nil {
+			return err
+		}
 	}
 	if oversized {
 		c.addProblem(errs.Invalid("the result is over 16 MiB").Hint("write it to a file among {RunSpec.Outputs}"))
 	}
-	if len(missing) > 0 {
-		problem := errs.Errorf("the command left no %q, which {RunSpec.Outputs} names: %w", missing, fs.ErrNotExist)
-		if outcomeError(&c.record) == nil {
-			c.addProblem(problem)
-		} else {
-			c.emit(event.Notice, "%s: %v", c.title(), problem)
-		}
-	}
 	return nil
 }
 
-// halt stops the command and keeps its last words. clean says that it then exited with 0.
-func (c collector) halt(ctx context.Context, holdFor time.Duration) (clean bool, err error) {
+// fetchOutputs ends what the command left running, if that is still writing one of them.
+func (c collector) fetchOutputs(ctx context.Context) (missing []string, err error) {
+	missing, err = c.workspace().fetchOutputs(ctx, c.record.Plan)
+	if !errors.Is(err, filesync.ErrChanged) {
+		return missing, err
+	}
+	c.emit(event.Warning, "%s left a process that is still writing its outputs. That is ended, and they may be cut off: %v", c.title(), err)
+	if err := c.stopCommand(ctx); err != nil {
+		return nil, err
+	}
+	return c.workspace().fetchOutputs(ctx, c.record.Plan)
+}
+
+func (c collector) stopCommand(ctx context.Context) error {
+	grace := grace(c.record.Plan, c.machine.Entry().Left(time.Now()))
+	ctx, cancel := context.WithTimeoutCause(ctx, grace+linkTimeout, errs.ErrConnectionLost)
+	defer cancel()
+	return c.machine.Job().Stop(ctx, grace)
+}
+
+// halt stops the command and keeps its last words. One that was first to end keeps its own outcome.
+func (c collector) halt(ctx context.Context) error {
+	output := c.outputOf(&c.record, c.machine)
+	// The user sees what the command prints while it saves.
+	stopShowing := wait.Alongside(ctx, func(ctx context.Context) { _, _ = output.follow(ctx, linkTimeout, c.view.wake) })
+	err := c.stopCommand(ctx)
+	if stopShowing(); err != nil {
+		return err
+	}
 	ctx, cancel := context.WithTimeoutCause(ctx, linkTimeout, errs.ErrConnectionLost)
 	defer cancel()
-	job, output := c.machine.Job(), c.outputOf(&c.record, c.machine)
-	state, err := job.State(ctx)
-	if err != nil {
-		return false, err
+	over, followErr := output.follow(ctx, linkTimeout, c.view.wake)
+	if errors.Is(followErr, errs.ErrNotFound) {
+		return nil
 	}
-	if state == runscript.Succeeded || state == runscript.Over {
-		// It was first to end, so its own outcome stands.
-		over, err := output.follow(ctx, linkTimeout, c.view.wake)
-		if !over {
-			return false, err
-		}
-		if c.concludeWithExit(ctx, err) {
-			return c.record.Outcome.ExitCode == 0, nil
-		}
+	if !over {
+		return followErr
 	}
-	// KILL leaves no time of death, and this collector may not live to note one.
-	if _, err := job.Hold(ctx, holdFor); err != nil {
-		return false, err
+	status, err := c.machine.Job().Status(ctx)
+	switch {
+	case status.AtLimit:
+		c.fail(c.limitError())
+	case status.State == runscript.Succeeded || status.State == runscript.Over:
+		c.concludeWithExit(status, followErr)
 	}
-	if err := job.Kill(ctx); err != nil {
-		return false, err
-	}
-	over, err := output.follow(ctx, linkTimeout, c.view.wake)
-	if over || errors.Is(err, errs.ErrNotFound) {
-		return err == nil, nil
-	}
-	return false, err
+	return err
 }

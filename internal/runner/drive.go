@@ -4,10 +4,13 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/wait"
+	"github.com/gpudev-go/gpudev/internal/checkpoint"
+	"github.com/gpudev-go/gpudev/internal/runner/runscript"
 	"github.com/gpudev-go/gpudev/internal/sandbox"
 	"github.com/gpudev-go/gpudev/internal/state/runstore"
 )
@@ -26,8 +29,11 @@ type driver struct {
 	*Run
 	how     Attachment
 	view    *view
-	record  runstore.Record // the driver's own, which save publishes
-	machine Machine         // of the current attempt, or being prepared for one
+	lock    *runstore.Lock
+	record  runstore.Record    // the driver's own, which save publishes
+	machine Machine            // of the current attempt, or being prepared for one
+	handles map[string]Machine // all that it has had, which know their cost whatever befalls the journal
+	copier  *checkpoint.Copier // for machine
 }
 
 // drive returns nil once the run has ended, however the command fared.
@@ -36,10 +42,16 @@ func (d *driver) drive(ctx context.Context) error {
 	if d.how.Owns {
 		windingUp = context.WithoutCancel(ctx)
 	}
-	if err := d.resume(windingUp); err != nil {
+	if err := d.upgrade(); err != nil {
+		return err
+	}
+	if err := d.pickUp(windingUp); err != nil {
 		return err
 	}
 	for last := (facts{}); ; {
+		if d.lock.Lost() {
+			return errDeposed
+		}
 		step := next(&d.record, d.observe(ctx, last))
 		last = facts{}
 		switch step.action {
@@ -51,6 +63,11 @@ func (d *driver) drive(ctx context.Context) error {
 			last = d.attempt(ctx, d.follow)
 		case collect:
 			last.failure = collector{d}.collect(windingUp)
+		case reopen:
+			if err := d.reopen(windingUp, step.cause); err != nil {
+				d.leaveMachine()
+				return err
+			}
 		case restart:
 			d.restart(step.cause)
 		case fail:
@@ -66,9 +83,21 @@ func (d *driver) drive(ctx context.Context) error {
 	}
 }
 
-// resume finds the machine that an earlier driver left.
-func (d *driver) resume(ctx context.Context) (err error) {
-	d.machine, err = d.currentMachine(ctx, &d.record)
+// use makes machine, which may be nil, the one that the driver works on.
+func (d *driver) use(machine Machine) {
+	d.machine, d.copier = machine, nil
+	if machine != nil {
+		d.handles[machine.Entry().ID] = machine
+		d.copier = checkpoint.NewCopier(d.generations(), d.checkpointFolder(), d.record.Plan.CheckpointEvery)
+	}
+}
+
+// pickUp finds the machine that an earlier driver left.
+func (d *driver) pickUp(ctx context.Context) error {
+	machine, err := d.currentMachine(ctx, &d.record)
+	if d.use(machine); err == nil && (d.how.attending || d.how.noReserve) && neverStarted(ctx, &d.record, machine) {
+		d.fail(errAbandoned)
+	}
 	if !errors.Is(err, errForgotten) {
 		return err
 	}
@@ -79,6 +108,25 @@ func (d *driver) resume(ctx context.Context) (err error) {
 		d.addProblem(err)
 	}
 	return nil
+}
+
+var errAbandoned = errs.Errorf("%w: the program that asked for the run ended before its command started", errs.ErrCancelled)
+
+func mayNeverHaveStarted(record *runstore.Record) bool {
+	return !record.Submitted && record.Outcome == nil && !slices.ContainsFunc(record.Attempts, func(a runstore.Attempt) bool { return a.Started })
+}
+
+// neverStarted reports whether a run without a driver has lost the only call that was to start it.
+func neverStarted(ctx context.Context, record *runstore.Record, machine Machine) bool {
+	if !mayNeverHaveStarted(record) {
+		return false
+	}
+	if machine == nil {
+		return true
+	}
+	// The command may have started just before the crash.
+	status, _ := machine.Job().Status(ctx)
+	return status.State == runscript.Absent || machine.Err() != nil
 }
 
 // observe adds the present to what the last step found.
@@ -108,7 +156,7 @@ func (d *driver) attempt(caller context.Context, step func(context.Context) erro
 	ctx, cancel := context.WithCancelCause(caller)
 	defer cancel(nil)
 	checkStop := func() {
-		if d.folder.StopRequested() {
+		if d.folder.StopRequested() || d.lock.Lost() {
 			cancel(stopCause{errStopped})
 		}
 	}

@@ -13,15 +13,20 @@ import (
 
 // Get finds a run by its id, or else as the latest of that name.
 func (r *Runner) Get(ctx context.Context, ref string) (*Run, error) {
-	run, err := r.Open("run-"+strings.TrimPrefix(strings.ToLower(ref), "run-"), nil)
-	if errors.Is(err, fs.ErrNotExist) {
-		run, err = r.latestNamed(ref)
-	}
+	run, err := r.find(ref)
 	if err != nil {
 		return nil, err
 	}
 	run.Look(ctx)
 	return run, nil
+}
+
+func (r *Runner) find(ref string) (*Run, error) {
+	run, err := r.Open("run-"+strings.TrimPrefix(strings.ToLower(ref), "run-"), nil)
+	if errors.Is(err, fs.ErrNotExist) {
+		return r.latestNamed(ref)
+	}
+	return run, err
 }
 
 func (r *Runner) latestNamed(name string) (*Run, error) {
@@ -64,27 +69,4 @@ func (r *Runner) stored(activeOnly bool) ([]*Run, error) {
 	}
 	slices.SortStableFunc(runs, func(x, y *Run) int { return x.record.CreatedAt.Compare(y.record.CreatedAt) })
 	return runs, err
-}
-
-// Collect finishes the runs that have ended with nobody attached, and returns
-// the ids of their latest sandboxes. It never asks for a machine.
-func (r *Runner) Collect(ctx context.Context) (sandboxes []string, _ error) {
-	runs, listErr := r.stored(true)
-	sandboxes, err := wait.Gather(runs, func(run *Run) ([]string, error) {
-		run.Look(ctx)
-		if run.Info().Status != Uncollected {
-			return nil, nil
-		}
-		unlock, err := run.folder.TryLock()
-		if unlock == nil {
-			return nil, err
-		}
-		err = run.Attach(ctx, Attachment{Unlock: unlock, noReserve: true}).Err
-		info := run.Info()
-		if !info.Status.Ended() && !errors.Is(err, errLeft) {
-			return nil, err
-		}
-		return []string{info.Hardware.Sandbox}, nil
-	})
-	return sandboxes, errors.Join(listErr, err)
 }

@@ -3,11 +3,13 @@ package runner
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/event"
 	"github.com/gpudev-go/gpudev/internal/base/wait"
 	"github.com/gpudev-go/gpudev/internal/remote"
+	"github.com/gpudev-go/gpudev/internal/runner/runscript"
 )
 
 // noExitStatus is why a command that is over has no exit status.
@@ -15,46 +17,81 @@ type noExitStatus struct{ cause error }
 
 func (e noExitStatus) Error() string { return e.cause.Error() }
 
+// metricsEvery is how often the metrics, and the order of the logs, are copied.
+const metricsEvery = time.Second
+
 // follow returns nil once the command has exited, and the run has its outcome.
 func (d *driver) follow(ctx context.Context) error {
 	over, err := d.supervise(ctx)
-	switch {
-	case !over:
+	endedBy := d.record.Current().EndedBy
+	if !over && (endedBy == nil || !errors.Is(err, errs.ErrNotFound)) {
 		return err
-	case d.concludeWithExit(ctx, err):
+	}
+	status, statusErr := d.jobStatus(ctx)
+	switch {
+	case statusErr != nil:
+		return statusErr
+	case status.AtLimit:
+		return stopCause{d.limitError()}
+	case d.concludeWithExit(status, err):
 		return nil
+	case endedBy != nil:
+		err = *endedBy
 	case errors.Is(err, remote.ErrJobLost):
 		err = errs.Errorf("%w: %w", errs.ErrFailed, err)
 	}
 	return noExitStatus{err}
 }
 
+func (d *driver) jobStatus(ctx context.Context) (status runscript.Status, err error) {
+	err = persist(ctx, func(ctx context.Context) (err error) {
+		status, err = d.machine.Job().Status(ctx)
+		return err
+	})
+	return status, err
+}
+
+func (d *driver) limitError() error {
+	entry, _ := d.entry(d.record.Current().Sandbox) // without it, the limit reads as one of time
+	return limitError(&d.record, entry)
+}
+
 // supervise returns once the command is over, its machine is lost or it is to be stopped.
 func (d *driver) supervise(ctx context.Context) (over bool, err error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	defer wait.Alongside(ctx, func(ctx context.Context) {
-		if limit := awaitLimit(ctx, d.machine, d.record.Plan); limit != nil {
-			cancel(stopCause{limit})
+	output := d.outputOf(&d.record, d.machine)
+	// First, so that what was written with nobody attached is shown in its order.
+	_ = output.pull(ctx, runscript.Order)
+	if d.record.Current().Reopened == "" {
+		defer wait.Alongside(ctx, func(ctx context.Context) {
+			if limit := awaitLimit(ctx, d.machine, &d.record); limit != nil {
+				cancel(stopCause{limit})
+			}
+		})()
+		defer d.repeat(ctx, "metrics", metricsEvery, output.newsPuller())()
+		if d.record.Plan.Checkpoint != "" {
+			defer d.repeat(ctx, "checkpoint", d.record.Plan.CheckpointEvery/10, d.lookAtCheckpoint)()
 		}
-	})()
-	defer wait.Alongside(ctx, d.keepCopying)()
+	}
 
-	over, err = d.outputOf(&d.record, d.machine).follow(ctx, 0, d.view.wake)
+	over, err = output.follow(ctx, 0, d.view.wake)
 	if !over && ctx.Err() != nil {
 		return false, context.Cause(ctx)
 	}
 	return over, err
 }
 
-// keepCopying brings the metrics and the checkpoint here until ctx ends.
-func (d *driver) keepCopying(ctx context.Context) {
-	copier, warned := checkpointCopier{checkpoint: d.checkpoint()}, false
-	for wait.Sleep(ctx, d.record.Plan.CheckpointEvery, nil) {
-		err := errors.Join(copier.round(ctx), d.outputOf(&d.record, d.machine).pullMetrics(ctx))
-		if err != nil && !warned && ctx.Err() == nil && d.machine.Err() == nil {
-			d.emit(event.Warning, "%s could not copy its checkpoint or metrics, and will keep trying: %v", d.title(), err)
+// repeat calls step after first, and then as often as it asks, until stop is called.
+func (d *driver) repeat(ctx context.Context, what string, first time.Duration, step func(context.Context) (again time.Duration, _ error)) (stop func()) {
+	return wait.Alongside(ctx, func(ctx context.Context) {
+		for pause, warned := first, false; wait.Sleep(ctx, pause, nil); {
+			var err error
+			pause, err = step(ctx)
+			if err != nil && !warned && ctx.Err() == nil && d.machine.Err() == nil {
+				d.emit(event.Warning, "%s could not copy its %s, and will keep trying: %v", d.title(), what, err)
+			}
+			warned = err != nil
 		}
-		warned = err != nil
-	}
+	})
 }

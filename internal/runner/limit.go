@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -11,38 +12,76 @@ import (
 	"github.com/gpudev-go/gpudev/internal/state/runstore"
 )
 
+const defaultStopGrace = 30 * time.Second
+
 // awaitLimit returns the limit that is about to end the machine, or nil once ctx has ended.
-func awaitLimit(ctx context.Context, machine Machine, plan runstore.Plan) error {
+func awaitLimit(ctx context.Context, machine Machine, record *runstore.Record) error {
 	// The deadline can move, so it is read again and again.
 	const soonest, latest = 100 * time.Millisecond, time.Second
+	var told time.Time // the deadline that the machine is known to go by
 	for pause := soonest; wait.Sleep(ctx, pause, nil); {
 		entry := machine.Entry()
-		if limit := limitReached(entry, plan, time.Now()); limit != nil {
-			return limit
+		left := untilLimit(record, entry)
+		if left <= 0 {
+			return limitError(record, entry)
 		}
-		pause = min(max(time.Until(entry.ExpiresAt)-fetchMargin(entry.Duration, plan.FetchMargin), soonest), latest)
+		if !entry.ExpiresAt.Equal(told) {
+			telling, cancel := context.WithTimeout(ctx, min(left, lookTimeout))
+			if machine.Job().StopIn(telling, left) == nil {
+				told = entry.ExpiresAt
+			}
+			cancel()
+		}
+		pause = min(max(untilLimit(record, entry), soonest), latest)
 	}
 	return nil
 }
 
-// limitReached is nil until it is time to stop the command and fetch its outputs.
-func limitReached(entry journal.Entry, plan runstore.Plan, now time.Time) error {
-	margin := fetchMargin(entry.Duration, plan.FetchMargin)
-	switch {
-	case !entry.Overdue(now.Add(margin)):
-		return nil
-	case entry.EndsAtSpendLimit():
-		return errs.Errorf("%w: the command was stopped %s before %v ran out, to fetch its outputs", errs.ErrSpendLimit, human.Duration(margin), plan.Machine.MaxSpend).
+// margin is fixed for an attempt, so that a longer lifetime cannot bring its stop nearer.
+func margin(record *runstore.Record, entry journal.Entry) time.Duration {
+	return cmp.Or(record.Current().Margin, fetchMargin(entry.Duration, record.Plan.FetchMargin))
+}
+
+// untilLimit is how long the current attempt's command may still run.
+func untilLimit(record *runstore.Record, entry journal.Entry) time.Duration {
+	return entry.Left(time.Now()) - margin(record, entry)
+}
+
+// grace leaves half of the time that is left for fetching.
+func grace(plan runstore.Plan, left time.Duration) time.Duration {
+	return max(min(cmp.Or(plan.StopGrace, defaultStopGrace), left/2), 0)
+}
+
+func limitError(record *runstore.Record, entry journal.Entry) error {
+	early, machine := human.Duration(margin(record, entry)), record.Plan.Machine
+	if entry.EndsAtSpendLimit() {
+		return errs.Errorf("%w: the command was stopped %s before %v ran out, to fetch its outputs", errs.ErrSpendLimit, early, machine.MaxSpend).
 			Hint("raise {Spec.MaxSpend} to run longer")
 	}
-	return errs.Errorf("%w: the command was stopped %s before its %s ran out, to fetch its outputs", errs.ErrExpired, human.Duration(margin), human.Duration(plan.Machine.Duration)).
+	return errs.Errorf("%w: the command was stopped %s before its %s ran out, to fetch its outputs", errs.ErrExpired, early, human.Duration(machine.Duration)).
 		Hint("set a longer {Spec.Duration}")
+}
+
+// Extended tells a run's machine of its later deadline, since the run may have no driver to do that.
+func (r *Runner) Extended(ctx context.Context, sandboxID string) error {
+	runs, _ := r.stored(true) // a run that cannot be read keeps its earlier stop
+	for _, run := range runs {
+		record := run.Record()
+		if phaseOf(&record) != running || record.Current().Sandbox != sandboxID {
+			continue
+		}
+		machine, err := r.source.Find(sandboxID)
+		if err != nil {
+			return err
+		}
+		return errs.About("give "+run.id+" the extra time", machine.Job().StopIn(ctx, untilLimit(&record, machine.Entry())))
+	}
+	return nil
 }
 
 func fetchMargin(lifetime, chosen time.Duration) time.Duration {
 	if chosen > 0 {
 		return min(chosen, lifetime*9/10)
 	}
-	// A command may take five seconds to die.
 	return min(max(lifetime/12, min(lifetime/2, 15*time.Second)), 5*time.Minute)
 }

@@ -11,18 +11,20 @@ import (
 	"github.com/gpudev-go/gpudev/internal/runner/runscript"
 	"github.com/gpudev-go/gpudev/internal/sandbox"
 	"github.com/gpudev-go/gpudev/internal/state/journal"
-	"github.com/gpudev-go/gpudev/internal/state/runstore"
 )
 
 // Source is where a run's machines and disks come from.
 type Source interface {
 	// Check refuses a spec that Reserve would, and spends nothing. It returns the providers that fit, and the best rate.
 	Check(ctx context.Context, spec sandbox.Spec) (providers []string, best money.Rate, _ error)
-	// Reserve returns a ready machine. announce hears each id before its machine is asked for.
+	// Reserve returns a ready machine. announce hears of each before it is asked for.
 	Reserve(ctx context.Context, providers []string, spec sandbox.Spec, announce sandbox.Announce) (Machine, error)
 	// Entry and Find read the journal alone. A request that was refused, or ended long ago, is fs.ErrNotExist.
 	Entry(id string) (journal.Entry, error)
 	Find(id string) (Machine, error)
+
+	// DropHome removes a home folder that Spec.KeepHome asked for, if it is there.
+	DropHome(provider, name string) error
 
 	DiskProvider(ctx context.Context, disk string) (string, error)
 	CloneDisk(ctx context.Context, clone sandbox.Clone) (sandbox.Disk, error)
@@ -44,6 +46,8 @@ type Machine interface {
 
 	Upload(ctx context.Context, local, remote string, options sandbox.TransferOptions) (filesync.Result, error)
 	Download(ctx context.Context, remote, local string, options sandbox.TransferOptions) (filesync.Result, error)
+	ListFiles(ctx context.Context, remote string, options filesync.Options) (filesync.Listing, error)
+	Fetch(ctx context.Context, remote, local string, files []filesync.File) (changed []string, _ error)
 	Exists(ctx context.Context, path string) (bool, error)
 	Job() Job
 }
@@ -54,17 +58,24 @@ type Job interface {
 	Start(ctx context.Context, command Command) error
 	// Follow copies the logs from the follower's offsets. If over is true, err is the command's own outcome.
 	Follow(ctx context.Context, follower *remote.Follower) (over bool, err error)
-	State(ctx context.Context) (runscript.State, error)
+	Status(ctx context.Context) (runscript.Status, error)
 	// Read copies up to limit bytes of what the command has written so far, from offset.
 	Read(ctx context.Context, file runscript.File, offset, limit int64, to io.Writer) error
 	// Hold keeps the machine for d from now, or until its deadline if d is negative.
-	Hold(ctx context.Context, d time.Duration) (endedAgo time.Duration, _ error)
-	Kill(ctx context.Context) error
+	Hold(ctx context.Context, d time.Duration) error
+	// Stop gives the command grace to save, and then ends all that it started. StopIn has the machine do that after d.
+	Stop(ctx context.Context, grace time.Duration) error
+	StopIn(ctx context.Context, d time.Duration) error
+
+	// These take the Keep of an earlier machine with the same home folder. Recover makes its job this machine's.
+	Recover(ctx context.Context, keep string) error
+	Kept(ctx context.Context, keep string) (runscript.Status, error)
+	Forget(ctx context.Context, keep string) error
 }
 
 // Command is a plan's command, for one attempt.
 type Command struct {
-	Plan runstore.Plan
-	Dir  string
-	Env  []string // KEY=value
+	runscript.Config
+	Dir string
+	Env []string // KEY=value
 }

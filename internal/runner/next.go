@@ -58,13 +58,14 @@ const (
 	follow                // copy logs and checkpoints until the command is over
 	collect               // stop the command if need be, and fetch what it left
 	release               // give the machines back, and end the run
+	reopen                // reach the files that have outlived their machine
 	restart               // give the attempt up, for a new one
 	fail                  // give the run an outcome other than an exit
 	abandon               // give up outputs that went with their machine
 	leave                 // return, and let any caller go on from the record
 )
 
-// step is an action, with the cause for one of the last four.
+// step is an action, with the cause for one of the last five.
 type step struct {
 	action action
 	cause  error
@@ -77,6 +78,8 @@ func next(record *runstore.Record, f facts) step {
 		return step{action: leave}
 	case phase == needsRelease:
 		return step{action: release}
+	case f.failure != nil && worthReopening(record, f):
+		return afterLostMachine(record, f)
 	case phase == needsCollection && f.failure != nil:
 		return afterFailedCollection(record, f)
 	case phase == needsCollection:
@@ -91,6 +94,33 @@ func next(record *runstore.Record, f facts) step {
 		return step{action: start}
 	}
 	return step{action: follow}
+}
+
+// mostReopenings bounds the machines that one collection may lose.
+const mostReopenings = 3
+
+// worthReopening holds once a machine has ended, if its files are still there and no restart will take them up.
+func worthReopening(record *runstore.Record, f facts) bool {
+	attempt := record.Current()
+	if attempt == nil || attempt.Kept == "" || attempt.Reopenings >= mostReopenings || f.machineErr == nil {
+		return false
+	}
+	if !errors.Is(f.machineErr, errs.ErrPreempted) || attempt.Reopened != "" {
+		return true
+	}
+	// On this computer a preemption is rehearsed, and takes the files as a real one would.
+	stopping := f.stop != nil || f.interrupted != nil && f.owns
+	return attempt.Kept == runstore.OnDisk && (record.Outcome != nil || stopping || record.Restarts >= record.Plan.Restarts)
+}
+
+func afterLostMachine(record *runstore.Record, f facts) step {
+	switch {
+	case f.interrupted != nil && !f.owns:
+		return step{leave, goesOn(record.ID, f.interrupted)}
+	case f.noReserve && record.Current().Kept == runstore.OnDisk:
+		return step{leave, errLeft}
+	}
+	return step{reopen, f.machineErr}
 }
 
 func afterFailedAttempt(record *runstore.Record, f facts) step {
@@ -110,7 +140,7 @@ func afterFailedAttempt(record *runstore.Record, f facts) step {
 		return step{leave, goesOn(record.ID, f.failure)}
 	case phase == needsMachine && !f.owns && (errors.Is(f.failure, errs.ErrInvalid) || errors.Is(f.failure, errs.ErrAuth)):
 		// Another client, or this one once it is set up, may be able to.
-		return step{leave, errs.Errorf("%s cannot be restarted, and stays interrupted until it can or is stopped: %w", record.ID, f.failure)}
+		return step{leave, errs.Errorf("%s cannot be started here, and stays interrupted until it can or is stopped: %w", record.ID, f.failure)}
 	}
 	return step{fail, f.failure}
 }
@@ -129,6 +159,9 @@ func afterFailedCollection(record *runstore.Record, f facts) step {
 // replaceable reports whether cause lost the machine in a way that RunSpec.Restarts covers.
 func replaceable(record *runstore.Record, cause error, owned bool) bool {
 	attempt := record.Current()
+	if attempt != nil && attempt.Reopened != "" {
+		return false // its end has been judged already
+	}
 	// The watchdog may have ended the machine of a driver that died just as it started the command.
 	orphaned := attempt != nil && !attempt.Started && errors.Is(cause, errs.ErrCancelled) && !owned
 	return (errors.Is(cause, errs.ErrPreempted) || orphaned) && record.Restarts < record.Plan.Restarts

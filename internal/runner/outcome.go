@@ -1,7 +1,6 @@
 package runner
 
 import (
-	"context"
 	"errors"
 	"os"
 
@@ -19,13 +18,14 @@ func (d *driver) restart(cause error) {
 	if attempt := d.record.Current(); attempt != nil {
 		attempt.Lost = true
 	}
-	d.machine, d.record.Outcome, d.record.OutputsLost = nil, nil, false
+	d.use(nil)
+	d.record.Outcome, d.record.OutputsLost = nil, false
 	_ = os.Remove(d.folder.Files().Result()) // there is one only if the loss came in mid-fetch
 	d.saveOrWarn()
 }
 
 func (d *driver) fail(cause error) {
-	if d.record.Current() != nil && d.machine.Err() != nil {
+	if d.record.Current() != nil && d.machine.Err() != nil && !worthReopening(&d.record, facts{machineErr: d.machine.Err(), stop: cause}) {
 		d.record.OutputsLost = true
 		if len(d.record.Plan.Outputs) > 0 {
 			cause = errs.Errorf("%w; the outputs were not fetched", cause)
@@ -48,12 +48,12 @@ func (d *driver) conclude(outcome *runstore.Outcome) {
 }
 
 // concludeWithExit gives the run the outcome that following the command gave, if it has an exit status.
-func (d *driver) concludeWithExit(ctx context.Context, followErr error) (exited bool) {
+func (d *driver) concludeWithExit(status runscript.Status, followErr error) (exited bool) {
 	outcome := &runstore.Outcome{Exited: true}
 	if exit, ok := errors.AsType[*sandbox.ExitError](followErr); ok {
 		outcome.ExitCode, outcome.Signal, outcome.Stderr = exit.Code, exit.Signal, exit.Stderr
 	} else if followErr != nil {
-		if state, _ := d.machine.Job().State(ctx); state != runscript.Succeeded {
+		if status.State != runscript.Succeeded {
 			return false
 		}
 		d.emit(event.Warning, "%s: %v", d.title(), followErr) // only its log has suffered
@@ -73,6 +73,10 @@ func (d *driver) addProblem(err error) {
 func lasting(err error) *journal.Failure { return new(journal.NewFailure(err).Lasting()) }
 
 func (d *driver) save() error {
+	if d.lock.Lost() {
+		return errDeposed
+	}
+	d.record.Bills = d.bills(&d.record, d.entry)
 	err := d.folder.Save(&d.record)
 	d.publish(d.record)
 	d.view.noteChange()
@@ -81,7 +85,7 @@ func (d *driver) save() error {
 
 // saveOrWarn is for the steps towards a release, which a full disk must not hold up.
 func (d *driver) saveOrWarn() {
-	if err := d.save(); err != nil {
+	if err := d.save(); err != nil && !errors.Is(err, errDeposed) {
 		d.emit(event.Warning, "%v", err)
 	}
 }

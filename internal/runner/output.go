@@ -16,10 +16,7 @@ import (
 	"github.com/gpudev-go/gpudev/internal/state/runstore"
 )
 
-const (
-	maxResultSize  = 16 << 20
-	maxMetricsSize = 64 << 20
-)
+const maxResultSize = 16 << 20
 
 // output brings an attempt's logs, metrics and result to the run's own files.
 type output struct {
@@ -34,36 +31,55 @@ func (r *Run) outputOf(record *runstore.Record, machine Machine) output {
 	return output{run: r, job: machine.Job(), files: r.folder.Files(), attempt: *record.Current(), number: len(record.Attempts)}
 }
 
-// copied is how much of an attempt's log, which begins at base, is in the run's.
-func copied(path string, base int64) int64 { return max(logtail.Size(path)-base, 0) }
+// copyOf returns where one of the attempt's files goes on in its local copy.
+func (o output) copyOf(file runscript.File) (to *fileWriter, copied int64) {
+	path, base := o.files.Metrics(o.number), int64(0)
+	switch file {
+	case runscript.Stdout:
+		path, base = o.files.Stdout(), o.attempt.Stdout
+	case runscript.Stderr:
+		path, base = o.files.Stderr(), o.attempt.Stderr
+	case runscript.Order:
+		path = o.files.Order(o.number)
+	}
+	size := max(logtail.Size(path), base)
+	return &fileWriter{path, size}, size - base
+}
 
 // follow appends to the logs, from where they end. With a timeout of 0, the machine may be out of reach for any time.
 func (o output) follow(ctx context.Context, timeout time.Duration, grown chan<- struct{}) (over bool, err error) {
-	logTo := func(path string, base int64) remote.Log {
-		return remote.Log{To: &runLog{run: o.run, path: path, grown: grown}, Offset: copied(path, base)}
+	logTo := func(file runscript.File) remote.Log {
+		to, copied := o.copyOf(file)
+		return remote.Log{To: &runLog{run: o.run, to: to, grown: grown}, Offset: copied}
 	}
-	return o.job.Follow(ctx, &remote.Follower{
-		Stdout: logTo(o.files.Stdout(), o.attempt.Stdout), Stderr: logTo(o.files.Stderr(), o.attempt.Stderr), Timeout: timeout,
-	})
+	return o.job.Follow(ctx, &remote.Follower{Stdout: logTo(runscript.Stdout), Stderr: logTo(runscript.Stderr), Timeout: timeout})
 }
 
-// pullAll copies what the logs and metrics have gained, and waits for no more.
-func (o output) pullAll(ctx context.Context) error {
-	pull := func(log runscript.File, path string, base int64) error {
-		return o.job.Read(ctx, log, copied(path, base), runscript.NoLimit, appender(path))
+// pull copies what files have gained, and waits for no more.
+func (o output) pull(ctx context.Context, files ...runscript.File) (problems error) {
+	for _, file := range files {
+		to, copied := o.copyOf(file)
+		problems = errors.Join(problems, o.job.Read(ctx, file, copied, runscript.NoLimit, to))
 	}
-	return errors.Join(
-		pull(runscript.Stdout, o.files.Stdout(), o.attempt.Stdout), pull(runscript.Stderr, o.files.Stderr(), o.attempt.Stderr), o.pullMetrics(ctx),
-	)
+	return problems
 }
 
-func (o output) pullMetrics(ctx context.Context) error {
-	path := o.files.Metrics(o.number)
-	have := logtail.Size(path)
-	if have >= maxMetricsSize {
-		return nil
+// newsPuller returns a step that pulls the metrics and the logs' order, if they have grown.
+func (o output) newsPuller() func(context.Context) (time.Duration, error) {
+	var pulled runscript.Status
+	return func(ctx context.Context) (time.Duration, error) {
+		status, err := o.job.Status(ctx)
+		if err == nil && status.Metrics != pulled.Metrics {
+			err = o.pull(ctx, runscript.Metrics)
+		}
+		if err == nil && status.Order != pulled.Order {
+			err = o.pull(ctx, runscript.Order)
+		}
+		if err == nil {
+			pulled = status
+		}
+		return metricsEvery, err
 	}
-	return o.job.Read(ctx, runscript.Metrics, have, maxMetricsSize-have, appender(path))
 }
 
 func (o output) pullResult(ctx context.Context) (oversized bool, err error) {
@@ -78,14 +94,14 @@ func (o output) pullResult(ctx context.Context) (oversized bool, err error) {
 // runLog gives a log up, rather than the run, when the state folder cannot take it.
 type runLog struct {
 	run    *Run
-	path   string
+	to     *fileWriter
 	grown  chan<- struct{}
 	failed bool
 }
 
 func (l *runLog) Write(data []byte) (int, error) {
 	if !l.failed {
-		if _, err := appender(l.path).Write(data); err != nil {
+		if _, err := l.to.Write(data); err != nil {
 			l.failed = true
 			l.run.emit(event.Warning, "%s goes on, but the rest of its output is not kept: %v", l.run.id, err)
 		}
@@ -94,14 +110,19 @@ func (l *runLog) Write(data []byte) (int, error) {
 	return len(data), nil
 }
 
-// appender is a file that exists only once it has content, and holds no descriptor between writes.
-type appender string
+// fileWriter makes its file only once there is content, and holds no descriptor between writes.
+// It writes at an offset, so that a driver that was suspended and deposed adds nothing twice.
+type fileWriter struct {
+	path   string
+	offset int64
+}
 
-func (path appender) Write(data []byte) (int, error) {
-	file, err := os.OpenFile(string(path), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
+func (w *fileWriter) Write(data []byte) (int, error) {
+	file, err := os.OpenFile(w.path, os.O_WRONLY|os.O_CREATE, 0o600)
 	if err != nil {
 		return 0, err
 	}
-	n, err := file.Write(data)
+	n, err := file.WriteAt(data, w.offset)
+	w.offset += int64(n)
 	return n, errors.Join(err, file.Close())
 }

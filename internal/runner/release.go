@@ -21,14 +21,21 @@ func (d *driver) release(ctx context.Context) error {
 		d.record.Unconfirmed = new(journal.NewFailure(unconfirmed))
 	}
 	diskClone{d}.dispose(ctx)
-	d.record.Spent, d.record.RanOn, d.record.EndedAt = d.usage(&d.record).spent, d.hardware(&d.record), time.Now()
-	if d.record.Sweep != "" && !d.record.Finished() {
-		d.record.Saved = ownCheckpoint(&d.record)
+	d.dropHomes(len(d.record.Attempts) + 1)
+	shown := d.noteSaved()
+	d.record.Bills = d.bills(&d.record, d.entry)
+	d.record.Spent, d.record.RanOn = d.used().spent, d.hardware(&d.record)
+	d.record.EndedAt = time.Now()
+	if err := d.save(); errors.Is(err, errDeposed) {
+		return err
+	} else if err != nil {
+		d.emit(event.Warning, "%v", err) // a later release comes to the same end
+	} else if shown {
+		_ = d.generations().Remove() // it only takes up names, since the view shares its files
 	}
-	d.saveOrWarn()
 
 	verb := map[Status]string{Succeeded: "finished in", Stopped: "was stopped after", Failed: "failed after"}[statusOf(&d.record)]
-	took := d.record.EndedAt.Sub(d.record.CreatedAt).Round(time.Millisecond)
+	took := d.took(&d.record).Round(time.Millisecond)
 	d.emit(event.Run, "%s %s %s and spent %v", d.title(), verb, human.Duration(took), d.record.Spent)
 	return nil
 }
@@ -46,16 +53,18 @@ func (d *driver) cancelAll() error {
 // unreleased returns the run's machines that may be billing. The error names those that it has no handle on.
 func (d *driver) unreleased() (left []Machine, problems error) {
 	for _, id := range d.record.Sandboxes {
-		machine, err := d.machine, error(nil)
-		if machine == nil || machine.Entry().ID != id {
-			if !d.mayBill(id) {
+		machine, err := d.handles[id], error(nil)
+		if machine == nil {
+			if !d.mayBill(&d.record, id) {
 				continue
 			}
 			machine, err = d.runner.source.Find(id)
 		}
 		if err != nil {
 			problems = errors.Join(problems, err)
-		} else if !machine.Entry().Released {
+			continue
+		}
+		if d.handles[id] = machine; !machine.Entry().Released {
 			left = append(left, machine)
 		}
 	}
@@ -66,7 +75,7 @@ func (d *driver) unreleased() (left []Machine, problems error) {
 func (d *driver) leaveMachine() {
 	switch {
 	case d.machine == nil || !d.machine.Owned():
-	case d.record.Current() == nil:
+	case d.record.Current() == nil || d.record.Current().Sandbox != d.machine.Entry().ID:
 		_ = d.machine.Cancel() // it warns by itself
 	default:
 		d.machine.LeaveToJob()

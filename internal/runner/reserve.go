@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"io/fs"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -13,6 +15,8 @@ import (
 	"github.com/gpudev-go/gpudev/internal/base/money"
 	"github.com/gpudev-go/gpudev/internal/base/wait"
 	"github.com/gpudev-go/gpudev/internal/sandbox"
+	"github.com/gpudev-go/gpudev/internal/state/journal"
+	"github.com/gpudev-go/gpudev/internal/state/runstore"
 )
 
 // CapacityLine is where a sweep's trials wait for a provider that has no queue of its own.
@@ -30,7 +34,7 @@ func (d *driver) awaitMachine(ctx context.Context) error {
 	reserve := func() error { return d.reserve(ctx) }
 	line := d.how.Line
 	if line == nil {
-		if d.record.Restarts == 0 {
+		if d.record.Restarts == 0 && !d.record.Submitted {
 			return reserve()
 		}
 		return d.waitOut(ctx, errs.ErrNoCapacity, reserve)
@@ -72,26 +76,55 @@ func (d *driver) waitOut(ctx context.Context, obstacle error, step func() error)
 // reserve asks for a machine within what the earlier attempts have left of the limits.
 func (d *driver) reserve(ctx context.Context) (err error) {
 	plan := d.record.Plan
-	spec := sandbox.Spec{MachineSpec: plan.Machine, Name: cmp.Or(d.record.Name, d.id), OnEvent: d.onEvent}
+	spec := sandbox.Spec{MachineSpec: plan.Machine, Name: cmp.Or(d.record.Name, d.id), OnEvent: d.onEvent, KeepHome: d.attemptName(len(d.record.Attempts) + 1)}
 	if spec.MaxSpend, err = d.moneyLeft(); err != nil {
 		return err
 	}
 	if len(d.record.Attempts) > 0 {
-		spec.Duration -= d.usage(&d.record).time
+		spec.Duration -= d.used().time
 		if spec.Duration < sandbox.MinLifetime {
 			return errs.Errorf("%w: none of {Spec.Duration} is left for another machine", errs.ErrExpired)
 		}
 	}
-	d.machine, err = d.runner.source.Reserve(ctx, plan.Providers, spec, d.noteSandbox)
+	err = d.reserveFrom(ctx, plan.Providers, spec)
 	if errors.Is(err, errs.ErrSpendLimit) && errors.Is(err, errs.ErrInvalid) && spec.MaxSpend < plan.Machine.MaxSpend {
 		return outOfMoney(plan.Machine.MaxSpend)
 	}
 	return err
 }
 
-func (d *driver) noteSandbox(id string) error {
-	d.record.Sandboxes = append(d.record.Sandboxes, id)
-	return d.save()
+// reserveFrom makes a new machine the driver's.
+func (d *driver) reserveFrom(ctx context.Context, providers []string, spec sandbox.Spec) error {
+	return d.billed(func(announce sandbox.Announce) error {
+		machine, err := d.runner.source.Reserve(ctx, providers, spec, announce)
+		d.use(machine)
+		return err
+	})
+}
+
+// billed records each sandbox that request asks for.
+func (d *driver) billed(request func(sandbox.Announce) error) error {
+	latest := ""
+	// A refused request leaves the journal. Only here can that be told from a lost entry.
+	closeIfRefused := func() (closed bool) {
+		_, err := d.entry(latest)
+		if latest == "" || !errors.Is(err, fs.ErrNotExist) {
+			return false
+		}
+		d.record.Bills = slices.DeleteFunc(d.record.Bills, func(bill runstore.Bill) bool { return bill.Sandbox == latest })
+		d.record.Sandboxes = slices.DeleteFunc(d.record.Sandboxes, func(id string) bool { return id == latest })
+		return true
+	}
+	err := request(func(entry journal.Entry) error {
+		closeIfRefused()
+		latest = entry.ID
+		d.record.Sandboxes = append(d.record.Sandboxes, entry.ID)
+		return d.save()
+	})
+	if closeIfRefused() {
+		d.saveOrWarn()
+	}
+	return err
 }
 
 // moneyLeft is what the run may still commit; 0 if it has no limit.
@@ -100,7 +133,7 @@ func (d *driver) moneyLeft() (money.Micros, error) {
 	if limit == 0 {
 		return 0, nil
 	}
-	left := limit - d.usage(&d.record).committed
+	left := limit - d.used().committed
 	if left <= 0 {
 		return 0, outOfMoney(limit)
 	}

@@ -15,6 +15,8 @@ import (
 	"github.com/gpudev-go/gpudev/internal/state/runstore"
 )
 
+const maxMetricsSize = 64 << 20
+
 // Result is a gpudev.RunResult, which documents the fields.
 type Result struct {
 	ID, Name  string
@@ -23,6 +25,7 @@ type Result struct {
 	Err       error
 	Value     json.RawMessage
 	Metrics   []json.RawMessage
+	Thinned   bool
 	OutputDir string
 	Disk      string
 	Spent     money.Micros
@@ -48,7 +51,7 @@ func (r *Run) Result() Result {
 	result := Result{
 		ID: record.ID, Name: record.Name, Params: maps.Clone(record.Params), ExitCode: -1, Err: errorOf(&record),
 		OutputDir: record.Plan.OutputDir, Spent: r.usage(&record).spent, Attempts: len(record.Attempts),
-		Took: cmp.Or(record.EndedAt, time.Now()).Sub(record.CreatedAt),
+		Took: r.took(&record),
 	}
 	if record.Plan.CloneOf == "" || record.Cloned {
 		result.Disk = record.Plan.Machine.Disk
@@ -59,11 +62,29 @@ func (r *Run) Result() Result {
 	// Either file is absent unless the command wrote it.
 	text, _ := os.ReadFile(r.folder.Files().Result())
 	result.Value = pyjson.Value(text)
-	for i := range record.Attempts {
-		text, _ := os.ReadFile(r.folder.Files().Metrics(i + 1))
-		result.Metrics = append(result.Metrics, pyjson.Lines(text)...)
+	paths := make([]string, len(record.Attempts))
+	for i := range paths {
+		paths[i] = r.folder.Files().Metrics(i + 1)
+	}
+	var err error
+	if result.Metrics, result.Thinned, err = pyjson.ReadMetrics(paths, maxMetricsSize); err != nil {
+		result.Err = errors.Join(result.Err, errs.About("read the metrics of "+record.ID, err))
 	}
 	return result
+}
+
+// took is never less than its sandboxes' time, whatever the clock has done.
+func (r *Run) took(record *runstore.Record) time.Duration {
+	return max(cmp.Or(record.EndedAt, time.Now()).Sub(record.CreatedAt), longestBill(record))
+}
+
+func longestBill(record *runstore.Record) (longest time.Duration) {
+	for _, bill := range record.Bills {
+		if bill.Final {
+			longest = max(longest, bill.Time)
+		}
+	}
+	return longest
 }
 
 // errorOf joins all that went wrong, so that a caller can take the parts apart. The first names the run.
@@ -87,6 +108,9 @@ func problemOf(record *runstore.Record) (err error) {
 	return err
 }
 
+// killedCode is the status of a program that got KILL, which on a machine of its own only the kernel sends.
+const killedCode = 128 + 9
+
 func outcomeError(record *runstore.Record) error {
 	switch outcome := record.Outcome; {
 	case outcome == nil:
@@ -94,7 +118,11 @@ func outcomeError(record *runstore.Record) error {
 	case outcome.Failure != nil:
 		return *outcome.Failure
 	case outcome.ExitCode != 0:
-		return &sandbox.ExitError{Code: outcome.ExitCode, Signal: outcome.Signal, Stderr: outcome.Stderr}
+		exit := &sandbox.ExitError{Code: outcome.ExitCode, Signal: outcome.Signal, Stderr: outcome.Stderr}
+		if outcome.ExitCode == killedCode {
+			return errs.Errorf("%w", exit).Hint("the likely cause is that the machine ran out of memory")
+		}
+		return exit
 	}
 	return nil
 }

@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -11,6 +12,8 @@ import (
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/event"
+	"github.com/gpudev-go/gpudev/internal/runner/logtail"
+	"github.com/gpudev-go/gpudev/internal/runner/runscript"
 	"github.com/gpudev-go/gpudev/internal/state/runstore"
 )
 
@@ -24,6 +27,8 @@ type Run struct {
 	mu     sync.Mutex
 	record runstore.Record
 	seen   Status // what a look at an undriven run showed
+
+	sayWait sync.Once
 }
 
 // ID returns the run's id.
@@ -56,13 +61,35 @@ func (r *Run) Stop(ctx context.Context) (Result, error) {
 	return result, result.Err
 }
 
-// Log writes the output so far.
-func (r *Run) Log(ctx context.Context, stdout, stderr io.Writer) error {
+// Log writes the output so far, from an offset or, if tail is positive, as its last lines. It returns where that ends.
+func (r *Run) Log(ctx context.Context, from logtail.Offset, tail int, stdout, stderr io.Writer) (logtail.Offset, error) {
+	if from.Stdout < 0 || from.Stderr < 0 || tail < 0 {
+		return from, errs.Invalid("a log has no negative offset or tail")
+	}
 	lookErr := r.CatchUp(ctx)
-	return errors.Join(r.tails(stdout, stderr).copy(), lookErr)
+	log := r.log()
+	if tail > 0 {
+		start, err := log.Tail(tail)
+		if err != nil {
+			return from, errors.Join(err, lookErr)
+		}
+		from = logtail.Offset{Stdout: max(from.Stdout, start.Stdout), Stderr: max(from.Stderr, start.Stderr)}
+	}
+	reader := logtail.Reader{Stdout: stdout, Stderr: stderr, Offset: from}
+	err := reader.Copy(log, true)
+	return reader.Offset, errors.Join(err, lookErr)
 }
 
-// CatchUp copies the logs and metrics of a run that nobody is driving, and leaves the run as it is.
+func (r *Run) log() logtail.Log {
+	files := r.folder.Files()
+	log := logtail.Log{Stdout: files.Stdout(), Stderr: files.Stderr()}
+	for i, attempt := range r.Record().Attempts {
+		log.Attempts = append(log.Attempts, logtail.Attempt{Order: files.Order(i + 1), Start: logtail.Offset{Stdout: attempt.Stdout, Stderr: attempt.Stderr}})
+	}
+	return log
+}
+
+// CatchUp brings the handle up to date. If nobody drives the run, it copies the logs and metrics itself.
 func (r *Run) CatchUp(ctx context.Context) error {
 	if r.ended() {
 		return nil
@@ -72,19 +99,41 @@ func (r *Run) CatchUp(ctx context.Context) error {
 		return err
 	}
 	defer exit()
-	unlock, err := r.folder.TryLock()
-	if unlock != nil {
-		defer unlock()
+	lock, err := r.folder.TryLock()
+	if lock == nil {
+		return errors.Join(err, r.reload())
 	}
-	if err = errors.Join(err, r.reload()); err != nil || unlock == nil {
+	defer r.Look(ctx)
+	keptHere, err := r.pullLogs(ctx)
+	if !keptHere {
+		lock.Unlock()
 		return err
+	}
+	// Collecting is free here, and the only way to the log.
+	if err := r.attach(ctx, Attachment{Lock: lock, noReserve: true}); !errors.Is(err, errLeft) {
+		return err
+	}
+	return nil
+}
+
+func (r *Run) pullLogs(ctx context.Context) (keptHere bool, _ error) {
+	if err := r.reload(); err != nil {
+		return false, err
 	}
 	record := r.Record()
 	machine, err := r.currentMachine(ctx, &record)
-	if machine == nil || machine.Err() != nil {
-		return err
+	switch {
+	case machine == nil:
+		return false, err
+	case machine.Err() == nil:
+		return false, r.outputOf(&record, machine).pull(ctx, runscript.Stdout, runscript.Stderr, runscript.Order, runscript.Metrics)
+	case !worthReopening(&record, facts{machineErr: machine.Err()}):
+		return false, nil
+	case record.Current().Kept == runstore.OnDisk:
+		r.emit(event.Notice, "%s has the rest of its output on disk %s, until it is collected with `gpudev result %s` or {Run.Wait}", r.title(), record.Plan.Machine.Disk, r.id)
+		return false, nil
 	}
-	return r.outputOf(&record, machine).pullAll(ctx)
+	return true, nil
 }
 
 // Record returns what was last seen of the record. Its slices and maps are shared, and must not be changed.
@@ -98,13 +147,16 @@ func (r *Run) snapshot() (runstore.Record, Status) {
 	record, seen := r.record, r.seen
 	r.mu.Unlock()
 	// A failed release may have been confirmed since, by any process.
-	if record.Unconfirmed != nil && !slices.ContainsFunc(record.Sandboxes, r.mayBill) {
+	if record.Unconfirmed != nil && !slices.ContainsFunc(record.Sandboxes, func(id string) bool { return r.mayBill(&record, id) }) {
 		record.Unconfirmed = nil
 	}
 	return record, seen
 }
 
-func (r *Run) mayBill(sandboxID string) bool {
+func (r *Run) mayBill(record *runstore.Record, sandboxID string) bool {
+	if bill, _ := storedBill(record, sandboxID); bill.Final {
+		return false
+	}
 	entry, err := r.runner.source.Entry(sandboxID)
 	return !entry.Released && !errors.Is(err, fs.ErrNotExist)
 }
@@ -132,7 +184,7 @@ func (r *Run) publish(record runstore.Record) {
 	r.record, r.seen = record.Clone(), ""
 }
 
-var errForgotten = errs.Errorf("%w: its sandbox ended long ago, with the outputs on it, and the journal no longer says how", errs.ErrFailed)
+var errForgotten = errs.Errorf("%w: the journal no longer has its sandbox, so its outputs cannot be fetched", errs.ErrFailed)
 
 // currentMachine returns the current attempt's machine, or nil if none has a use.
 func (r *Run) currentMachine(ctx context.Context, record *runstore.Record) (Machine, error) {
@@ -142,10 +194,11 @@ func (r *Run) currentMachine(ctx context.Context, record *runstore.Record) (Mach
 	}
 	ctx, cancel := context.WithTimeout(ctx, findTimeout)
 	defer cancel()
-	if _, err := r.runner.source.Entry(attempt.Sandbox); errors.Is(err, fs.ErrNotExist) {
+	id := cmp.Or(attempt.Reopened, attempt.Sandbox)
+	if _, err := r.runner.source.Entry(id); errors.Is(err, fs.ErrNotExist) {
 		return nil, errForgotten
 	}
-	machine, err := r.runner.source.Find(attempt.Sandbox)
+	machine, err := r.runner.source.Find(id)
 	if err == nil {
 		err = machine.Refresh(ctx)
 	}
@@ -157,10 +210,13 @@ func (r *Run) currentMachine(ctx context.Context, record *runstore.Record) (Mach
 
 // emit posts an event about the run. Its message has the format of errs.Sprintf.
 func (r *Run) emit(kind event.Kind, format string, args ...any) {
+	r.post(event.New(kind, format, args...))
+}
+
+func (r *Run) post(news event.Event) {
 	record := r.Record()
-	news := event.New(kind, format, args...)
 	news.RunID, news.SandboxName, news.Elapsed = r.id, record.Name, time.Since(record.CreatedAt)
-	if attempt := record.Current(); attempt != nil && kind == event.Run {
+	if attempt := record.Current(); attempt != nil && news.Kind == event.Run {
 		news.SandboxID = attempt.Sandbox
 	}
 	r.runner.group.Post(news, r.onEvent)

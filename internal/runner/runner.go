@@ -15,7 +15,8 @@ import (
 	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/event"
 	"github.com/gpudev-go/gpudev/internal/base/lifecycle"
-	"github.com/gpudev-go/gpudev/internal/state/runstore"
+	"github.com/gpudev-go/gpudev/internal/base/wait"
+	"github.com/gpudev-go/gpudev/internal/sandbox"
 )
 
 // Runner starts runs and finds them again.
@@ -23,6 +24,9 @@ type Runner struct {
 	source Source
 	store  Store
 	group  *lifecycle.Group
+
+	// LeaveAttendant, if set before the first call, is called whenever a run is left going.
+	LeaveAttendant func() error
 }
 
 // New touches nothing. The callers of the Runner's methods have entered group; those of a Run's need not.
@@ -32,11 +36,11 @@ func New(source Source, store Store, group *lifecycle.Group) *Runner {
 
 // Run returns once the run has ended and been collected. The end of ctx stops it.
 func (r *Runner) Run(ctx context.Context, spec Spec) Result {
-	run, unlock, err := r.planAndCreate(ctx, spec, false)
+	run, lock, err := r.findOrCreate(ctx, spec, attached)
 	if err != nil {
 		return Refused(spec.Machine.Name, err)
 	}
-	return run.Attach(ctx, Attachment{Stdout: spec.Stdout, Stderr: spec.Stderr, Owns: true, Unlock: unlock})
+	return run.Attach(ctx, Attachment{Stdout: spec.Stdout, Stderr: spec.Stderr, Owns: true, Lock: lock})
 }
 
 // Start returns once the command has started, and leaves it running.
@@ -44,51 +48,55 @@ func (r *Runner) Start(ctx context.Context, spec Spec) (*Run, error) {
 	if spec.Stdout != nil || spec.Stderr != nil {
 		return nil, errs.Invalid("{Client.StartRun} does not stay to write {RunSpec.Stdout} and Stderr").Hint("give them to {Run.Follow}")
 	}
-	run, unlock, err := r.planAndCreate(ctx, spec, true)
+	run, lock, err := r.findOrCreate(ctx, spec, detached)
 	if err != nil {
 		return nil, err
 	}
-	if err := run.Attach(ctx, Attachment{Owns: true, Unlock: unlock, untilStarted: true}).Err; !errors.Is(err, errLeft) {
+	if lock == nil {
+		return run, run.awaitStart(ctx)
+	}
+	if err := run.Attach(ctx, Attachment{Owns: true, Lock: lock, untilStarted: true}).Err; !errors.Is(err, errLeft) {
 		return nil, cmp.Or[error](err, errs.Errorf("%s: %w before it started", run.id, errs.ErrCancelled))
 	}
 	return run, nil
 }
 
-// planAndCreate refuses all that it can before it stores the run.
-func (r *Runner) planAndCreate(ctx context.Context, spec Spec, unattended bool) (_ *Run, unlock func(), _ error) {
-	plan, _, err := r.Plan(ctx, spec, unattended)
-	if err != nil {
-		return nil, nil, err
+// awaitStart is Start for a run that an earlier call has stored.
+func (r *Run) awaitStart(ctx context.Context) error {
+	r.handOver()
+	for start := time.Now(); ; {
+		if record := r.Record(); phaseOf(&record) >= running {
+			return nil
+		}
+		lock, err := r.folder.TryLock()
+		if lock != nil {
+			if err = r.attach(ctx, Attachment{Lock: lock, untilStarted: true}); errors.Is(err, errLeft) {
+				return nil
+			}
+		}
+		if err = cmp.Or(err, r.reload()); err != nil {
+			return err
+		}
+		if !wait.Sleep(ctx, wait.Backoff(start, time.Second), nil) {
+			return goesOn(r.id, sandbox.ContextError(ctx))
+		}
 	}
-	id, err := r.NewID()
-	if err != nil {
-		return nil, nil, err
-	}
-	return r.Create(runstore.Record{ID: id, Name: spec.Machine.Name, Plan: plan}, spec.Env, spec.Machine.OnEvent)
 }
 
-// NewID claims an id for Create.
-func (r *Runner) NewID() (string, error) {
-	id, err := r.store.NewID()
-	return id, errs.About("store the run", err)
-}
-
-// Create stores a new run, and returns it with its lock.
-func (r *Runner) Create(record runstore.Record, env map[string]string, onEvent event.Listener) (_ *Run, unlock func(), _ error) {
-	folder, _ := r.store.Folder(record.ID)
-	record.CreatedAt = time.Now()
-	record.Plan.OutputDir = cmp.Or(record.Plan.OutputDir, folder.Files().Outputs())
-	record.Stale = stampCheckpoint(record.Plan)
-	// Nobody else knows the id yet, so the lock is free.
-	unlock, err := folder.TryLock()
+// Submit returns once the run is stored, for whoever drives it next to start.
+func (r *Runner) Submit(ctx context.Context, spec Spec) (*Run, error) {
+	if spec.Stdout != nil || spec.Stderr != nil {
+		return nil, errs.Invalid("{Client.Submit} does not stay to write {RunSpec.Stdout} and Stderr").Hint("give them to {Run.Follow}")
+	}
+	run, lock, err := r.findOrCreate(ctx, spec, submitted)
 	if err != nil {
-		return nil, nil, errs.About("store the run", err)
+		return nil, err
 	}
-	if err := folder.Create(&record, env); err != nil {
-		unlock()
-		return nil, nil, errs.About("store the run", err)
+	if lock != nil {
+		lock.Unlock()
 	}
-	return &Run{runner: r, id: record.ID, folder: folder, onEvent: onEvent, record: record}, unlock, nil
+	run.handOver()
+	return run, nil
 }
 
 // Open returns the run with exactly this id, or fs.ErrNotExist.

@@ -3,7 +3,7 @@ package runner
 import (
 	"context"
 	"io"
-	"strconv"
+	"path"
 	"strings"
 	"time"
 
@@ -40,48 +40,78 @@ func (m sandboxMachine) Job() Job {
 }
 
 func (m sandboxMachine) Exists(ctx context.Context, path string) (bool, error) {
-	answer, err := ask(ctx, m.Sandbox, func(runDir string) string { return runscript.Exists(runDir, path) })
+	answer, err := ask(ctx, m.Sandbox, func(on remote.Facts) string { return runscript.Exists(on.RunDir, path) })
 	return answer != "", err
 }
 
 type sandboxJob struct{ sandbox.Job }
 
+// script makes shell for one machine.
+type script func(on remote.Facts) string
+
 func (j sandboxJob) Start(ctx context.Context, command Command) error {
-	runDir, err := j.Sandbox.RunDir(ctx)
+	on, err := j.Sandbox.Facts(ctx)
 	if err != nil {
 		return err
 	}
-	plan := command.Plan
-	script := runscript.Job(runDir, plan.Checkpoint, plan.Command, plan.Entry, plan.CollectWithin)
-	return j.Job.Start(ctx, remote.Request{Script: script, Dir: command.Dir, Env: command.Env})
+	return j.Job.Start(ctx, remote.Request{Script: runscript.Job(on.RunDir, command.Config), Dir: command.Dir, Env: command.Env, KeepOrder: true})
 }
 
-func (j sandboxJob) State(ctx context.Context) (runscript.State, error) {
-	answer, err := ask(ctx, j.Sandbox, runscript.PrintState)
-	return runscript.State(answer), err
+func (j sandboxJob) Status(ctx context.Context) (runscript.Status, error) {
+	return j.status(ctx, func(on remote.Facts) string { return runscript.PrintStatus(on.RunDir) })
+}
+
+func (j sandboxJob) Kept(ctx context.Context, keep string) (runscript.Status, error) {
+	return j.status(ctx, func(on remote.Facts) string { return runscript.PrintKept(path.Join(on.Home, keep)) })
+}
+
+func (j sandboxJob) status(ctx context.Context, question script) (runscript.Status, error) {
+	answer, err := ask(ctx, j.Sandbox, question)
+	if err != nil {
+		return runscript.Status{}, err
+	}
+	return runscript.ParseStatus(answer)
 }
 
 func (j sandboxJob) Read(ctx context.Context, file runscript.File, offset, limit int64, to io.Writer) error {
-	return runScript(ctx, j.Sandbox, to, func(runDir string) string { return runscript.Read(runDir, file, offset, limit) })
+	return runScript(ctx, j.Sandbox, to, func(on remote.Facts) string { return runscript.Read(on.RunDir, file, offset, limit) })
 }
 
-func (j sandboxJob) Hold(ctx context.Context, d time.Duration) (time.Duration, error) {
-	answer, err := ask(ctx, j.Sandbox, func(runDir string) string { return runscript.Hold(runDir, d) })
-	seconds, _ := strconv.Atoi(answer)
-	return time.Duration(max(seconds, 0)) * time.Second, err
+func (j sandboxJob) Hold(ctx context.Context, d time.Duration) error {
+	return j.tell(ctx, func(on remote.Facts) string { return runscript.Hold(on.RunDir, d) })
 }
 
-func runScript(ctx context.Context, s *sandbox.Sandbox, to io.Writer, script func(runDir string) string) error {
-	runDir, err := s.RunDir(ctx)
+func (j sandboxJob) Stop(ctx context.Context, grace time.Duration) error {
+	return j.tell(ctx, func(on remote.Facts) string { return runscript.Stop(on.RunDir, grace) })
+}
+
+func (j sandboxJob) StopIn(ctx context.Context, d time.Duration) error {
+	return j.tell(ctx, func(on remote.Facts) string { return runscript.StopIn(on.RunDir, d) })
+}
+
+func (j sandboxJob) Recover(ctx context.Context, keep string) error {
+	return j.tell(ctx, func(on remote.Facts) string { return runscript.Recover(on.RunDir, path.Join(on.Home, keep)) })
+}
+
+func (j sandboxJob) Forget(ctx context.Context, keep string) error {
+	return j.tell(ctx, func(on remote.Facts) string { return runscript.Forget(path.Join(on.Home, keep)) })
+}
+
+func (j sandboxJob) tell(ctx context.Context, order script) error {
+	return runScript(ctx, j.Sandbox, io.Discard, order)
+}
+
+func runScript(ctx context.Context, s *sandbox.Sandbox, to io.Writer, text script) error {
+	on, err := s.Facts(ctx)
 	if err != nil {
 		return err
 	}
-	return s.Script(ctx, script(runDir), to)
+	return s.Script(ctx, text(on), to)
 }
 
 // ask is runScript for a short answer.
-func ask(ctx context.Context, s *sandbox.Sandbox, script func(runDir string) string) (string, error) {
+func ask(ctx context.Context, s *sandbox.Sandbox, question script) (string, error) {
 	var answer remote.Capture
-	err := runScript(ctx, s, &answer, script)
+	err := runScript(ctx, s, &answer, question)
 	return strings.TrimSpace(answer.String()), err
 }

@@ -27,8 +27,9 @@ type Spec struct {
 	OutputDir           string
 	Checkpoint          string
 	Restarts            int
+	Key, Resume         string
 
-	CheckpointEvery, FetchMargin, CollectWithin time.Duration
+	CheckpointEvery, FetchMargin, CollectWithin, StopGrace time.Duration
 
 	Stdout, Stderr io.Writer
 }
@@ -36,8 +37,8 @@ type Spec struct {
 const (
 	defaultDuration        = 24 * time.Hour
 	defaultCheckpointEvery = 10 * time.Second
-	defaultCollectWithin   = time.Hour
 	defaultRestarts        = 3
+	maxKeyLength           = 1024
 )
 
 var entryForm = regexp.MustCompile(`^(.+)::([\pL_][\pL\pN_]*)$`)
@@ -76,7 +77,7 @@ func (spec Spec) plan() (plan runstore.Plan, err error) {
 		Machine: spec.Machine.MachineSpec, Command: spec.Command, Entry: filepath.ToSlash(spec.Entry),
 		Restarts: max(cmp.Or(spec.Restarts, defaultRestarts), 0), FetchMargin: spec.FetchMargin,
 		CheckpointEvery: cmp.Or(spec.CheckpointEvery, defaultCheckpointEvery),
-		CollectWithin:   cmp.Or(spec.CollectWithin, defaultCollectWithin),
+		CollectWithin:   spec.CollectWithin, StopGrace: spec.StopGrace,
 	}
 	plan.Machine.Duration = cmp.Or(plan.Machine.Duration, defaultDuration)
 	for _, output := range spec.Outputs {
@@ -110,6 +111,10 @@ func (spec Spec) validate() error {
 		return errs.Invalid("a run takes no {Spec.Detach}").Hint("to leave a run, use {Client.StartRun}")
 	case spec.CheckpointEvery != 0 && spec.CheckpointEvery < time.Millisecond:
 		return errs.Invalid("{RunSpec.CheckpointEvery} is %v", spec.CheckpointEvery).Hint("give at least a millisecond, or leave it out for 10 seconds")
+	case spec.StopGrace < 0:
+		return errs.Invalid("{RunSpec.StopGrace} is %v", spec.StopGrace).Hint("give a positive time, or leave it out for 30 seconds")
+	case len(spec.Key) > maxKeyLength:
+		return errs.Invalid("{RunSpec.Key} is longer than %d bytes", maxKeyLength)
 	case spec.FetchMargin < 0:
 		return errs.Invalid("{RunSpec.FetchMargin} is %v", spec.FetchMargin).Hint("give a positive time, or leave it out")
 	case spec.Checkpoint != "" && path.Clean(spec.Checkpoint) == ".":

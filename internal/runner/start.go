@@ -1,19 +1,23 @@
 package runner
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/event"
 	"github.com/gpudev-go/gpudev/internal/base/human"
+	"github.com/gpudev-go/gpudev/internal/checkpoint"
 	"github.com/gpudev-go/gpudev/internal/provider/catalog"
 	"github.com/gpudev-go/gpudev/internal/remote/filesync"
 	"github.com/gpudev-go/gpudev/internal/runner/logtail"
+	"github.com/gpudev-go/gpudev/internal/runner/runscript"
 	"github.com/gpudev-go/gpudev/internal/sandbox"
 	"github.com/gpudev-go/gpudev/internal/state/runstore"
 )
@@ -29,6 +33,11 @@ func (d *driver) prepare(ctx context.Context) error {
 	if err := d.waitOut(ctx, errs.ErrUnconfirmed, d.cancelAll); err != nil {
 		return err
 	}
+	d.saveOrWarn()
+	d.dropHomes(len(d.record.Attempts))
+	if err := d.inherit(); err != nil {
+		return err
+	}
 	if err := (diskClone{d}).make(ctx); err != nil {
 		return err
 	}
@@ -39,9 +48,10 @@ func (d *driver) prepare(ctx context.Context) error {
 	if err := persist(ctx, d.upload); err != nil {
 		return err
 	}
-	files := d.folder.Files()
+	files, entry := d.folder.Files(), d.machine.Entry()
 	d.record.Attempts = append(d.record.Attempts, runstore.Attempt{
-		Sandbox: d.machine.Entry().ID, Stdout: logtail.Size(files.Stdout()), Stderr: logtail.Size(files.Stderr()),
+		Sandbox: entry.ID, Stdout: logtail.Size(files.Stdout()), Stderr: logtail.Size(files.Stderr()),
+		Margin: fetchMargin(entry.Duration, d.record.Plan.FetchMargin), Kept: keeping(entry),
 	})
 	return d.save()
 }
@@ -63,8 +73,12 @@ func (d *driver) announceStart() {
 }
 
 func (d *driver) upload(ctx context.Context) error {
+	doubted, err := d.salvageCheckpoint(ctx)
+	if err != nil {
+		return err
+	}
 	if plan := d.record.Plan; plan.Dir != "" {
-		options := sandbox.TransferOptions{Options: filesync.Options{GitIgnore: true}}
+		options := sandbox.TransferOptions{Options: filesync.Options{GitIgnore: true, Exclude: []string{checkpoint.FolderPattern}}}
 		for _, own := range []string{plan.OutputRoot, d.runner.store.Root()} {
 			if relative := Holds(plan.Dir, own); relative != "" && relative != "." {
 				options.Exclude = append(options.Exclude, literalPattern(relative))
@@ -74,7 +88,7 @@ func (d *driver) upload(ctx context.Context) error {
 			return err
 		}
 	}
-	return d.checkpoint().restore(ctx)
+	return d.restoreCheckpoint(ctx, doubted)
 }
 
 // start makes sure that the attempt's command has been started.
@@ -89,7 +103,7 @@ func (d *driver) start(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	command := Command{Plan: d.record.Plan, Dir: workDir(&d.record), Env: slices.Concat([]string{
+	command := Command{Config: d.jobConfig(), Dir: workDir(&d.record), Env: slices.Concat([]string{
 		"PYTHONUNBUFFERED=1", "GPUDEV_RUN_ID=" + d.id, "GPUDEV_ATTEMPT=" + strconv.Itoa(len(d.record.Attempts)),
 	}, env)}
 	if err := persist(ctx, func(ctx context.Context) error { return d.machine.Job().Start(ctx, command) }); err != nil {
@@ -98,4 +112,16 @@ func (d *driver) start(ctx context.Context) error {
 	d.record.Current().Started = true
 	d.saveOrWarn()
 	return nil
+}
+
+func (d *driver) jobConfig() runscript.Config {
+	plan, attempt := d.record.Plan, d.record.Current()
+	config := runscript.Config{
+		Checkpoint: plan.Checkpoint, Command: plan.Command, Entry: plan.Entry, CollectWithin: plan.CollectWithin,
+		StopIn: max(untilLimit(&d.record, d.machine.Entry()), time.Millisecond), Grace: grace(plan, attempt.Margin),
+	}
+	if attempt.Kept != "" {
+		config.Keep, config.CollectWithin = d.keep(len(d.record.Attempts)), cmp.Or(plan.CollectWithin, keptWait)
+	}
+	return config
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"time"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/money"
@@ -79,6 +78,8 @@ func (r *Run) unattendedStatus(ctx context.Context, record *runstore.Record) Sta
 	switch {
 	case phase > running || r.folder.StopRequested():
 		return Uncollected
+	case phase == needsMachine && record.Submitted && len(record.Attempts) == 0:
+		return Starting
 	case phase == needsMachine:
 		return Interrupted
 	}
@@ -89,11 +90,12 @@ func (r *Run) unattendedStatus(ctx context.Context, record *runstore.Record) Sta
 	case err != nil:
 		return Active
 	}
-	state, _ := machine.Job().State(ctx)
+	status, _ := machine.Job().Status(ctx)
+	state := status.State
 	switch end := machine.Err(); {
 	case replaceable(record, end, machine.Owned()), state == runscript.Absent && phase == needsStart:
 		return Interrupted
-	case end == nil && (state == "" || state == runscript.Running) && limitReached(machine.Entry(), record.Plan, time.Now()) == nil:
+	case end == nil && (state == "" || state == runscript.Running) && untilLimit(record, machine.Entry()) > 0:
 		return Active
 	}
 	return Uncollected

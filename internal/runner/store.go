@@ -21,13 +21,16 @@ type Store interface {
 // Folder is one run in a Store. runstore.Folder documents the methods.
 type Folder interface {
 	Create(record *runstore.Record, env map[string]string) error
+	Discard()
 	Load() (*runstore.Record, error)
 	Save(record *runstore.Record) error
 	Env() ([]string, error)
 	Files() runstore.Files
 
-	TryLock() (unlock func(), _ error)
+	TryLock() (*runstore.Lock, error)
 	Driven() bool
+	Heartbeat() runstore.Heartbeat
+	Depose(beat runstore.Heartbeat) error
 	RequestStop() error
 	StopRequested() bool
 	Watch(ctx context.Context, changed func())

@@ -1,7 +1,6 @@
 package runner
 
 import (
-	"cmp"
 	"slices"
 	"time"
 
@@ -18,30 +17,62 @@ type usage struct {
 	time      time.Duration
 }
 
+// usage is by the journal, and the driver's used also by its own handles.
 func (r *Run) usage(record *runstore.Record) usage {
-	var total usage
-	now := time.Now()
-	for _, id := range record.Sandboxes {
-		// A request that was refused has no entry.
-		if entry, err := r.runner.source.Entry(id); err == nil {
-			total.add(entry, now)
-		}
-	}
-	// The journal forgets old sandboxes.
-	total.spent, total.committed = max(total.spent, record.Spent), max(total.committed, record.Spent)
-	return total
+	return total(record, r.bills(record, r.runner.source.Entry))
 }
 
-func (u *usage) add(entry journal.Entry, now time.Time) {
-	spent := entry.Spent(now)
-	u.spent += spent
-	if !entry.Released {
-		spent = max(spent, entry.Rate.Worst(entry.Duration))
+func (d *driver) used() usage { return total(&d.record, d.bills(&d.record, d.entry)) }
+
+func (d *driver) entry(id string) (journal.Entry, error) {
+	entry, err := d.runner.source.Entry(id)
+	if machine := d.handles[id]; machine != nil && (err != nil || !entry.Released) {
+		return machine.Entry(), nil
 	}
-	u.committed += spent
-	if !entry.StartedAt.IsZero() {
-		u.time += cmp.Or(entry.EndedAt, now).Sub(entry.StartedAt)
+	return entry, err
+}
+
+func total(record *runstore.Record, bills []runstore.Bill) (sum usage) {
+	for _, bill := range bills {
+		sum.spent += bill.Spent
+		sum.committed += bill.Spent
+		sum.time += bill.Time
+		if !bill.Final {
+			sum.committed += max(bill.Worst-bill.Spent, 0)
+		}
 	}
+	sum.spent, sum.committed = max(sum.spent, record.Spent), max(sum.committed, record.Spent)
+	return sum
+}
+
+func storedBill(record *runstore.Record, id string) (_ runstore.Bill, found bool) {
+	if i := slices.IndexFunc(record.Bills, func(bill runstore.Bill) bool { return bill.Sandbox == id }); i >= 0 {
+		return record.Bills[i], true
+	}
+	return runstore.Bill{Sandbox: id}, false
+}
+
+// bills brings the record's up to date. A sandbox whose entry is lost counts at its worst case.
+func (r *Run) bills(record *runstore.Record, entryOf func(id string) (journal.Entry, error)) []runstore.Bill {
+	bills, now := make([]runstore.Bill, len(record.Sandboxes)), time.Now()
+	for i, id := range record.Sandboxes {
+		bill, found := storedBill(record, id)
+		if bills[i] = bill; bill.Final {
+			continue
+		}
+		switch entry, err := entryOf(id); {
+		case err == nil:
+			bill.Spent, bill.Time = max(bill.Spent, entry.Spent(now)), max(bill.Time, entry.Elapsed(now))
+			bill.Worst, bill.Lifetime, bill.Final = entry.Rate.Worst(entry.Duration), entry.Duration, entry.Released
+		case record.Ended(): // record.Spent has it
+		case !found && slices.ContainsFunc(record.Attempts, func(a runstore.Attempt) bool { return a.Sandbox == id }):
+			bill.Spent, bill.Time = record.Plan.Machine.MaxSpend, record.Plan.Machine.Duration
+		default:
+			bill.Spent, bill.Time = max(bill.Spent, bill.Worst), max(bill.Time, bill.Lifetime)
+		}
+		bills[i] = bill
+	}
+	return bills
 }
 
 // Committed is the most that the run's sandboxes so far can cost.
@@ -54,10 +85,17 @@ func (r *Run) hardware(record *runstore.Record) runstore.Hardware {
 	if record.Ended() {
 		return record.RanOn
 	}
-	for _, id := range slices.Backward(record.Sandboxes) {
+	ids := record.Sandboxes
+	if attempt := record.Current(); attempt != nil {
+		ids = []string{attempt.Sandbox} // not one that only fetches its files
+	}
+	for _, id := range slices.Backward(ids) {
 		if entry, err := r.runner.source.Entry(id); err == nil {
 			return runstore.Hardware{Sandbox: id, Provider: entry.Provider, GPU: entry.GPU, GPUCount: entry.GPUCount}
 		}
+	}
+	if providers := record.Plan.Providers; len(providers) == 1 {
+		return runstore.Hardware{Provider: providers[0]}
 	}
 	return runstore.Hardware{}
 }

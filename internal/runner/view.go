@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/event"
 	"github.com/gpudev-go/gpudev/internal/base/wait"
 	"github.com/gpudev-go/gpudev/internal/runner/logtail"
@@ -25,15 +26,17 @@ type view struct {
 	finish    context.CancelFunc
 	done      chan struct{}
 	abandoned atomic.Bool
+	leave     context.CancelCauseFunc // makes a follower return
+	writeErr  error                   // of a follower's writers; read once done is closed
 
 	mu      sync.Mutex
 	last    Info
 	changes []Info
 }
 
-func (r *Run) openView(how Attachment) *view {
+func (r *Run) openView(how Attachment, leave context.CancelCauseFunc) *view {
 	open, finish := context.WithCancel(context.Background())
-	v := &view{run: r, how: how, wake: make(chan struct{}, 1), finish: finish, done: make(chan struct{})}
+	v := &view{run: r, how: how, leave: leave, wake: make(chan struct{}, 1), finish: finish, done: make(chan struct{})}
 	v.noteChange()
 	go v.show(open)
 	return v
@@ -65,20 +68,26 @@ func (v *view) takeChanges(closing bool) (changes []Info) {
 func (v *view) show(open context.Context) {
 	defer close(v.done)
 	defer v.run.watch(func() { wait.Wake(v.wake) })()
-	logs := v.run.tails(v.gated(v.how.Stdout), v.gated(v.how.Stderr))
+	logs, events := logtail.Reader{Stdout: v.gated(v.how.Stdout), Stderr: v.gated(v.how.Stderr)}, storedEvents{run: v.run}
 	for more, warned := true, false; more; {
 		select {
 		case <-v.wake:
 		case <-open.Done():
 			more = false
 		}
-		err := logs.copy()
+		var err error
+		if logs.Stdout != nil || logs.Stderr != nil {
+			err = logs.Copy(v.run.log(), !more)
+		}
+		if !v.how.attending {
+			events.replay()
+		}
 		if !more {
 			err = errors.Join(err, v.endLines())
 		}
 		if err != nil && !warned && !v.abandoned.Load() {
 			warned = true
-			v.run.emit(event.Warning, "%s goes on, but its output cannot be shown: %v", v.run.id, err)
+			v.failed(err)
 		}
 		for _, info := range v.takeChanges(!more) {
 			if !v.abandoned.Load() {
@@ -86,6 +95,16 @@ func (v *view) show(open context.Context) {
 			}
 		}
 	}
+}
+
+// failed lets an owner stay, since its leaving would stop the run.
+func (v *view) failed(err error) {
+	if v.how.Owns {
+		v.run.emit(event.Warning, "%s goes on, but its output cannot be shown: %v", v.run.id, err)
+		return
+	}
+	v.writeErr = errs.Errorf("write the output of %s: %w", v.run.id, err)
+	v.leave(v.writeErr)
 }
 
 func (v *view) endLines() (err error) {
@@ -99,7 +118,7 @@ func (v *view) endLines() (err error) {
 
 // close shows what is left. Close waits for this call before it releases other
 // sandboxes, so a writer that is stuck is left behind.
-func (v *view) close(ctx context.Context) {
+func (v *view) close(ctx context.Context) error {
 	v.noteChange()
 	v.finish()
 	select {
@@ -108,6 +127,10 @@ func (v *view) close(ctx context.Context) {
 		wait.Sleep(context.Background(), viewGrace, v.done)
 		v.abandoned.Store(true)
 	}
+	if !wait.IsClosed(v.done) {
+		return nil
+	}
+	return v.writeErr
 }
 
 func (v *view) gated(to io.Writer) io.Writer {
@@ -128,12 +151,3 @@ func (w gatedWriter) Write(data []byte) (int, error) {
 	}
 	return w.to.Write(data)
 }
-
-type logTails [2]*logtail.Tail
-
-func (r *Run) tails(stdout, stderr io.Writer) logTails {
-	files := r.folder.Files()
-	return logTails{{Path: files.Stdout(), To: stdout}, {Path: files.Stderr(), To: stderr}}
-}
-
-func (t logTails) copy() error { return errors.Join(t[0].Copy(), t[1].Copy()) }

@@ -6,6 +6,8 @@ import (
 	"io/fs"
 	"path"
 	"path/filepath"
+	"slices"
+	"strings"
 
 	"github.com/gpudev-go/gpudev/internal/remote/filesync"
 	"github.com/gpudev-go/gpudev/internal/sandbox"
@@ -60,16 +62,47 @@ func (w workspace) fetchOutputs(ctx context.Context, plan runstore.Plan) (missin
 	return missing, problems
 }
 
-func (w workspace) fetchOutput(ctx context.Context, plan runstore.Plan, name string) (absent bool, err error) {
-	var options sandbox.TransferOptions
-	if plan.Checkpoint != "" {
-		if inside(plan.Checkpoint, name) != "" {
-			return w.lacks(ctx, name)
-		}
-		if relative := inside(name, plan.Checkpoint); relative != "" {
-			options.Exclude = []string{literalPattern(relative)}
-		}
+func (w workspace) fetchOutput(ctx context.Context, plan runstore.Plan, output string) (absent bool, _ error) {
+	name, pattern := splitPattern(output)
+	options := sandbox.TransferOptions{Options: filesync.Options{FollowLinks: true, Select: pattern}}
+	if path.Join(w.dir, name) == "." {
+		options.Exclude = []string{literalPattern(keptFolder)}
 	}
-	_, absent, err = w.fetch(ctx, name, filepath.Join(plan.OutputDir, name), options)
-	return absent, err
+	if plan.Checkpoint != "" && inside(plan.Checkpoint, name) != "" {
+		return w.lacksInCheckpoint(ctx, plan, output)
+	}
+	holdsCheckpoint := plan.Checkpoint != "" && inside(name, plan.Checkpoint) != ""
+	if holdsCheckpoint {
+		options.Exclude = append(options.Exclude, literalPattern(inside(name, plan.Checkpoint)))
+	}
+	result, absent, err := w.fetch(ctx, name, filepath.Join(plan.OutputDir, name), options)
+	switch {
+	case err != nil || absent || pattern == "" || result.Matched > 0:
+		return absent, err
+	case holdsCheckpoint:
+		return w.lacksInCheckpoint(ctx, plan, output)
+	}
+	return true, nil
+}
+
+func (w workspace) lacksInCheckpoint(ctx context.Context, plan runstore.Plan, output string) (bool, error) {
+	if _, pattern := splitPattern(output); pattern == "" {
+		return w.lacks(ctx, output)
+	}
+	listing, err := w.machine.ListFiles(ctx, w.path(plan.Checkpoint), filesync.Options{FollowLinks: true})
+	if errors.Is(err, fs.ErrNotExist) {
+		return true, nil
+	}
+	matches := func(file filesync.File) bool { return filesync.Selects(output, path.Join(plan.Checkpoint, file.Path)) }
+	return err == nil && !slices.ContainsFunc(listing.Files, matches), err
+}
+
+// splitPattern parts an output into a plain path and the pattern under it, if any. What is no valid pattern is a path.
+func splitPattern(output string) (name, pattern string) {
+	wildcard := strings.IndexAny(output, "*?[")
+	if wildcard < 0 || filesync.CheckPattern(output) != nil {
+		return output, ""
+	}
+	start := strings.LastIndexByte(output[:wildcard], '/') + 1
+	return path.Clean(output[:start]), output[start:]
 }

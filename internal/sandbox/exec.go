@@ -39,14 +39,13 @@ func (s *Sandbox) Start(ctx context.Context, command remote.Command) (_ <-chan e
 	return done, nil
 }
 
-// RunDir returns the machine's folder for jobs, which is not on the disk.
-func (s *Sandbox) RunDir(ctx context.Context) (dir string, err error) {
-	err = s.do(ctx, func(op *operation) error {
-		facts, err := op.host.Facts(op.ctx)
-		dir = facts.RunDir
+// Facts returns the machine's home folder, and its folder for jobs, which is not on the disk.
+func (s *Sandbox) Facts(ctx context.Context) (facts remote.Facts, err error) {
+	err = s.do(ctx, func(op *operation) (err error) {
+		facts, err = op.host.Facts(op.ctx)
 		return err
 	})
-	return dir, err
+	return facts, err
 }
 
 // Script copies what one of our own scripts prints. It runs under sh, without login files.

@@ -24,7 +24,7 @@ func CheckFormat(dir string) error {
 	switch format, err := readFormat(path); {
 	case errors.Is(err, fs.ErrNotExist):
 	case err != nil:
-		return errs.Errorf("%s is damaged (%v), so machines can be ended but not started", path, err).
+		return errs.Invalid("%s is damaged (%v), so machines can be ended but not started", path, err).
 			Hint("if this is gpudev's folder and no newer gpudev has used it, delete that file, and a new one is made")
 	case format > Format:
 		return tooNew(dir, format)

@@ -103,6 +103,8 @@ func (spec Spec) validate() error {
 	switch {
 	case len(spec.Trials) == 0 || len(spec.Trials) > maxTrials:
 		return errs.Invalid("{SweepSpec.Trials} must hold 1 to %d trials", maxTrials).Hint("Grid gives none if an axis is empty or the grid is larger")
+	case spec.Run.Key != "" || spec.Run.Resume != "":
+		return errs.Invalid("a sweep takes neither {RunSpec.Key} nor {RunSpec.Resume}").Hint("{SweepSpec.Name} makes it resumable")
 	case spec.Parallel < 0:
 		return errs.Invalid("{SweepSpec.Parallel} is %d", spec.Parallel).Hint("give a positive number, or 0 for four")
 	case spec.MaxSpend > 0 && spec.Run.Machine.MaxSpend > spec.MaxSpend:

@@ -42,7 +42,7 @@ func (s *sweep) runTrial(ctx context.Context, t *trial) {
 	run := t.run
 	if run == nil {
 		var err error
-		if run, how.Unlock, err = s.createRun(t); err != nil {
+		if run, how.Lock, err = s.createRun(t); err != nil {
 			t.refuse(err)
 			return
 		}
@@ -59,7 +59,7 @@ func (s *sweep) runTrial(ctx context.Context, t *trial) {
 	t.run, t.finished = nil, record.Finished()
 }
 
-func (s *sweep) createRun(t *trial) (_ *runner.Run, unlock func(), _ error) {
+func (s *sweep) createRun(t *trial) (*runner.Run, *runstore.Lock, error) {
 	id, err := s.runner.NewID()
 	if err == nil && s.memory != nil {
 		err = errs.About("store the run", s.memory.Save(runstore.Trial{Name: t.Name, Work: s.work(t), Runs: append(t.earlier, id)}))

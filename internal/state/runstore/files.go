@@ -24,3 +24,11 @@ func (f Files) Outputs() string { return filepath.Join(f.Dir, "outputs") }
 func (f Files) Metrics(attempt int) string {
 	return filepath.Join(f.Dir, fmt.Sprintf("metrics-%d.jsonl", attempt))
 }
+
+// Order is the path of the file that says in which order one attempt wrote to its two logs.
+func (f Files) Order(attempt int) string {
+	return filepath.Join(f.Dir, fmt.Sprintf("order-%d", attempt))
+}
+
+// Events is the path of the events that an attendant had nobody to show to.
+func (f Files) Events() string { return filepath.Join(f.Dir, "events.jsonl") }

@@ -11,6 +11,9 @@ import (
 // Record is a run's plan and how far it has got: enough for any process to
 // carry on. Its JSON is part of the state format.
 type Record struct {
+	// Format is the state.Format whose rules the run follows; 0 stands for 1.
+	Format int `json:"format,omitzero"`
+
 	ID        string            `json:"id"`
 	Name      string            `json:"name,omitempty"`
 	Sweep     string            `json:"sweep,omitempty"`
@@ -18,17 +21,24 @@ type Record struct {
 	CreatedAt time.Time         `json:"created_at"`
 	Plan      Plan              `json:"plan"`
 
-	// Stale holds the files in the checkpoint's copy that are not to be restored:
-	// they lay there before this run, or the command's end may have cut them off.
-	Stale map[string]Stamp `json:"stale,omitempty"`
-	// Saved holds the others, once a trial of a named sweep has ended unfinished.
+	EnvNames []string `json:"env_names,omitempty"` // these outlast the values, for a resume
+	// Submitted says that whoever drives the run may start it. Any other is given up with the call that made it.
+	Submitted bool `json:"submitted,omitzero"`
+	// Fingerprint is a Key of what was asked for under an idempotency key.
+	Fingerprint string `json:"fingerprint,omitempty"`
+
+	// Saved holds the checkpoint's files under OutputDir, once the run has ended.
 	Saved map[string]Stamp `json:"saved,omitempty"`
-	// Continues lists the trial's earlier runs that have Saved files, oldest first.
+	// Continues lists the ended runs whose checkpoint this one starts from, oldest first.
 	Continues []string `json:"continues,omitempty"`
+	// Stale holds, in format 1, the files in the checkpoint's copy that are not the run's own.
+	Stale map[string]Stamp `json:"stale,omitempty"`
+
 	// Cloned says that Plan.Machine.Disk has been made from Plan.CloneOf.
 	Cloned bool `json:"cloned,omitzero"`
 	// Sandboxes lists every one that may have been billed, each before it is asked for.
 	Sandboxes []string  `json:"sandboxes,omitempty"`
+	Bills     []Bill    `json:"bills,omitempty"`
 	Attempts  []Attempt `json:"attempts,omitempty"`
 	Restarts  int       `json:"restarts,omitzero"` // how many are used up
 
@@ -68,7 +78,8 @@ type Plan struct {
 	Restarts   int                 `json:"restarts"`
 
 	CheckpointEvery time.Duration `json:"checkpoint_every"`
-	CollectWithin   time.Duration `json:"collect_within"` // negative: until the deadline
+	CollectWithin   time.Duration `json:"collect_within"`      // 0: by how long it ran; negative: until the deadline
+	StopGrace       time.Duration `json:"stop_grace,omitzero"` // 0: the default
 	FetchMargin     time.Duration `json:"fetch_margin,omitzero"`
 
 	// Providers are those that a machine may come from, whichever client asks for it.
@@ -87,6 +98,35 @@ type Attempt struct {
 	Stderr  int64 `json:"stderr,omitzero"`
 	Started bool  `json:"started,omitzero"` // the command is known to have started
 	Lost    bool  `json:"lost,omitzero"`    // its sandbox went, and is to be replaced
+
+	// Margin is how long before its sandbox's deadline the command is stopped.
+	Margin time.Duration `json:"margin,omitzero"`
+	// Kept says where the attempt's files outlive its sandbox; "": they do not.
+	Kept Keeping `json:"kept,omitempty"`
+	// Reopened is the latest of the sandboxes that were reserved to fetch them, and EndedBy why the attempt's own had ended.
+	Reopened   string           `json:"reopened,omitempty"`
+	Reopenings int              `json:"reopenings,omitzero"`
+	EndedBy    *journal.Failure `json:"ended_by,omitempty"`
+}
+
+// Keeping is a place for files that outlives a sandbox.
+type Keeping string
+
+// The places where an attempt's files can be kept.
+const (
+	OnDisk     Keeping = "disk"
+	OnComputer Keeping = "computer" // in a home folder of the local provider
+)
+
+// Bill is what one sandbox has taken of the run's limits. Its figures never shrink.
+type Bill struct {
+	Sandbox string        `json:"sandbox"`
+	Spent   money.Micros  `json:"spent,omitzero"`
+	Time    time.Duration `json:"time,omitzero"`
+	// Worst and Lifetime are the most that it can take, until Final says that its end is confirmed.
+	Worst    money.Micros  `json:"worst,omitzero"`
+	Lifetime time.Duration `json:"lifetime,omitzero"`
+	Final    bool          `json:"final,omitzero"`
 }
 
 // Outcome is how the command ended, or why it is being stopped.
@@ -105,9 +145,9 @@ type Stamp struct {
 	ModTime int64 `json:"mod_time"`
 }
 
-// Clone returns a record whose attempts and sandboxes can be changed, and added to, apart from r's.
+// Clone returns a record whose attempts, sandboxes and bills can be changed, and added to, apart from r's.
 func (r Record) Clone() Record {
-	r.Attempts, r.Sandboxes = slices.Clone(r.Attempts), slices.Clone(r.Sandboxes)
+	r.Attempts, r.Sandboxes, r.Bills = slices.Clone(r.Attempts), slices.Clone(r.Sandboxes), slices.Clone(r.Bills)
 	return r
 }
 

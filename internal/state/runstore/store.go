@@ -3,10 +3,13 @@
 //	runs/<id>/run.json          the Record
 //	runs/<id>/env.json          its variables, until it ends
 //	runs/<id>/stdout, stderr    its logs, over all attempts
+//	runs/<id>/order-<n>         the order in which attempt n wrote to them
+//	runs/<id>/events.jsonl      its events while an attendant drove it
 //	runs/<id>/metrics-<n>.jsonl what attempt n appended to $GPUDEV_METRICS
 //	runs/<id>/result            what it wrote to $GPUDEV_RESULT
 //	runs/<id>/outputs/          its outputs, unless it names a folder
-//	runs/<id>/lock              held by the one process that drives it
+//	runs/<id>/lock, lock-<n>    the last of them is held by the one process that drives it
+//	runs/<id>/spare             room for the record on a full disk, until it ends
 //	runs/<id>/stop              asks that process to stop it
 //	runs/active/<id>            there until it ends, so that nothing need read the history
 //	sweeps/<key>/<key>.json     the runs of one trial of a named sweep
@@ -57,6 +60,9 @@ func (s Store) NewID() (string, error) {
 	}
 }
 
+// KeyedID is the id of the run with an idempotency key.
+func KeyedID(key string) string { return "run-" + Key(key)[:16] }
+
 // IDs lists all runs, or only those that have not ended.
 func (s Store) IDs(activeOnly bool) ([]string, error) {
 	dir := s.dir
@@ -90,22 +96,44 @@ func (f Folder) Files() Files { return Files{f.Path("")} }
 
 func (f Folder) activeMark() string { return filepath.Join(f.store.dir, "active", f.ID) }
 
-// Create stores a new run, or leaves nothing of it.
+// spareSize leaves room for a run's last records and its result.
+const spareSize = 256 << 10
+
+// Discard removes what only a run under way needs.
+func (f Folder) Discard() {
+	for _, path := range []string{f.Path("env.json"), f.Path("spare"), f.activeMark()} {
+		_ = os.Remove(path)
+	}
+}
+
+// Create stores a new run so that it survives a power cut, or leaves nothing of it.
 func (f Folder) Create(record *Record, env map[string]string) (err error) {
 	defer func() {
 		if err != nil {
-			_, _ = os.RemoveAll(f.Path("")), os.Remove(f.activeMark())
+			f.Discard()
 		}
 	}()
+	// The mark comes first, so that Reap finds the variables of a run that a crash cuts short here.
+	if err := errors.Join(os.MkdirAll(filepath.Dir(f.activeMark()), 0o700), os.WriteFile(f.activeMark(), nil, 0o600)); err != nil {
+		return err
+	}
 	if len(env) > 0 {
 		if err := state.WriteJSON(f.Path("env.json"), bytesOf(env)); err != nil {
 			return err
 		}
 	}
-	if err := os.WriteFile(f.activeMark(), nil, 0o600); err != nil {
+	spare := make([]byte, spareSize)
+	_, _ = rand.Read(spare) // zeros would take no room where files are compressed
+	if err := os.WriteFile(f.Path("spare"), spare, 0o600); err != nil {
 		return err
 	}
-	return f.Save(record)
+	if err := f.Save(record); err != nil {
+		return err
+	}
+	for _, dir := range []string{f.Path(""), filepath.Dir(f.activeMark()), f.store.dir} {
+		state.SyncDir(dir)
+	}
+	return nil
 }
 
 // bytesOf keeps JSON from mending values that are not UTF-8.
@@ -136,7 +164,11 @@ func (f Folder) Save(record *Record) error {
 	if stored.Plan.OutputRoot == "" {
 		stored.Plan.OutputDir = "" // the state folder may move
 	}
-	if err := state.WriteJSON(f.Path("run.json"), stored); err != nil {
+	err := state.WriteJSON(f.Path("run.json"), stored)
+	if err != nil && os.Remove(f.Path("spare")) == nil {
+		err = state.WriteJSON(f.Path("run.json"), stored)
+	}
+	if err != nil {
 		return errs.Errorf("save %s: %w", f.ID, err)
 	}
 	f.tidy(record)
@@ -162,17 +194,10 @@ func (f Folder) Load() (*Record, error) {
 // tidy drops what an ended run no longer needs, its variables above all: they may be secrets.
 func (f Folder) tidy(record *Record) {
 	if record.Ended() {
-		for _, path := range []string{f.Path("env.json"), f.Path("stop"), f.activeMark()} {
-			_ = os.Remove(path)
-		}
+		f.Discard()
+		_ = os.Remove(f.Path("stop"))
 	}
 }
-
-// TryLock makes the caller the run's driver. unlock is nil if it has one.
-func (f Folder) TryLock() (unlock func(), err error) { return state.TryLock(f.Path("lock")) }
-
-// Driven reports whether a live process drives the run.
-func (f Folder) Driven() bool { return state.Held(f.Path("lock")) }
 
 // RequestStop asks whoever drives the run, now or next, to stop it.
 func (f Folder) RequestStop() error { return os.WriteFile(f.Path("stop"), nil, 0o600) }

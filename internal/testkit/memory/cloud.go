@@ -41,6 +41,7 @@ type Cloud struct {
 type Faults struct {
 	Capacity    int   // the most machines at once; 0: any, and negative: none
 	Download    error // of every download
+	Journal     error // of reading an ended machine's entry
 	Unconfirmed bool  // no release is confirmed
 }
 
@@ -62,13 +63,15 @@ func (c *Cloud) Check(_ context.Context, spec sandbox.Spec) ([]string, money.Rat
 // Reserve implements runner.Source.
 func (c *Cloud) Reserve(ctx context.Context, _ []string, spec sandbox.Spec, announce sandbox.Announce) (runner.Machine, error) {
 	id := strings.ToLower(rand.Text())
-	_, _, err := c.Check(ctx, spec)
-	if err = cmp.Or(err, announce(id)); err != nil {
+	if _, _, err := c.Check(ctx, spec); err != nil {
 		return nil, err
 	}
 	m, err := c.create(id, spec)
 	if err != nil {
 		return nil, err
+	}
+	if err := announce(m.Entry()); err != nil {
+		return nil, errors.Join(err, m.Cancel())
 	}
 	if !wait.Sleep(ctx, BootTime, m.life.Done()) || m.Err() != nil {
 		return nil, errors.Join(cmp.Or(m.Err(), ctx.Err()), m.Cancel())
@@ -95,7 +98,7 @@ func (c *Cloud) create(id string, spec sandbox.Spec) (*Machine, error) {
 	entry.ExpiresAt = now.Add(entry.Duration)
 	m := &Machine{cloud: c, entry: entry, files: map[string]file{}}
 	m.life, m.stop = context.WithCancelCause(context.Background())
-	time.AfterFunc(entry.Duration, func() { m.end(errs.ErrExpired) })
+	m.expiry = time.AfterFunc(entry.Duration, func() { m.end(errs.ErrExpired) })
 	c.machines, c.peak = append(c.machines, m), max(c.peak, live+1)
 	return m, nil
 }
@@ -105,6 +108,9 @@ func (c *Cloud) Find(id string) (runner.Machine, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if i := slices.IndexFunc(c.machines, func(m *Machine) bool { return m.entry.ID == id }); i >= 0 {
+		if c.faults.Journal != nil && c.machines[i].entry.Released {
+			return nil, c.faults.Journal
+		}
 		return c.machines[i], nil
 	}
 	return nil, fs.ErrNotExist
@@ -118,6 +124,9 @@ func (c *Cloud) Entry(id string) (journal.Entry, error) {
 	}
 	return m.Entry(), nil
 }
+
+// DropHome implements runner.Source. No home outlives a machine here.
+func (*Cloud) DropHome(string, string) error { return nil }
 
 // DiskProvider implements runner.Source.
 func (*Cloud) DiskProvider(context.Context, string) (string, error) { return "memory", nil }

@@ -5,9 +5,11 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"maps"
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -28,12 +30,16 @@ type Machine struct {
 	entry   journal.Entry
 	files   map[string]file // by clean path
 	process *Process
+	expiry  *time.Timer
 	release *time.Timer // set by the command's end, and by Hold
+	held    bool
+	inodes  uint64
 }
 
 type file struct {
 	text     string
 	modified time.Time
+	inode    uint64
 }
 
 func (m *Machine) locked(work func()) {
@@ -94,6 +100,21 @@ func (m *Machine) Cancel() error {
 	return nil
 }
 
+// Extend moves the deadline later.
+func (m *Machine) Extend(by time.Duration) {
+	m.locked(func() {
+		m.entry.Duration, m.entry.ExpiresAt = m.entry.Duration+by, m.entry.ExpiresAt.Add(by)
+		m.expiry.Reset(time.Until(m.entry.ExpiresAt))
+	})
+}
+
+func (m *Machine) write(name, text string) {
+	m.locked(func() {
+		m.inodes++
+		m.files[name] = file{text, time.Now(), m.inodes}
+	})
+}
+
 // Job implements runner.Machine.
 func (m *Machine) Job() runner.Job { return job{m} }
 
@@ -120,12 +141,17 @@ func (m *Machine) Exists(ctx context.Context, name string) (bool, error) {
 
 // Upload implements runner.Machine, for a folder.
 func (m *Machine) Upload(ctx context.Context, local, remote string, options sandbox.TransferOptions) (filesync.Result, error) {
+	if options.Mirror {
+		for name := range m.under(remote) {
+			m.locked(func() { delete(m.files, path.Join(remote, name)) })
+		}
+	}
 	err := fs.WalkDir(os.DirFS(local), ".", func(name string, entry fs.DirEntry, err error) error {
 		if err = cmp.Or(err, m.usable(ctx)); err != nil || entry.IsDir() || excluded(options, name) {
 			return err
 		}
 		text, err := os.ReadFile(filepath.Join(local, name))
-		m.locked(func() { m.files[path.Join(remote, name)] = file{string(text), time.Now()} })
+		m.write(path.Join(remote, name), string(text))
 		return err
 	})
 	return filesync.Result{}, err
@@ -141,25 +167,45 @@ func (m *Machine) Download(ctx context.Context, remote, local string, options sa
 	if len(files) == 0 {
 		return result, fs.ErrNotExist
 	}
-	if options.Verify != nil {
-		err = options.Verify(ctx)
-	}
 	for name, f := range files {
-		switch settledBy := cmp.Or(options.SettledBy, time.Now().Add(-options.SettledFor)); {
-		case err != nil || excluded(options, name):
-		case options.Settled && f.modified.After(settledBy):
-			result.Unsettled++
-		default:
-			err = f.save(filepath.Join(local, name))
+		if !excluded(options, name) && (options.Select == "" || filesync.Selects(options.Select, name)) {
+			result.Matched++
+			err = errors.Join(err, f.save(filepath.Join(local, name)))
 		}
 	}
 	return result, err
 }
 
-func (f file) save(to string) error {
-	if info, err := os.Stat(to); err == nil && info.ModTime().Equal(f.modified) && info.Size() == int64(len(f.text)) {
-		return nil
+// ListFiles implements runner.Machine.
+func (m *Machine) ListFiles(ctx context.Context, remote string, options filesync.Options) (filesync.Listing, error) {
+	listing, files := filesync.Listing{Now: time.Now().UnixNano()}, m.under(remote)
+	for _, name := range slices.Sorted(maps.Keys(files)) {
+		if f := files[name]; !excluded(sandbox.TransferOptions{Options: options}, name) {
+			at := f.modified.UnixNano()
+			listing.Files = append(listing.Files, filesync.File{Path: name, Size: int64(len(f.text)), Modified: at, Changed: at, Inode: f.inode})
+		}
 	}
+	return listing, m.usable(ctx)
+}
+
+// Fetch implements runner.Machine.
+func (m *Machine) Fetch(ctx context.Context, remote, local string, wanted []filesync.File) (changed []string, err error) {
+	m.locked(func() { err = m.cloud.faults.Download })
+	if err = cmp.Or(m.usable(ctx), err); err != nil {
+		return nil, err
+	}
+	files := m.under(remote)
+	for _, version := range wanted {
+		if f := files[version.Path]; f.inode == version.Inode {
+			err = errors.Join(err, f.save(filepath.Join(local, version.Path)))
+		} else {
+			changed = append(changed, version.Path)
+		}
+	}
+	return changed, err
+}
+
+func (f file) save(to string) error {
 	_ = os.Remove(to) // a hard link to it must keep the old text
 	return errors.Join(os.MkdirAll(filepath.Dir(to), 0o755), os.WriteFile(to, []byte(f.text), 0o644), os.Chtimes(to, f.modified, f.modified))
 }

@@ -1,6 +1,7 @@
 package memory
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -21,18 +22,18 @@ type Process struct {
 	machine *Machine
 	command runner.Command
 	life    context.Context
-	kill    context.CancelFunc
+	term    context.CancelFunc
+	keeper  *time.Timer
 	done    chan struct{}
 	printed chan struct{}
 
 	// The cloud's lock guards these.
-	output  map[runscript.File]string
-	state   runscript.State
-	code    int
-	endedAt time.Time
+	output map[runscript.File]string
+	status runscript.Status
+	code   int
 }
 
-// Sleep is false as soon as the program is to die.
+// Sleep is false as soon as the program has got TERM, or lost its machine.
 func (p *Process) Sleep(d time.Duration) bool { return wait.Sleep(p.life, d, nil) }
 
 // Env returns a variable.
@@ -58,7 +59,7 @@ func (p *Process) ReadFile(name string) string {
 
 // WriteFile replaces a file under the working folder.
 func (p *Process) WriteFile(name, text string) {
-	p.machine.locked(func() { p.machine.files[path.Join(p.command.Dir, name)] = file{text, time.Now()} })
+	p.machine.write(path.Join(p.command.Dir, name), text)
 }
 
 // Preempt takes the machine away.
@@ -66,19 +67,33 @@ func (p *Process) Preempt() { p.machine.end(errs.ErrPreempted) }
 
 func (p *Process) run() {
 	code := p.machine.cloud.Program(p)
+	var held bool
+	wait := p.command.CollectWithin
 	p.machine.locked(func() {
-		p.code, p.endedAt = code, time.Now()
+		p.code, p.status.EndedAt, held = code, time.Now().UnixNano(), p.machine.held
 		switch {
-		case p.life.Err() != nil:
-			p.state = runscript.Killed
+		case p.status.StoppedAt != 0:
+			p.status.State = runscript.Killed
 		case code == 0:
-			p.state = runscript.Succeeded
+			p.status.State = runscript.Succeeded
 		default:
-			p.state = runscript.Over
+			p.status.State = runscript.Over
+		}
+		wait = cmp.Or(wait, max(time.Duration(p.status.EndedAt-p.status.StartedAt), time.Hour))
+	})
+	if !held {
+		p.machine.releaseIn(wait)
+	}
+	close(p.done)
+}
+
+func (p *Process) stop(atLimit bool) {
+	p.machine.locked(func() {
+		if p.status.State == runscript.Running && p.status.StoppedAt == 0 {
+			p.status.StoppedAt, p.status.AtLimit = time.Now().UnixNano(), atLimit
 		}
 	})
-	p.machine.releaseIn(p.command.Plan.CollectWithin)
-	close(p.done)
+	p.term()
 }
 
 // job is a machine's runner.Job.
@@ -97,10 +112,12 @@ func (j job) Start(ctx context.Context, command runner.Command) error {
 		return err
 	}
 	p := &Process{
-		machine: j.Machine, command: command, state: runscript.Running, output: map[runscript.File]string{},
-		done: make(chan struct{}), printed: make(chan struct{}, 1),
+		machine: j.Machine, command: command, status: runscript.Status{State: runscript.Running, StartedAt: time.Now().UnixNano()},
+		output: map[runscript.File]string{},
+		done:   make(chan struct{}), printed: make(chan struct{}, 1),
 	}
-	p.life, p.kill = context.WithCancel(j.life)
+	p.life, p.term = context.WithCancel(j.life)
+	p.keeper = time.AfterFunc(command.StopIn, func() { p.stop(true) })
 	j.locked(func() { j.process = p })
 	go p.run()
 	return nil
@@ -132,15 +149,18 @@ func (j job) Follow(ctx context.Context, follower *remote.Follower) (over bool, 
 	}
 }
 
-func (j job) State(ctx context.Context) (state runscript.State, _ error) {
+func (j job) Status(ctx context.Context) (status runscript.Status, _ error) {
 	p, err := j.started(ctx)
 	if errors.Is(err, errs.ErrNotFound) {
-		return runscript.Absent, nil
+		return runscript.Status{State: runscript.Absent}, nil
 	}
 	if err == nil {
-		j.locked(func() { state = p.state })
+		j.locked(func() {
+			status = p.status
+			status.Metrics = int64(len(p.output[runscript.Metrics]))
+		})
 	}
-	return state, err
+	return status, err
 }
 
 func (j job) Read(ctx context.Context, file runscript.File, offset, limit int64, to io.Writer) error {
@@ -157,21 +177,36 @@ func (j job) Read(ctx context.Context, file runscript.File, offset, limit int64,
 	return err
 }
 
-func (j job) Hold(ctx context.Context, d time.Duration) (endedAgo time.Duration, _ error) {
+func (j job) Hold(ctx context.Context, d time.Duration) error {
 	if err := j.usable(ctx); err != nil {
-		return 0, err
+		return err
 	}
+	j.locked(func() { j.held = true })
 	j.releaseIn(d)
-	if p, _ := j.started(ctx); p != nil && wait.IsClosed(p.done) {
-		endedAgo = time.Since(p.endedAt)
-	}
-	return endedAgo, nil
+	return nil
 }
 
-func (j job) Kill(ctx context.Context) error {
+func (j job) Stop(ctx context.Context, _ time.Duration) error {
 	if p, _ := j.started(ctx); p != nil {
-		p.kill()
+		p.stop(false)
 		<-p.done
 	}
 	return j.usable(ctx)
 }
+
+func (j job) StopIn(ctx context.Context, d time.Duration) error {
+	p, err := j.started(ctx)
+	if err == nil {
+		p.keeper.Reset(d)
+	}
+	return err
+}
+
+// Recover, Kept and Forget find nothing: a disk here has only a name.
+func (j job) Recover(ctx context.Context, _ string) error { return j.usable(ctx) }
+
+func (j job) Kept(ctx context.Context, _ string) (runscript.Status, error) {
+	return runscript.Status{State: runscript.Absent}, j.usable(ctx)
+}
+
+func (j job) Forget(ctx context.Context, _ string) error { return j.usable(ctx) }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
+	"errors"
 	"io/fs"
 	"maps"
 	"os"
@@ -11,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/gpudev-go/gpudev/internal/runner"
 	"github.com/gpudev-go/gpudev/internal/state/runstore"
@@ -52,6 +54,7 @@ func (s *Store) Folder(id string) (runner.Folder, bool) {
 		s.folders = map[string]*folder{}
 	}
 	if s.folders[id] == nil {
+		_ = os.Mkdir(filepath.Join(s.Dir, id), 0o700) // NewID has made it, unless the run has a key
 		s.folders[id] = &folder{store: s, id: id, changed: make(chan struct{})}
 	}
 	return s.folders[id], true
@@ -108,15 +111,22 @@ func (f *folder) Env() ([]string, error) { return f.env, nil }
 
 func (f *folder) Files() runstore.Files { return runstore.Files{Dir: filepath.Join(f.store.Dir, f.id)} }
 
-func (f *folder) TryLock() (unlock func(), _ error) {
+func (*folder) Discard() {}
+
+func (f *folder) TryLock() (*runstore.Lock, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.driven {
 		return nil, nil
 	}
 	f.driven = true
-	return func() { f.change(func() { f.driven = false }) }, nil
+	return &runstore.Lock{Unlock: func() { f.change(func() { f.driven = false }) }, Lost: func() bool { return false }}, nil
 }
+
+// Heartbeat never stalls, since no goroutine is ever suspended.
+func (*folder) Heartbeat() runstore.Heartbeat { return runstore.Heartbeat{At: time.Now().UnixNano()} }
+
+func (*folder) Depose(runstore.Heartbeat) error { return errors.ErrUnsupported }
 
 func (f *folder) Driven() bool {
 	f.mu.Lock()

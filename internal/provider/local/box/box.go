@@ -10,12 +10,11 @@ import (
 	"os/signal"
 	"runtime"
 	"slices"
-	"strconv"
 	"sync"
 	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
+	"github.com/gpudev-go/gpudev/internal/base/inherited"
 )
 
 // killTimeout bounds the wait for a process that is stuck in the kernel.
@@ -87,7 +86,7 @@ func (b *Box) setUp(isolated bool, files int) error {
 			b.Files = append(b.Files, os.NewFile(uintptr(fd), "inherited"))
 		}
 	}
-	closeStrays()
+	inherited.CloseFrom(programFD)
 	syscall.Umask(0o022)
 
 	// Catching a signal also keeps commands from inheriting it as ignored.
@@ -108,18 +107,6 @@ func (b *Box) setUp(isolated bool, files int) error {
 		}
 	}()
 	return b.becomeRoot()
-}
-
-// closeStrays closes what the starter itself had inherited. A pipe among them
-// would keep its reader waiting for as long as the box lives.
-func closeStrays() {
-	entries, _ := os.ReadDir("/dev/fd")
-	for _, entry := range entries {
-		fd, _ := strconv.Atoi(entry.Name())
-		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); fd >= programFD && err == nil && flags&unix.FD_CLOEXEC == 0 {
-			_ = syscall.Close(fd)
-		}
-	}
 }
 
 // Spawn starts a process in the box. The root must start none in any other

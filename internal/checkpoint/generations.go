@@ -1,0 +1,189 @@
+package checkpoint
+
+import (
+	"errors"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+
+	"github.com/gpudev-go/gpudev/internal/base/errs"
+	"github.com/gpudev-go/gpudev/internal/base/event"
+	"github.com/gpudev-go/gpudev/internal/base/tree"
+	"github.com/gpudev-go/gpudev/internal/remote/filesync"
+	"github.com/gpudev-go/gpudev/internal/state"
+)
+
+// FolderPattern is the .gitignore line for the folders that hold generations.
+const FolderPattern = ".gpudev-run-*/"
+
+// Generations is one run's copies of its checkpoint, in a hidden folder of its OutputDir:
+//
+//	manifest.json  names the newest generation; replacing it is what makes one count
+//	<number>/      a generation, which shares unchanged files with the one before by hard links
+//	incoming/      files on their way
+//
+// Only the holder of the run's lock changes it.
+type Generations struct {
+	OutputDir, Checkpoint string
+	RunID                 string
+	Notify                event.Listener
+}
+
+// View is the folder in which users see the newest generation.
+func (g Generations) View() string { return filepath.Join(g.OutputDir, g.Checkpoint) }
+
+func (g Generations) path(name string) string {
+	return filepath.Join(g.OutputDir, ".gpudev-"+g.RunID, name)
+}
+
+// generation is a set of whole saves.
+type generation struct {
+	number    int
+	saves     saves
+	rewritten map[string]bool // the paths that their save's latest version replaced
+	claimed   bool            // the view has been cleared of what lay there before the run
+	retired   []string        // names that are still to be taken out of the view
+}
+
+func (g Generations) dir(of generation) string { return g.path(strconv.Itoa(of.number)) }
+
+// manifest is a generation as it is stored. Its JSON is part of the state format.
+type manifest struct {
+	Number  int          `json:"number"`
+	Files   []storedFile `json:"files"`
+	Claimed bool         `json:"claimed,omitzero"`
+	Retired [][]byte     `json:"retired,omitempty"`
+}
+
+// storedFile is a file's version on the machine. Names are bytes, which JSON cannot mend.
+type storedFile struct {
+	Path      []byte `json:"path"`
+	Link      []byte `json:"link,omitempty"`
+	Size      int64  `json:"size"`
+	Modified  int64  `json:"modified"`
+	Inode     uint64 `json:"inode,omitzero"`
+	Log       bool   `json:"log,omitzero"`
+	Rewritten bool   `json:"rewritten,omitzero"`
+}
+
+// Exist reports whether there is a generation, even an empty one.
+func (g Generations) Exist() bool {
+	_, err := os.Stat(g.path("manifest.json"))
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
+// newest is empty if there is none yet.
+func (g Generations) newest() (generation, error) {
+	stored, err := state.ReadJSON[manifest](g.path("manifest.json"))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return generation{}, errs.Errorf("read the checkpoint's copy: %w", err).Hint("delete that file to copy the checkpoint anew")
+	}
+	newest := generation{number: stored.Number, claimed: stored.Claimed, rewritten: map[string]bool{}}
+	files := make([]filesync.File, len(stored.Files))
+	for i, f := range stored.Files {
+		files[i] = filesync.File{Path: string(f.Path), Link: string(f.Link), Size: f.Size, Modified: f.Modified, Inode: f.Inode, Log: f.Log}
+		newest.rewritten[files[i].Path] = f.Rewritten
+	}
+	for _, name := range stored.Retired {
+		newest.retired = append(newest.retired, string(name))
+	}
+	newest.saves = group(files)
+	return newest, nil
+}
+
+func (g Generations) store(newest generation) error {
+	stored := manifest{Number: newest.number, Claimed: newest.claimed}
+	for _, f := range newest.saves.files() {
+		stored.Files = append(stored.Files, storedFile{[]byte(f.Path), []byte(f.Link), f.Size, f.Modified, f.Inode, f.Log, newest.rewritten[f.Path]})
+	}
+	for _, name := range newest.retired {
+		stored.Retired = append(stored.Retired, []byte(name))
+	}
+	if err := state.WriteJSON(g.path("manifest.json"), stored); err != nil {
+		return err
+	}
+	state.SyncDir(g.path(""))
+	return nil
+}
+
+// intact returns the saves whose copies nobody has deleted or cut.
+func (g Generations) intact(of generation) saves {
+	intact := maps.Clone(of.saves)
+	for _, file := range of.saves.files() {
+		if info, err := os.Lstat(filepath.Join(g.dir(of), file.Path)); err != nil || file.Link == "" && info.Size() != file.Size {
+			delete(intact, saveOf(file.Path))
+		}
+	}
+	return intact
+}
+
+// add makes a generation of these saves, shows it, and prunes the others. source gives each file's local copy.
+func (g Generations) add(last generation, content saves, source func(filesync.File) string) error {
+	next := generation{number: last.number + 1, saves: content, claimed: last.claimed, rewritten: rewrittenBy(content, last)}
+	files, dir := content.files(), g.dir(next)
+	if err := errors.Join(tree.Remove(dir), os.MkdirAll(dir, 0o777)); err != nil {
+		return err
+	}
+	folders := map[string]bool{}
+	for _, file := range files {
+		target := filepath.Join(dir, file.Path)
+		if err := share(source(file), target); err != nil {
+			return err
+		}
+		folders[filepath.Dir(target)] = true
+	}
+	for folder := range folders {
+		state.SyncDir(folder)
+	}
+	shown := entries(files)
+	for _, name := range slices.Concat(last.retired, slices.Collect(maps.Keys(entries(last.saves.files())))) {
+		if shown[name] == nil {
+			next.retired = append(next.retired, name)
+		}
+	}
+	if err := g.store(next); err != nil {
+		return err
+	}
+	g.prune(next)
+	return g.show(next)
+}
+
+func rewrittenBy(content saves, last generation) map[string]bool {
+	rewritten := map[string]bool{}
+	for name, s := range content {
+		old, kept := versions(last.saves[name].files), s.sameState(last.saves[name])
+		for _, file := range s.withoutLogs() {
+			before, existed := old[file.Path]
+			rewritten[file.Path] = kept && last.rewritten[file.Path] || existed && before != versionOf(file)
+		}
+	}
+	return rewritten
+}
+
+func (g Generations) prune(newest generation) {
+	found, _ := os.ReadDir(g.path(""))
+	for _, entry := range found {
+		if path := g.path(entry.Name()); entry.IsDir() && path != g.dir(newest) {
+			_ = tree.Remove(path) // the next generation tries again
+		}
+	}
+}
+
+// Files lists the newest generation's paths, and brings the view up to date with it.
+func (g Generations) Files() (paths []string, _ error) {
+	newest, err := g.newest()
+	if err != nil {
+		return nil, err
+	}
+	newest.saves = g.intact(newest)
+	for _, file := range newest.saves.files() {
+		paths = append(paths, file.Path)
+	}
+	return paths, g.show(newest)
+}
+
+// Remove leaves only the view, once the run has ended.
+func (g Generations) Remove() error { return tree.Remove(g.path("")) }

@@ -1,0 +1,84 @@
+package checkpoint
+
+import (
+	"context"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/gpudev-go/gpudev/internal/base/event"
+	"github.com/gpudev-go/gpudev/internal/remote/filesync"
+)
+
+// Restore sends the newest generation, and reports whether it holds anything.
+// With mirror, the machine is left with nothing else.
+func (c *Copier) Restore(ctx context.Context, mirror bool) (restored bool, _ error) {
+	g := c.generations
+	newest, err := g.newest()
+	if err != nil {
+		return false, err
+	}
+	if intact := g.intact(newest); len(intact) < len(newest.saves) {
+		g.Notify(event.New(event.Warning, "%d of its saves are not restored: their copies in %s have been changed or removed", len(newest.saves)-len(intact), g.OutputDir))
+		if err := g.add(newest, intact, copiesIn(g.dir(newest), intact)); err != nil {
+			return false, err
+		}
+		return c.Restore(ctx, mirror)
+	}
+	if len(newest.saves) == 0 {
+		return false, nil
+	}
+	if err := c.folder.Send(ctx, g.dir(newest), mirror); err != nil {
+		return false, err
+	}
+
+	// The files have new inodes there, and must not be taken for new saves.
+	listing, err := c.folder.List(ctx)
+	if err != nil {
+		return false, err
+	}
+	sent := versions(listing.Files)
+	for _, s := range newest.saves {
+		for i, file := range s.files {
+			if now, found := sent[file.Path]; found && file.Link == "" && now.size == file.Size {
+				s.files[i].Modified, s.files[i].Inode = now.modified, now.inode
+			}
+		}
+	}
+	return true, g.store(newest)
+}
+
+// Clear empties the machine's folder, for when it holds nothing whole.
+func (c *Copier) Clear(ctx context.Context) error {
+	empty := c.generations.path("empty")
+	if err := os.MkdirAll(empty, 0o777); err != nil {
+		return err
+	}
+	return c.folder.Send(ctx, empty, true)
+}
+
+// Adopt makes the first generation of files that are here already: each path in the checkpoint, with where it lies.
+func (g Generations) Adopt(sources map[string]string) error {
+	var files []filesync.File
+	for _, path := range slices.Sorted(maps.Keys(sources)) {
+		info, err := os.Lstat(sources[path])
+		if err != nil {
+			return err
+		}
+		link, _ := os.Readlink(sources[path]) // "" for a file
+		files = append(files, filesync.File{
+			Path: path, Link: filepath.ToSlash(link), Size: info.Size(), Modified: info.ModTime().UnixNano(), Log: filesync.IsLog(path),
+		})
+	}
+	return g.add(generation{}, group(files), func(file filesync.File) string { return sources[file.Path] })
+}
+
+// WholeSaves leaves out of paths each save that has one of the spoilt paths.
+func WholeSaves(paths, spoilt []string) []string {
+	lost := map[string]bool{}
+	for _, path := range spoilt {
+		lost[saveOf(path)] = true
+	}
+	return slices.DeleteFunc(slices.Clone(paths), func(path string) bool { return lost[saveOf(path)] })
+}

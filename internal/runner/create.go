@@ -1,0 +1,138 @@
+package runner
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/gpudev-go/gpudev/internal/base/errs"
+	"github.com/gpudev-go/gpudev/internal/base/event"
+	"github.com/gpudev-go/gpudev/internal/base/wait"
+	"github.com/gpudev-go/gpudev/internal/sandbox"
+	"github.com/gpudev-go/gpudev/internal/state"
+	"github.com/gpudev-go/gpudev/internal/state/runstore"
+)
+
+// launch is how the caller of a new run stays with it.
+type launch int
+
+const (
+	attached  launch = iota // to its end
+	detached                // until its command has started
+	submitted               // not at all
+)
+
+// findOrCreate refuses all that it can before it stores the run. The lock is nil if the spec's key has a run already.
+func (r *Runner) findOrCreate(ctx context.Context, spec Spec, how launch) (*Run, *runstore.Lock, error) {
+	fingerprint, err := spec.fingerprint()
+	if err != nil {
+		return nil, nil, err
+	}
+	// Before the plan, which asks the providers: a repeat must not fail for want of capacity.
+	if run, err := r.keyed(spec, fingerprint); run != nil || err != nil {
+		return run, nil, err
+	}
+	record := runstore.Record{Submitted: how == submitted || spec.Key != "", Fingerprint: fingerprint}
+	var earlier runstore.Record
+	if spec.Resume != "" {
+		if earlier, err = r.resumable(spec.Resume); err != nil {
+			return nil, nil, err
+		}
+		if spec, err = spec.inherit(earlier); err != nil {
+			return nil, nil, err
+		}
+		record.Params, record.Continues = earlier.Params, append(slices.Clone(earlier.Continues), earlier.ID)
+	}
+	if record.Plan, _, err = r.Plan(ctx, spec, how != attached); err != nil {
+		return nil, nil, err
+	}
+	if record.ID, record.Name = runstore.KeyedID(spec.Key), spec.Machine.Name; spec.Key == "" {
+		if record.ID, err = r.NewID(); err != nil {
+			return nil, nil, err
+		}
+	}
+	cloneAgain(&record, earlier.Plan)
+
+	// Another call with the same key may be storing it.
+	for start := time.Now(); ; {
+		run, lock, err := r.Create(record, spec.Env, spec.Machine.OnEvent)
+		if !errors.Is(err, errTaken) {
+			return run, lock, err
+		}
+		if run, err := r.keyed(spec, fingerprint); run != nil || err != nil {
+			return run, nil, err
+		}
+		if !wait.Sleep(ctx, wait.Backoff(start, time.Second), nil) {
+			return nil, nil, errs.About("store the run", sandbox.ContextError(ctx))
+		}
+	}
+}
+
+// keyed returns the run that has the spec's key, or nil.
+func (r *Runner) keyed(spec Spec, fingerprint string) (*Run, error) {
+	if spec.Key == "" {
+		return nil, nil
+	}
+	run, err := r.Open(runstore.KeyedID(spec.Key), spec.Machine.OnEvent)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return nil, nil
+	case err == nil && run.record.Fingerprint != fingerprint:
+		return nil, errs.Invalid("{RunSpec.Key} %.80q belongs to %s, which was asked for with other settings", spec.Key, run.id).Hint("give each run a key of its own")
+	}
+	return run, err
+}
+
+// fingerprint is the same for a request and its repeat, and "" without a key.
+func (spec Spec) fingerprint() (string, error) {
+	if spec.Key == "" {
+		return "", nil
+	}
+	dir, dirErr := absolutePath(spec.Dir)
+	outputDir, outputErr := absolutePath(spec.OutputDir)
+	// A Plan's JSON stays the same from release to release.
+	text, err := json.Marshal(runstore.Plan{
+		Machine: spec.Machine.MachineSpec, Dir: dir, Command: spec.Command, Entry: spec.Entry, Outputs: spec.Outputs, OutputDir: outputDir,
+		Checkpoint: spec.Checkpoint, Restarts: spec.Restarts, CheckpointEvery: spec.CheckpointEvery,
+		CollectWithin: spec.CollectWithin, StopGrace: spec.StopGrace, FetchMargin: spec.FetchMargin,
+	})
+	parts := []string{spec.Key, spec.Machine.Name, spec.Resume, string(text)}
+	for _, name := range slices.Sorted(maps.Keys(spec.Env)) {
+		parts = append(parts, name, spec.Env[name])
+	}
+	return runstore.Key(parts...), errors.Join(dirErr, outputErr, err)
+}
+
+// NewID claims an id for Create.
+func (r *Runner) NewID() (string, error) {
+	id, err := r.store.NewID()
+	return id, errs.About("store the run", err)
+}
+
+var errTaken = errors.New("another run has its id")
+
+// Create stores a new run, and returns it with its lock.
+func (r *Runner) Create(record runstore.Record, env map[string]string, onEvent event.Listener) (*Run, *runstore.Lock, error) {
+	folder, _ := r.store.Folder(record.ID)
+	record.Format, record.CreatedAt, record.EnvNames = state.Format, time.Now(), slices.Sorted(maps.Keys(env))
+	record.Plan.OutputDir = cmp.Or(record.Plan.OutputDir, folder.Files().Outputs())
+	lock, err := folder.TryLock()
+	if lock == nil {
+		return nil, nil, errs.About("store the run", cmp.Or(err, errTaken))
+	}
+	if _, err = folder.Load(); errors.Is(err, fs.ErrNotExist) {
+		err = folder.Create(&record, env)
+	} else {
+		err = cmp.Or(err, errTaken)
+	}
+	if err != nil {
+		lock.Unlock()
+		return nil, nil, errs.About("store the run", err)
+	}
+	return &Run{runner: r, id: record.ID, folder: folder, onEvent: onEvent, record: record}, lock, nil
+}

@@ -1,0 +1,92 @@
+package runner
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io/fs"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/gpudev-go/gpudev/internal/base/errs"
+	"github.com/gpudev-go/gpudev/internal/base/event"
+	"github.com/gpudev-go/gpudev/internal/base/human"
+	"github.com/gpudev-go/gpudev/internal/remote/filesync"
+	"github.com/gpudev-go/gpudev/internal/runner/runscript"
+)
+
+// Limits on what is fetched unasked.
+const (
+	maxRescuedSize  = 10 << 30
+	maxRescuedFiles = 10_000
+)
+
+// notRescued is what installing and importing write.
+var notRescued = []string{"/.cache/", "/.local/", "/.gpudev/", "/gpudev-runs/", ".git/", "__pycache__/", "site-packages/", "node_modules/", "*.egg-info/"}
+
+// reportMissing rescues what the command wrote instead, since the name is the likeliest thing to be wrong.
+func (c collector) reportMissing(ctx context.Context, missing []string, status runscript.Status) error {
+	if status.StartedAt == 0 && !c.record.Current().Started {
+		return nil
+	}
+	rescued, err := c.rescue(ctx, status.StartedAt)
+	if err != nil {
+		return errs.About("rescue what the command wrote", err)
+	}
+	quoted := make([]string, len(missing))
+	for i, name := range missing {
+		quoted[i] = strconv.Quote(name)
+	}
+	problem := errs.Errorf("the command left no %s, which {RunSpec.Outputs} names: %w. %v", strings.Join(quoted, " or "), fs.ErrNotExist, rescued)
+	if slices.ContainsFunc(missing, func(name string) bool { return strings.Contains(name, ",") }) {
+		problem = problem.Hint("give each output by itself, not parted by commas")
+	}
+	if outcomeError(&c.record) == nil {
+		c.addProblem(problem)
+	} else {
+		c.emit(event.Notice, "%s: %v", c.title(), problem)
+	}
+	return nil
+}
+
+// rescue fetches the files that were written since the start and are not here, newest first, and says where they are.
+func (c collector) rescue(ctx context.Context, startedAt int64) (errs.Text, error) {
+	plan, work := c.record.Plan, c.workspace()
+	options := filesync.Options{Exclude: notRescued}
+	if plan.Checkpoint != "" {
+		options.Exclude = append(slices.Clone(notRescued), literalPattern(plan.Checkpoint))
+	}
+	listing, err := c.machine.ListFiles(ctx, work.path("."), options)
+	if errors.Is(err, errs.ErrInvalid) || errors.Is(err, fs.ErrPermission) || errors.Is(err, fs.ErrNotExist) {
+		return errs.Sprintf("What it wrote instead could not be listed (%v)", err), nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	written := slices.DeleteFunc(listing.Files, func(file filesync.File) bool {
+		// A second's slack is for machines that tell only seconds.
+		return file.Link != "" || file.Changed < startedAt || file.Modified < startedAt-startedAt%1e9 ||
+			slices.ContainsFunc(plan.Outputs, func(output string) bool { return output == "." || filesync.Selects(output, file.Path) })
+	})
+	if len(written) == 0 {
+		return errs.Plain("It wrote no other file in its working folder"), nil
+	}
+	slices.SortStableFunc(written, func(x, y filesync.File) int { return cmp.Compare(y.Modified, x.Modified) })
+	var chosen []filesync.File
+	var size int64
+	for _, file := range written {
+		if size+file.Size <= maxRescuedSize && len(chosen) < maxRescuedFiles {
+			file.Log = true // as much of it as there is
+			chosen, size = append(chosen, file), size+file.Size
+		}
+	}
+	dir := filepath.Join(plan.OutputDir, "rescued-"+c.id)
+	changed, err := c.machine.Fetch(ctx, work.path("."), dir, chosen)
+	text := errs.Sprintf("What it wrote instead (%s) is in %s", human.Bytes(size), dir)
+	if left := len(written) - len(chosen) + len(changed); left > 0 {
+		text = errs.Sprintf("%v, except for %d of its %d files: the limit is %s and %d files", text, left, len(written), human.Bytes(maxRescuedSize), maxRescuedFiles)
+	}
+	return text, err
+}
