@@ -33,6 +33,10 @@ func TestTheNextStep(t *testing.T) {
 	}
 	noRestartLeft := func(r *runstore.Record) { r.Restarts = 1 }
 	exitedWith := func(code int) func(*runstore.Record) { return func(r *runstore.Record) { r.Outcome.ExitCode = code } }
+	kept := func(where runstore.Keeping) func(*runstore.Record) {
+		return func(r *runstore.Record) { r.Current().Kept = where }
+	}
+	onDisk, here := kept(runstore.OnDisk), kept(runstore.OnComputer)
 	broken, preempted, cancelled := errors.New("broken"), errs.ErrPreempted, errs.ErrCancelled
 
 	for name, c := range map[string]struct {
@@ -63,6 +67,14 @@ func TestTheNextStep(t *testing.T) {
 		"one that is over without a status fails":   {at(running), facts{failure: broken, commandOver: true}, fail, broken},
 		"a follower without keys leaves the run":    {at(needsMachine), facts{failure: errs.ErrAuth}, leave, errs.ErrAuth},
 		"an owner without keys fails it":            {at(needsMachine), facts{owns: true, failure: errs.ErrAuth}, fail, errs.ErrAuth},
+
+		"files on a disk outlive their machine":  {at(running, onDisk), facts{failure: cancelled, machineErr: cancelled}, reopen, cancelled},
+		"Reap pays for no machine to fetch them": {at(running, onDisk), facts{noReserve: true, failure: cancelled, machineErr: cancelled}, leave, errLeft},
+		"on this computer that is free":          {at(running, here), facts{noReserve: true, failure: cancelled, machineErr: cancelled}, reopen, cancelled},
+		"a restart takes up a disk's files":      {at(running, onDisk), facts{failure: preempted, machineErr: preempted}, restart, preempted},
+		"without a restart they are fetched":     {at(running, onDisk, noRestartLeft), facts{failure: preempted, machineErr: preempted}, reopen, preempted},
+		"a success on a disk is not repeated":    {at(needsCollection, onDisk), facts{failure: broken, machineErr: preempted}, reopen, preempted},
+		"a rehearsed preemption takes the files": {at(running, here, noRestartLeft), facts{failure: preempted, machineErr: preempted}, fail, preempted},
 
 		"a live machine keeps unfetched outputs":  {at(needsCollection), facts{failure: broken}, leave, broken},
 		"a success that was lost is repeated":     {at(needsCollection), facts{failure: broken, machineErr: preempted}, restart, preempted},

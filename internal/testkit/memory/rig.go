@@ -3,12 +3,15 @@ package memory
 import (
 	"fmt"
 	"strconv"
+	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/gpudev-go/gpudev/internal/base/event"
 	"github.com/gpudev-go/gpudev/internal/base/lifecycle"
 	"github.com/gpudev-go/gpudev/internal/base/money"
 	"github.com/gpudev-go/gpudev/internal/runner"
@@ -20,13 +23,30 @@ type Rig struct {
 	*runner.Runner
 	Cloud *Cloud
 	Store *Store
+	// Events returns the messages since its last call.
+	Events func() string
 }
 
 // Test runs body on a simulated clock, and fails if it leaves a machine billing.
 func Test(t *testing.T, program func(*Process) int, body func(*testing.T, Rig)) {
 	synctest.Test(t, func(t *testing.T) {
 		cloud, store := &Cloud{Rate: money.Rate{Hourly: money.FromDollars(3.6)}, Program: program}, &Store{Dir: t.TempDir()}
-		body(t, Rig{runner.New(cloud, store, lifecycle.New(nil)), cloud, store})
+		var mu sync.Mutex
+		var heard strings.Builder
+		group := lifecycle.New(func(news event.Event) {
+			mu.Lock()
+			defer mu.Unlock()
+			heard.WriteString(news.Message.String() + "\n")
+		})
+		nothing := func() error { return nil }
+		defer func() { _ = group.Shutdown(nothing, nothing) }()
+		body(t, Rig{runner.New(cloud, store, group), cloud, store, func() string {
+			group.FlushEvents()
+			mu.Lock()
+			defer mu.Unlock()
+			defer heard.Reset()
+			return heard.String()
+		}})
 		assert.Zero(t, cloud.Account().Billing, "machines are still billing")
 	})
 }
