@@ -278,9 +278,9 @@ func TestAnEndedContextStopsACommandWhoseAnswerWasLost(t *testing.T) {
 
 func TestStoppingWorksFromPsAlone(t *testing.T) {
 	testkit.Program(t, "ps")
-	defer func(original string) { stopScript = original }(stopScript)
-	require.Contains(t, stopScript, "/proc/self/stat")
-	stopScript = strings.Replace(stopScript, "/proc/self/stat", "/no/proc", 1)
+	defer func(original string) { surveyScript = original }(surveyScript)
+	require.Contains(t, surveyScript, "/proc/self/stat")
+	surveyScript = strings.Replace(surveyScript, "/proc/self/stat", "/no/proc", 1)
 	h, _ := start(t, sshd.Config{})
 	require.NoError(t, h.Spawn(t.Context(), "a", Request{Script: "(sleep 600 & echo $! >orphan); setsid sleep 600 & echo $! >child; wait"}))
 	output(t, h, "until [ -s child ]; do sleep 0.02; done")

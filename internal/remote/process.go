@@ -213,7 +213,7 @@ func (h *Host) stopInBackground(preamble, token string) error {
 // signalAll runs stop.sh after a preamble. token is a shell word.
 func (h *Host) signalAll(ctx context.Context, preamble, token string) error {
 	grace := strconv.Itoa(int(killDelay / time.Second))
-	survivors, err := h.query(ctx, preamble+"set -- "+token+" "+grace+"\n"+shell.Compact(stopScript))
+	survivors, err := h.query(ctx, preamble+"set -- "+token+" "+grace+"\n"+SurveyScript()+shell.Compact(stopScript))
 	if survivors = strings.TrimSpace(survivors); err == nil && survivors != "" {
 		return errs.Errorf("the processes %s outlived KILL: they belong to another user, or are stuck in a driver", survivors)
 	}

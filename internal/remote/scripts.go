@@ -27,6 +27,8 @@ var (
 	freshShScript string
 	//go:embed login.sh
 	loginScript string
+	//go:embed survey.sh
+	surveyScript string
 	//go:embed stop.sh
 	stopScript string
 	//go:embed spawn.sh
@@ -41,8 +43,11 @@ var (
 	killScript string
 )
 
-// tagName is the variable that marks every process of a command, for stop.sh.
+// tagName is the variable that marks every process of a command, for survey.sh.
 const tagName = "GPUDEV_COMMAND"
+
+// SurveyScript defines the shell functions that find the processes of a command or a job.
+func SurveyScript() string { return shell.Compact(surveyScript) }
 
 // reader is all that a session's command line holds: sh runs the first line of
 // its input. `read` takes no byte beyond that line, and fails on one cut short.
