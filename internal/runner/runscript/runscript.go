@@ -5,20 +5,54 @@ package runscript
 
 import (
 	_ "embed"
+	"math"
 	"strconv"
 	"time"
 
 	"github.com/gpudev-go/gpudev/internal/base/shell"
+	"github.com/gpudev-go/gpudev/internal/remote"
 )
 
 var (
 	//go:embed command.sh
 	commandScript string
+	//go:embed keeper.sh
+	keeperScript string
+	//go:embed keep.sh
+	keepScript string
+	//go:embed running.sh
+	runningScript string
+	//go:embed process.sh
+	processScript string
+	//go:embed stop.sh
+	stopScript string
+	//go:embed detach.sh
+	detachScript string
+	//go:embed schedule.sh
+	scheduleScript string
+	//go:embed status.sh
+	statusScript string
+	//go:embed recover.sh
+	recoverScript string
+	//go:embed forget.sh
+	forgetScript string
 	//go:embed inspect.sh
 	inspectScript string
 	//go:embed entry.py
 	entryProgram string
 )
+
+// Beside the job's folder, RunDir/run/ holds these. A stamp is an empty file, which needs no room on the disk.
+//
+//	result, metrics           what the command wrote
+//	pid                       the wrapper's; without it the command has not begun
+//	started, ended            stamps
+//	stopper, swept            a link to the first stop's process id, and a stamp of its end
+//	at-limit, stopped, cut    stamps: that stop was the keeper's; it sent TERM; the grace ran out
+//	status.<code>             how the trainer ended under a stop
+//	stop-in                   the last StopIn
+//	release, hold             room for release-at, for the keeper and for Hold
+//	heartbeat                 a stamp, only in a kept or recovered folder
 
 // JobID names the job of a run. A sandbox serves one attempt.
 const JobID = "run"
@@ -44,35 +78,47 @@ func Job(runDir string, config Config) string {
 	if config.Entry != "" {
 		program = entryProgram
 	}
-	return shell.Call(commandScript, runDir, seconds(config.CollectWithin), config.Checkpoint, config.Command, config.Entry, program)
+	stopIn, collectWithin := "", "0"
+	if config.StopIn > 0 {
+		stopIn = seconds(config.StopIn)
+	}
+	if config.CollectWithin != 0 {
+		collectWithin = releaseIn(config.CollectWithin)
+	}
+	keeper := shell.Compact(runningScript + keepScript + keeperScript)
+	return shell.Call(commandScript, runDir, config.Checkpoint, config.Command, config.Entry, program,
+		keeper, stopper(), stopIn, seconds(config.Grace), collectWithin, config.Keep)
 }
 
-// Stop ends the command, which has grace to save, and all that it started.
+// Stop sends TERM to the topmost processes that are not shells, and to shells
+// with a trap for it. Once those have ended, or after grace, it kills the rest,
+// and waits for the job's outcome and logs. A later Stop waits for the first.
 func Stop(runDir string, grace time.Duration) string {
-	return shell.Call(inspectScript, runDir, "stop", seconds(grace))
+	return shell.Call(detachScript, stopper(), runDir, seconds(grace), "")
+}
+
+func stopper() string {
+	return remote.SurveyScript() + shell.Compact(runningScript+processScript+stopScript)
 }
 
 // StopIn moves the keeper's stop to d from now.
 func StopIn(runDir string, d time.Duration) string {
-	return shell.Call(inspectScript, runDir, "stop-in", seconds(d))
+	return shell.Call(scheduleScript, runDir, "stop", seconds(d))
 }
 
-// Hold keeps the machine for d from now, or until its deadline if d is negative.
+// Hold keeps the machine for d from now, or until its deadline if d is
+// negative. The keeper never overrides it.
 func Hold(runDir string, d time.Duration) string {
-	return shell.Call(inspectScript, runDir, "hold", seconds(d))
+	return shell.Call(scheduleScript, runDir, "release", releaseIn(d))
 }
 
-// Recover puts the files of the kept folder into the run folder of a new machine.
-func Recover(runDir, keep string) string { return shell.Call(inspectScript, runDir, "recover", keep) }
+// Recover puts the files of a kept folder, given by its absolute path, into the
+// run folder of a new machine. A command that never ended is then a lost job.
+// It does nothing if nothing was kept, or if the machine has a job.
+func Recover(runDir, keep string) string { return shell.Call(recoverScript, runDir, keep) }
 
-// PrintKept is PrintStatus for a kept folder.
-func PrintKept(keep string) string { return shell.Call(inspectScript, keep, "state") }
-
-// Forget removes a kept folder.
-func Forget(keep string) string { return shell.Call(inspectScript, keep, "forget") }
-
-// PrintStatus prints what ParseStatus reads.
-func PrintStatus(runDir string) string { return shell.Call(inspectScript, runDir, "state") }
+// Forget removes a kept folder, given by its absolute path.
+func Forget(keep string) string { return shell.Call(forgetScript, keep) }
 
 // File is something that a command writes, by its path in the run folder.
 type File string
@@ -97,7 +143,13 @@ func Read(runDir string, file File, offset, limit int64) string {
 // Exists prints "yes" if there is anything at path.
 func Exists(runDir, path string) string { return shell.Call(inspectScript, runDir, "exists", path) }
 
+// seconds rounds up.
 func seconds(d time.Duration) string {
+	return strconv.FormatFloat(math.Ceil(max(d, 0).Seconds()), 'f', 0, 64)
+}
+
+// releaseIn is "" for never.
+func releaseIn(d time.Duration) string {
 	if d < 0 {
 		return ""
 	}

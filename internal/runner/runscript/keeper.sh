@@ -1,0 +1,90 @@
+#!/bin/sh
+# shellcheck disable=SC2016,SC2154 # for the inner shell; it follows running.sh and keep.sh
+# Looks after a run while no client does. Arguments: the run folder, the home folder, seconds until the
+# stop or "", its grace, seconds to wait for collection (0: by the rule; "": until the deadline), the kept folder.
+trap '' HUP INT QUIT TERM
+umask 077
+dir=$1 left=$3 grace=$4 collect=$5 keep=${6:+$2/$6}
+here() { [ -d "$dir/$job" ]; }
+
+# It counts steps of the clock, and at least a second for each sleep, so a clock that is set back delays nothing.
+count_down() {
+	before=$began request='' stopping=''
+	while sleep 1; here; do
+		now=$(date +%s)
+		[ -z "$left" ] || left=$((left - (now > before ? now - before : 1)))
+		before=${now:-$before}
+		if get run/stop-in && [ "$value" != "$request" ]; then
+			request=$value
+			# shellcheck disable=SC2086 # the seconds, and when they were asked for
+			set -- $request
+			left=$(($1 - (now > $2 ? now - $2 : 0)))
+		fi
+		# It joins a client's stop too, which would leave the job frozen if it were killed.
+		if [ -z "$stopping" ] && { [ "${left:-1}" -le 0 ] || [ -L run/stopper ]; }; then
+			stopping=1
+			sh -c 'eval "$gpudev_stop"' gpudev-stop "$dir" "$grace" limit &
+		fi
+	done
+	kill -KILL "$keeper"
+}
+beat() {
+	while sleep 1; here; do touch "$keep/run/heartbeat"; done
+}
+copy() {
+	# The trap waits for a copy that is under way.
+	trap exit USR1
+	while here; do
+		keep_progress
+		sleep 2 &
+		wait $!
+	done
+}
+# Making a link fails if a Hold has made the name.
+schedule_release() {
+	[ -n "$collect" ] || return 0
+	[ "$collect" != 0 ] || collect=$((ended - began > 3600 ? ended - began : 3600))
+	while here && [ ! -e release-at ]; do
+		at=$(($(date +%s) + collect))
+		{ echo "$at" 1<>run/release && ln run/release release-at; } || (set -C && echo "$at" >release-at) || sleep 1
+	done
+}
+watch() {
+	keeper=$(exec sh -c 'echo $PPID')
+	count_down &
+	timers=$!
+	if [ -n "$keep" ]; then
+		beat &
+		timers="$timers $!"
+		copy &
+		copier=$!
+	fi
+	# The supervisor holds this open. Opening it to read would wait for a writer, so this is one for a moment.
+	exec 5<>"$job/alive"
+	exec 6<"$job/alive" 5>&-
+	read -r _ <&6
+	while ! exited && get run/pid && alive "$value"; do sleep 1; done
+	[ -e run/ended ] || true >run/ended
+	ended=$(date +%s)
+	# shellcheck disable=SC2086 # process ids
+	kill -KILL $timers
+	if [ -n "$keep" ]; then
+		kill -USR1 "$copier"
+		wait "$copier"
+		[ ! -d "$keep" ] || keep_end
+	fi
+	schedule_release
+}
+
+cd "$dir" && mkdir -p run || exit
+# Room for what must be written even once the disk is full.
+echo 0 >run/release
+echo 0 >run/hold
+echo >>run/stop-in
+true >run/started
+began=$(date +%s)
+if [ -n "$keep" ]; then
+	begin_keeping
+	stamps "$job"/answer.* run/started
+fi
+watch &

@@ -1,0 +1,24 @@
+#!/bin/sh
+# shellcheck disable=SC2154 # running.sh sets job
+# Prints "absent", "running" or "over" for the folder $1, then a line for each file that
+# tells more: name, size, seconds, and the time with its fraction. $2 is set for a kept folder.
+if ! cd "$1" 2>/dev/null || [ ! -d "$job" ]; then
+	echo absent
+	exit 0
+fi
+if [ -z "$2" ] && running; then
+	echo running
+else
+	echo over
+	# A job that was lost with its keeper leaves no time, so the first look stands for it.
+	[ -n "$2" ] || exited || [ -e run/ended ] || [ -e run/heartbeat ] || { true >>run/ended; } 2>/dev/null
+fi
+set --
+# The exit file is written last, so it is looked for first.
+for file in "$job"/exit.* "$job/killed" "$job/order" run/metrics run/pid run/started run/stopped run/at-limit run/cut run/ended run/heartbeat; do
+	[ ! -f "$file" ] || set -- "$@" "$file"
+done
+[ $# = 0 ] || stat -L -c '%n %s %Y %y' "$@" 2>/dev/null || stat -L -f '%N %z %m %Fm' "$@" 2>/dev/null || {
+	# The command may have deleted its metrics meanwhile.
+	stat . >/dev/null
+}
