@@ -11,7 +11,7 @@ if [ -r /proc/self/stat ]; then
 else
 	marked() { { ps -AEww -o pid= -o command= || ps -Aww -o pid= -o args=; } | grep -E "$pattern" | sed 's/^ *\([0-9]*\) .*/\1/'; }
 	supervisors() { ps -Aww -o pid= -o args= | grep -E "$pattern" | sed 's/^ *\([0-9]*\) .*/\1/'; }
-	table() { ps -A -o pid= -o ppid= -o pgid= -o stat= | sed -n 's/^ *\([0-9]*\)  *\([0-9]*\)  *\([0-9]*\)  *[^Z ].*/\1:\2:\3:\3/p'; }
+	table() { ps -A -o pid= -o ppid= -o pgid= -o stat= | sed -n 's/^ *\([0-9]*\)  *\([0-9]*\)  *\([0-9]*\)  *[^Z0-9 ].*/\1:\2:\3:\3/p'; }
 fi
 export LC_ALL=C
 known=' '
