@@ -54,7 +54,7 @@ func newUser(t *testing.T) *user {
 	program, err := buildProgram()
 	require.NoError(t, err)
 	u := &user{User: newcomer.New(t), t: t, program: program, project: t.TempDir()}
-	u.Env = append(u.Env, "AWS_EC2_METADATA_DISABLED=true", "TERM=xterm")
+	u.Env = append(u.Env, "AWS_EC2_METADATA_DISABLED=true", "TERM=xterm", "GPUDEV_NO_ATTENDANT=1")
 	return u
 }
 

@@ -44,12 +44,6 @@ func NewCopier(generations Generations, folder Folder, period time.Duration) *Co
 	}
 }
 
-// survey is the machine's saves beside the copied ones.
-type survey struct {
-	last   generation
-	listed saves
-}
-
 func (c *Copier) survey(ctx context.Context) (survey, error) {
 	last, err := c.generations.newest()
 	if err != nil {
@@ -125,7 +119,7 @@ func (c *Copier) judge(found survey) (whole saves, changes int) {
 			logs[name] = s
 		default:
 			changes++
-			if waiting[pattern(name)] = name; c.history.whole(s, found.last.saves, found.listed) {
+			if waiting[pattern(name)] = name; c.history.whole(s, found) {
 				whole[name] = s
 			}
 		}
@@ -151,7 +145,7 @@ func (c *Copier) warnOfStarvation(waiting map[string]string) {
 		switch since, known := c.waitingSince[key]; {
 		case !known:
 			c.waitingSince[key] = time.Now()
-		case !since.IsZero() && time.Since(since) > max(2*patience*c.period, time.Minute):
+		case !since.IsZero() && time.Since(since) > 2*time.Duration(patience(int64(c.period))):
 			c.waitingSince[key] = time.Time{}
 			c.generations.Notify(event.New(event.Warning, "%s has been changing for %s, and no whole save of it could be copied. Save less often, or shorten {RunSpec.CheckpointEvery}",
 				filepath.Join(c.generations.Checkpoint, name), human.Duration(time.Since(since))))

@@ -16,6 +16,9 @@ import (
 
 type content = folders.Content
 
+// patient is the patience, in periods.
+const patient = 30
+
 func TestASaveThatIsBeingWrittenHoldsUpNoOther(t *testing.T) {
 	onBench(t, func(b *bench) {
 		b.write("step-1/model", "1", "step-1/state", "1", "step-2/model", "2", "config", "c")
@@ -29,13 +32,35 @@ func TestAPauseInASaveIsWaitedOutButANewShapeIsNotForGood(t *testing.T) {
 		b.write("step-1/model", "1", "step-1/state", "1")
 		first := b.after(2)
 		b.write("step-2/model", "2")
-		assert.Equal(t, first, b.after(patience-1))
+		assert.Equal(t, first, b.after(patient-1))
 		assert.Contains(t, b.after(3), "step-2/model")
 	})
 }
 
+func TestAFileThatStaysOpenNeverReplacesAGoodCopyUnlessItIsNeverClosed(t *testing.T) {
+	onBench(t, func(b *bench) {
+		b.begin("study.db", "rows")
+		b.write("model", "good")
+		good := content{"study.db": "rows", "model": "good"}
+		assert.Equal(t, good, b.after(patient+2))
+		b.begin("model", "ha")
+		assert.Equal(t, good, b.after(3*patient))
+	})
+}
+
+func TestAFileThatIsDeletedGoesWithTheNextSave(t *testing.T) {
+	onBench(t, func(b *bench) {
+		b.write("model", "1", "warmup", "1")
+		first := b.after(2)
+		b.move("warmup", "")
+		assert.Equal(t, first, b.after(5))
+		b.write("model", "2")
+		assert.Equal(t, content{"model": "2"}, b.after(2))
+	})
+}
+
 func TestAGrowingLogHoldsUpNothing(t *testing.T) {
-	for name, periods := range map[string]int{"train.log": 2, "events.out.tfevents.1": 2, "progress.txt": 2, "progress": patience + 2} {
+	for name, periods := range map[string]int{"train.log": 2, "events.out.tfevents.1": 2, "progress.txt": 2, "progress": patient + 2} {
 		onBench(t, func(b *bench) {
 			b.write("model", "1")
 			for i := range 10 * periods {
@@ -155,7 +180,7 @@ func TestARestoreNeedsNoViewAndLeavesOutACopyThatWasCut(t *testing.T) {
 
 func TestASaveThatNeverComesToRestIsWarnedOf(t *testing.T) {
 	onBench(t, func(b *bench) {
-		for i := range 3 * patience {
+		for i := range 3 * patient {
 			b.begin("model", fmt.Sprint(i%10))
 			b.after(1)
 		}

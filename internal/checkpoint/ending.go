@@ -20,20 +20,20 @@ type Ending struct {
 
 // trusts reports whether a save that the command left is whole.
 func (e Ending) trusts(s save, found survey, period time.Duration) bool {
-	last, before := s.modified(), predecessor(s, found.last.saves, found.listed)
-	longAgo := last > 0 && max(e.FailedAt, e.StoppedAt, e.KilledAt)-last >= patience*int64(period)
+	last, before := s.modified(), found.predecessor(s)
+	longAgo := last > 0 && max(e.FailedAt, e.StoppedAt, e.KilledAt)-last >= patience(int64(period))
 	switch {
 	case slices.ContainsFunc(s.withoutLogs(), func(file filesync.File) bool { return file.Open }):
 		return false
 	case e.Succeeded || longAgo:
 		return true
-	case s.looksUnfinished(before),
+	case found.looksUnfinished(s, int64(period)),
 		e.KilledAt > 0 && last >= e.KilledAt-cutWindow,
 		// A write after TERM shows that the trainer outlived it, to finish its save.
 		last >= e.StoppedAt-cutWindow && last < e.StoppedAt:
 		return false
 	case e.FailedAt > 0 && last >= e.FailedAt-cutWindow:
-		return !s.anySmaller(before) && !s.partlyRewritten(before, found.last.rewritten)
+		return !s.fallsShortOf(before) && !s.anySmaller(before) && !s.partlyRewritten(before, found.last.rewritten)
 	}
 	return true
 }

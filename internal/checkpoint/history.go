@@ -9,12 +9,11 @@ import (
 	"github.com/gpudev-go/gpudev/internal/remote/filesync"
 )
 
-const (
-	// patience is how many periods a save that looks unfinished is waited for.
-	patience = 30
-	// largestAppend is the most that a log with no telling name grows by between two looks.
-	largestAppend = 64 << 10
-)
+// largestAppend is the most that a log with no telling name grows by between two looks.
+const largestAppend = 64 << 10
+
+// patience is how long a save that looks unfinished is waited for.
+func patience(period int64) int64 { return max(30*period, int64(time.Minute)) }
 
 // history is what the looks at one machine have shown. Times are the machine's, in Unix nanoseconds.
 type history struct {
@@ -49,15 +48,22 @@ func (h *history) observe(listing filesync.Listing, copied saves) saves {
 	}
 	h.forgetOldSeries()
 
-	knownLogs := map[string]bool{}
+	copiedAsLog := map[string]bool{} // by role
 	for _, file := range copied.files() {
-		knownLogs[file.Path] = file.Log
+		copiedAsLog[role(file.Path)] = file.Log
 	}
 	files := slices.Clone(listing.Files)
 	for i, file := range files {
 		seen := h.files[file.Path]
 		files[i].Changed = seen.Changed
-		files[i].Log = file.Link == "" && (filesync.IsLog(file.Path) || seen.appends >= 0 && (knownLogs[file.Path] || h.actsAsLog(seen)))
+		switch asLog, known := copiedAsLog[role(file.Path)]; {
+		case file.Link != "":
+		case filesync.IsLog(file.Path), seen.appends >= 0 && (asLog || h.actsAsLog(seen)):
+			files[i].Log = true
+		case file.Open && len(h.series[role(file.Path)].writes) == 0:
+			// It is never closed, as a lock or a database is not.
+			files[i].Log = asLog || !known && h.now-seen.Changed >= patience(h.period)
+		}
 	}
 	return group(files)
 }
@@ -88,31 +94,28 @@ func (h *history) actsAsLog(seen sighting) bool {
 	if seen.appends < 2 {
 		return false
 	}
-	return path.Ext(seen.Path) == ".txt" || h.now-seen.growingSince > patience*h.period || h.savedTwiceSince(saveOf(seen.Path), seen.growingSince)
+	return path.Ext(seen.Path) == ".txt" || h.now-seen.growingSince > patience(h.period) || h.savedTwiceSince(saveOf(seen.Path), seen.growingSince)
 }
 
 // whole reports whether the trainer has finished writing a save.
-func (h *history) whole(s save, copied, listed saves) bool {
+func (h *history) whole(s save, found survey) bool {
 	var latest int64
 	open := false
 	for _, file := range s.withoutLogs() {
 		latest, open = max(latest, file.Changed), open || file.Open
 	}
 	rest := h.now - latest
-	switch {
-	case s.looksUnfinished(predecessor(s, copied, listed)) && !h.waitedEnough(s, rest):
+	if found.looksUnfinished(s, h.period) && !h.waitedEnough(s, rest) || open {
 		return false
-	case open:
-		return rest >= patience*h.period // such as a database, which is never closed
 	}
-	return rest >= h.period || h.betweenSaves(s, listed)
+	return rest >= h.period || h.betweenSaves(s, found.listed)
 }
 
 // waitedEnough lets through a trainer whose saves have taken another shape for good.
 func (h *history) waitedEnough(s save, rest int64) bool {
 	key := pattern(s.name)
 	h.unfinished[key] = cmp.Or(h.wasUnfinished[key], h.now)
-	return h.now-h.unfinished[key] >= patience*h.period || s.modified() > 0 && rest >= patience*h.period
+	return h.now-h.unfinished[key] >= patience(h.period) || s.modified() > 0 && rest >= patience(h.period)
 }
 
 // taken starts the wait for the next save of this pattern anew.

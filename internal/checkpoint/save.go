@@ -118,13 +118,19 @@ func role(path string) string {
 	return pattern(folder) + "/" + rest
 }
 
+// survey is the machine's saves beside the copied ones.
+type survey struct {
+	last   generation
+	listed saves
+}
+
 // predecessor returns the save that shows what s looks like when it is whole: its own last copy, else the step before.
-func predecessor(s save, copied, listed saves) save {
-	if own, found := copied[s.name]; found {
+func (found survey) predecessor(s save) save {
+	if own, copied := found.last.saves[s.name]; copied {
 		return own
 	}
 	var latest save
-	for _, all := range []saves{copied, listed} {
+	for _, all := range []saves{found.last.saves, found.listed} {
 		for name, other := range all {
 			earlier := s.modified() == 0 || other.modified() <= s.modified()
 			if name != s.name && earlier && pattern(name) == pattern(s.name) && other.modified() > latest.modified() {
@@ -138,6 +144,23 @@ func predecessor(s save, copied, listed saves) save {
 	return latest
 }
 
+// looksUnfinished compares a save with its predecessor. It may go without a
+// file which its saves never rewrote, once something later has been written.
+func (found survey) looksUnfinished(s save, period int64) bool {
+	before := found.predecessor(s)
+	if before.name != s.name {
+		return s.fallsShortOf(before)
+	}
+	old, now := versions(before.files), versions(s.files)
+	wrote := slices.ContainsFunc(s.withoutLogs(), func(file filesync.File) bool { return old[file.Path] != versionOf(file) })
+	last := s.modified()
+	before.files = slices.DeleteFunc(before.withoutLogs(), func(file filesync.File) bool {
+		_, present := now[file.Path]
+		return !present && !found.last.rewritten[file.Path] && (wrote || last-file.Modified >= period)
+	})
+	return s.fallsShortOf(before)
+}
+
 // sizes holds the size of the newest file in each role.
 func (s save) sizes() map[string]int64 {
 	sizes, modified := map[string]int64{}, map[string]int64{}
@@ -149,8 +172,8 @@ func (s save) sizes() map[string]int64 {
 	return sizes
 }
 
-// looksUnfinished reports whether s has only some of its predecessor's files, or one that is much smaller.
-func (s save) looksUnfinished(before save) bool {
+// fallsShortOf reports whether s has only some of its predecessor's files, or one that is much smaller.
+func (s save) fallsShortOf(before save) bool {
 	sizes, expected := s.sizes(), before.sizes()
 	shared := 0
 	for role, size := range sizes {

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gpudev-go/gpudev"
+	"github.com/gpudev-go/gpudev/internal/testkit"
 	"github.com/gpudev-go/gpudev/internal/testkit/folders"
 )
 
@@ -36,7 +37,7 @@ func TestAPreemptedRunGoesOnFromItsOwnCheckpoint(t *testing.T) {
 	require.NoError(t, result.Err)
 	assert.Equal(t, 2, result.Attempts)
 	assert.Equal(t, "first\nstep\n5\n", stdout.String())
-	assert.Equal(t, "from an earlier run", b.output("ckpt/step [99]"))
+	assert.Equal(t, "from an earlier run", b.output("ckpt.before-"+result.ID+"/step [99]"))
 }
 
 func TestWithoutRestartsAPreemptionEndsTheRun(t *testing.T) {
@@ -59,14 +60,14 @@ func TestAHalfWrittenCheckpointNeverReplacesAGoodOne(t *testing.T) {
 	spec := checkpointed(b, `
 		pass() { until [ -e "$GATES/$1" ]; do sleep 0.05; done; }
 		echo good > ckpt/model; echo old > ckpt/removed; pass 1
-		rm ckpt/removed; exec 7> ckpt/model; printf ha >&7; echo later > ckpt/marker; pass 2
+		rm ckpt/removed; exec 7> ckpt/model; printf ha >&7; mkdir ckpt/later; echo > ckpt/later/marker; pass 2
 		printf l >&7; echo new > ckpt/fresh; exit 1`, &stdout)
 	spec.Env, spec.Outputs = map[string]string{"GATES": gates}, []string{"."}
 	wait := b.inBackground(t.Context(), spec)
 
 	b.until("the good copy", func() bool { return b.output("ckpt/model") == "good\n" && b.output("ckpt/removed") != "" })
 	require.NoError(t, os.WriteFile(filepath.Join(gates, "1"), nil, 0o644))
-	b.until("a later round", func() bool { return b.output("ckpt/marker") != "" })
+	b.until("a later round", func() bool { return b.output("ckpt/later/marker") != "" })
 	assert.Equal(t, "good\n", b.output("ckpt/model"), "while it is open")
 	require.NoError(t, os.WriteFile(filepath.Join(gates, "2"), nil, 0o644))
 
@@ -74,7 +75,7 @@ func TestAHalfWrittenCheckpointNeverReplacesAGoodOne(t *testing.T) {
 	assert.Equal(t, 1, result.ExitCode)
 	assert.Equal(t, "good\n", b.output("ckpt/model"), "after its writer died")
 	assert.Equal(t, "hal", b.output("ckpt.unverified-"+result.ID+"/model"))
-	assert.Equal(t, "new\n", b.output("ckpt/fresh"))
+	assert.Equal(t, "new\n", b.output("ckpt.unverified-"+result.ID+"/fresh"))
 	assert.Equal(t, "old\n", b.output("ckpt/removed"))
 }
 
@@ -92,9 +93,7 @@ func TestACheckpointThatIsRewrittenAllTheTimeIsStillCopied(t *testing.T) {
 func TestALateCollectorDoesNotTrustWhatAKilledCommandWasWriting(t *testing.T) {
 	b := newRunBench(t, 0)
 	b.out = folders.New(t, folders.Content{"ckpt/model": "good", "weights": "in the way"})
-	spec := checkpointed(b, `mkdir weights; echo w > weights/a; printf ha > ckpt/model
-		until [ -e "${GPUDEV_RESULT%/run/*}/release-at" ]; do touch ckpt/model; sleep 0.05; done &
-		kill -9 $$`, new(transcript))
+	spec := checkpointed(b, `mkdir weights; echo w > weights/a; printf ha > ckpt/model; kill -9 $$`, new(transcript))
 	spec.Outputs, spec.CheckpointEvery = []string{"weights"}, time.Hour
 	result, err := b.Run(t.Context(), spec)
 	require.ErrorContains(t, err, "could not be fetched")
@@ -136,6 +135,7 @@ func TestAFirstCollectorThatComesLateDoesNotTrustAKilledCommandsLastWrite(t *tes
 		b.out = folders.New(b.t, folders.Content{"ckpt/model": "good"})
 		id, _ := leftRun(b, func(spec *gpudev.RunSpec) {
 			spec.Command, spec.Outputs, spec.Checkpoint, spec.Env["OUT"] = command, nil, "ckpt", b.out
+			spec.StopGrace = 2 * time.Second
 		})
 		return b.run(id)
 	}
@@ -162,7 +162,54 @@ func TestAFirstCollectorThatComesLateDoesNotTrustAKilledCommandsLastWrite(t *tes
 		b.until("TERM", func() bool { return b.output("term") != "" })
 		leaveStop()
 		_ = stopped() // on a slow machine the stop may be through first
-		time.Sleep(10 * time.Second)
+		time.Sleep(6 * time.Second)
 		collect(b, run)
 	})
+}
+
+func TestATrainerWithWorkersHasTimeToSaveOnTerm(t *testing.T) {
+	testkit.Program(t, "python3")
+	b := newRunBench(t, 0)
+	var stdout transcript
+	spec := checkpointed(b, "true && python3 train.py | tee log", &stdout)
+	spec.Dir = folders.New(t, folders.Content{"train.py": `
+import concurrent.futures, signal, time
+if __name__ == "__main__":
+    stop = []
+    with concurrent.futures.ProcessPoolExecutor(1) as loader:
+        loader.submit(time.sleep, 0).result()
+        signal.signal(signal.SIGTERM, lambda *_: stop.append(1))
+        print("training")
+        while not stop:
+            loader.submit(time.sleep, 0.2).result()
+        loader.submit(time.sleep, 7).result()
+    with open("ckpt/state", "w") as f:
+        f.write("saved")
+    print("saved")
+`})
+	ctx, stop := context.WithCancel(t.Context())
+	defer stop()
+	wait := b.inBackground(ctx, spec)
+	b.until("the start", stdout.has("training"))
+	stop()
+	require.ErrorIs(t, wait().Err, gpudev.ErrCancelled)
+	assert.Equal(t, folders.Content{"ckpt/state": "saved"}, folders.Read(t, b.out))
+	assert.Equal(t, "training\nsaved\n", stdout.String())
+}
+
+func TestARestartOnADiskGetsTheWholeSavesThatNobodyHadCopied(t *testing.T) {
+	b := newRunBench(t, 0)
+	id, _ := leftRun(b, func(spec *gpudev.RunSpec) {
+		spec.Spec, spec.Checkpoint, spec.Outputs = gpudev.Spec{Disk: "work", Spot: true}, "ckpt", nil
+		spec.Command = saveStep + `[ $GPUDEV_ATTEMPT = 1 ] || exec ls ckpt
+			save step-1/model 1; save step-1/state 1; save step-2/model 2; touch ckpt/step-2/model; echo up; sleep 600`
+	})
+	b.until("the saves", b.logOf(id).has("up"))
+	b.preempt()
+	var stdout transcript
+	_, err := b.run(id).Follow(t.Context(), &stdout, nil)
+	require.NoError(t, err)
+	assert.Equal(t, "up\nstep-1\n", stdout.String())
+	assert.Equal(t, "2\n", b.output("ckpt.unverified-"+id+"/step-2/model"))
+	assert.Equal(t, "ckpt\n", onDisk(t, b.Client, "work", "ls -d ckpt .gpudev 2>/dev/null || true"))
 }

@@ -59,12 +59,13 @@ func TestStoppingACommandThatHasExitedKeepsItsOutcome(t *testing.T) {
 }
 
 func TestStopSaysThatTheOutputsWereLost(t *testing.T) {
-	b := newRunBench(t, 0)
-	id, _ := leftRun(b, func(spec *gpudev.RunSpec) {
-		spec.Command = `dir=${GPUDEV_RESULT%/run/*}; trap 'echo 1 > "$dir/release-at"' TERM; echo up; while :; do sleep 0.1; done`
+	r := newRig(t)
+	run, err := r.StartRun(t.Context(), gpudev.RunSpec{
+		Outputs: []string{"model"},
+		Command: `dir=${GPUDEV_RESULT%/run/*}; trap 'echo 1 > "$dir/release-at"' TERM; echo up; while :; do sleep 0.1; done`,
 	})
-	run := b.run(id)
-	b.until("the trap", func() bool {
+	require.NoError(t, err)
+	r.await("the trap", func() bool {
 		var log transcript
 		return run.Log(t.Context(), &log, nil) == nil && log.has("up")()
 	})

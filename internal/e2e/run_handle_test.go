@@ -99,18 +99,6 @@ func TestReapCollectsARunThatEndedWithNobodyAttached(t *testing.T) {
 	assert.Equal(t, "one\ntwo\n", stdout.String())
 }
 
-func TestARunThatNobodyCollectsGivesItsMachineBack(t *testing.T) {
-	b := newRunBench(t, 0)
-	id, finish := leftRun(b, func(spec *gpudev.RunSpec) { spec.CollectWithin = time.Second })
-	finish()
-	b.until("the release", func() bool { return len(b.live()) == 0 })
-	run, err := b.GetRun(t.Context(), id)
-	require.NoError(t, err)
-	result, err := run.Wait(t.Context())
-	require.ErrorContains(t, err, "collect")
-	assert.Equal(t, 1, result.Attempts)
-}
-
 func TestARunPreemptedWithNobodyAttachedIsRestartedByWaitAndNotByReap(t *testing.T) {
 	b := newRunBench(t, 0)
 	id, finish := leftRun(b, func(spec *gpudev.RunSpec) { spec.Spec.Spot = true })

@@ -103,7 +103,7 @@ func TestAnOutputInTheCheckpointMustBeMadeToo(t *testing.T) {
 		Command: "echo x > ckpt/last.pt", Checkpoint: "ckpt", Outputs: []string{"ckpt", "ckpt/last.pt", "ckpt/best.pt"}, OutputDir: b.out,
 	})
 	require.ErrorIs(t, err, fs.ErrNotExist)
-	require.ErrorContains(t, err, `["ckpt/best.pt"]`)
+	require.ErrorContains(t, err, `no "ckpt/best.pt", which`)
 	assert.Equal(t, "x\n", b.output("ckpt/last.pt"))
 }
 
@@ -220,11 +220,11 @@ func TestOutputsThatCannotBeFetchedKeepTheSandboxUntilCollected(t *testing.T) {
 	require.NoError(t, os.WriteFile(obstacle, nil, 0o644))
 	first := b.anotherClient()
 	result, err := first.Run(t.Context(), gpudev.RunSpec{
-		Command: "mkdir weights; echo w > weights/a", Outputs: []string{"weights"}, OutputDir: b.out, CollectWithin: 5 * time.Second,
+		Command: "mkdir weights; echo w > weights/a", Outputs: []string{"weights"}, OutputDir: b.out, CollectWithin: 2 * time.Second,
 	})
 	require.ErrorContains(t, err, "gpudev result "+result.ID)
 	require.NoError(t, first.Close())
-	time.Sleep(8 * time.Second)
+	time.Sleep(4 * time.Second)
 	require.Len(t, b.live(), 1)
 	assert.Equal(t, gpudev.RunUncollected, b.status(result.ID))
 

@@ -69,18 +69,16 @@ func TestAStoppedTrialGoesOnFromItsCheckpoint(t *testing.T) {
 			b.out = folders.New(t, folders.Content{"a/ckpt/step-99/model": "another's"})
 			b.interruptSweep(oneTrial("s", outputDir(b), `save config c; save step 1; echo ready; sleep 600`))
 			b.interruptSweep(oneTrial("s", outputDir(b), `save step "$(cat ckpt/step)+2"; rm -f ckpt/config; echo ready; sleep 600`))
-			assert.ElementsMatch(t, []string{"config:c", "step:1+2"}, b.restoredBy(outputDir(b)))
+			assert.ElementsMatch(t, []string{"step:1+2"}, b.restoredBy(outputDir(b)))
 		})
 	}
 }
 
 func TestAStoppedTrialDoesNotGoOnFromWhatTheStopCutOff(t *testing.T) {
 	b := newRunBench(t, 0)
-	spec := oneTrial("s", b.out, `save step-1/model whole; mkdir ckpt/step-2; printf ha > ckpt/step-2/model
-		TZ=UTC0 touch -t "$SOON" ckpt/step-2/model; echo ready; sleep 600`)
-	spec.Run.Env["SOON"] = time.Now().Add(55 * time.Second).UTC().Format("200601021504.05") // recent, however slow the stop is
-	b.interruptSweep(spec)
-	assert.Equal(t, "ha", b.output("a/ckpt/step-2/model"))
+	stopped := b.interruptSweep(oneTrial("s", b.out, `save step-1/model whole; mkdir ckpt/step-2; printf ha > ckpt/step-2/model
+		echo ready; while sleep 0.1; do touch ckpt/step-2/model; done`))
+	assert.Equal(t, "ha", b.output("a/ckpt.unverified-"+stopped.ID+"/step-2/model"))
 	assert.ElementsMatch(t, []string{"step-1", "step-1/model:whole"}, b.restoredBy(b.out))
 }
 
@@ -89,7 +87,7 @@ func TestAStoppedTrialDoesNotGoOnFromAnotherSweepsCheckpoint(t *testing.T) {
 	b.interruptSweep(oneTrial("s", b.out, `save config c; save model mine; echo ready; sleep 600`))
 	_, err := b.Sweep(t.Context(), oneTrial("other", b.out, `save model theirs; save more theirs`))
 	require.NoError(t, err)
-	assert.Equal(t, []string{"config:c"}, b.restoredBy(b.out))
+	assert.Empty(t, b.restoredBy(b.out))
 	b.until("the warning", b.events.has("changed or removed"))
 }
 

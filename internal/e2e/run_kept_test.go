@@ -1,0 +1,119 @@
+package e2e
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/gpudev-go/gpudev"
+	"github.com/gpudev-go/gpudev/internal/provider/osdc/osdctest"
+)
+
+// runLog reads a run's stdout so far.
+type runLog func() string
+
+func (b *runBench) logOf(id string) runLog {
+	run := b.run(id)
+	return func() string {
+		var log transcript
+		require.NoError(b.t, run.Log(b.t.Context(), &log, nil))
+		return log.String()
+	}
+}
+
+func (log runLog) has(text string) func() bool {
+	return func() bool { return strings.Contains(log(), text) }
+}
+
+func (b *runBench) awaitRelease() { b.until("the release", func() bool { return len(b.live()) == 0 }) }
+
+func TestOutputsResultAndLogOutliveAMachineThatNobodyCollects(t *testing.T) {
+	t.Parallel()
+	for name, disk := range map[string]string{"on this computer": "", "on a disk": "work"} {
+		t.Run(name, func(t *testing.T) {
+			b := newRunBench(t, 4.95)
+			id, finish := leftRun(b, func(spec *gpudev.RunSpec) {
+				spec.Spec, spec.Dir, spec.CollectWithin = gpudev.Spec{Disk: disk, MaxSpend: 5}, t.TempDir(), time.Second
+			})
+			assert.Contains(t, b.events.String(), "outputs outlive it")
+			sandbox := b.run(id).Info().SandboxID
+			finish()
+			b.awaitRelease()
+			_, err := b.Reap(t.Context())
+			require.NoError(t, err)
+			assert.Equal(t, disk == "", b.status(id) == gpudev.RunSucceeded, "Reap pays for no machine")
+
+			result, err := b.run(id).Wait(t.Context())
+			require.NoError(t, err)
+			assert.Equal(t, "42", string(result.Value))
+			assert.Len(t, result.Metrics, 1)
+			assert.Equal(t, 1, result.Attempts)
+			assert.Equal(t, "m\n", b.output("model"))
+			assert.Equal(t, "one\ntwo\n", b.logOf(id)())
+			assert.Equal(t, sandbox, b.run(id).Info().SandboxID)
+			homes, _ := os.ReadDir(filepath.Join(b.stateDir, "local", "homes"))
+			assert.Empty(t, homes)
+		})
+	}
+}
+
+func TestARunThatReachesItsLimitUnattendedIsStoppedAndKeepsAll(t *testing.T) {
+	b := newRunBench(t, dollarASecond)
+	id, _ := leftRun(b, func(spec *gpudev.RunSpec) {
+		spec.Spec.MaxSpend, spec.Checkpoint = 16, "ckpt"
+		spec.Command = `trap 'echo 7 > ckpt/step; echo m > model; echo bye; exit 0' TERM; while :; do sleep 0.1; done`
+	})
+	b.awaitRelease()
+	assert.Equal(t, "bye\n", b.logOf(id)())
+	result, err := b.run(id).Wait(t.Context())
+	require.ErrorIs(t, err, gpudev.ErrSpendLimit)
+	assert.Equal(t, "7\nm\n", b.output("ckpt/step")+b.output("model"))
+	assert.LessOrEqual(t, result.Spent, gpudev.USD(16))
+}
+
+func TestFilesThatNoMoneyIsLeftToFetchAreNamed(t *testing.T) {
+	b := newRunBench(t, dollarASecond)
+	id, _ := leftRun(b, func(spec *gpudev.RunSpec) {
+		spec.Spec, spec.Command = gpudev.Spec{Disk: "work", MaxSpend: 10}, "echo m > model"
+	})
+	b.awaitRelease()
+	result, err := b.run(id).Wait(t.Context())
+	require.ErrorContains(t, err, "left on disk work")
+	assert.LessOrEqual(t, result.Spent, gpudev.USD(10))
+	assert.Equal(t, "m\n", onDisk(t, b.Client, "work", "cat model"))
+}
+
+func TestACPUMachineFetchesWhatARunLeftOnAnOSDCDisk(t *testing.T) {
+	t.Parallel()
+	server := osdctest.Start(t, osdctest.Config{})
+	client, out := server.Client(gpudev.Config{}), t.TempDir()
+	run, err := client.StartRun(t.Context(), gpudev.RunSpec{
+		Spec: gpudev.Spec{GPU: "h100", Disk: "work"}, Command: `echo m > model; echo 42 > "$GPUDEV_RESULT"`,
+		Outputs: []string{"model"}, OutputDir: out, CollectWithin: time.Second,
+	})
+	require.NoError(t, err)
+	require.Eventually(t, func() bool { return len(server.Billing()) == 0 }, runTimeout, 50*time.Millisecond)
+	result, err := run.Wait(t.Context())
+	require.NoError(t, err)
+	assert.Equal(t, "42", string(result.Value))
+	assert.FileExists(t, filepath.Join(out, "model"))
+	assert.Empty(t, server.Billing())
+	ended, err := client.List(t.Context(), gpudev.StatusCancelled)
+	require.NoError(t, err)
+	assert.Zero(t, ended[len(ended)-1].Info().GPUCount)
+}
+
+func TestAnUnattendedRunGetsTheTimeThatItsSandboxIsExtendedBy(t *testing.T) {
+	b := newRunBench(t, 0)
+	id, finish := leftRun(b, func(spec *gpudev.RunSpec) { spec.Spec.Duration, spec.FetchMargin = time.Minute, 52*time.Second })
+	require.NoError(t, b.live()[0].Extend(t.Context(), time.Hour))
+	time.Sleep(10 * time.Second)
+	finish()
+	_, err := b.run(id).Wait(t.Context())
+	require.NoError(t, err)
+}
