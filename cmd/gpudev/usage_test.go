@@ -79,7 +79,7 @@ func TestAUsersWordsArePrintedUnchanged(t *testing.T) {
 	// Not through feed, which takes any such word for the library's.
 	output, _ := u.command("run", "--name", "MaxSpend-test", "--output", "{Spec.GPU}/Spec.Disk", "--", "true").CombinedOutput()
 	require.Contains(t, string(output), "(MaxSpend-test) failed")
-	require.Contains(t, string(output), `["{Spec.GPU}/Spec.Disk"], which --output names`)
+	require.Contains(t, string(output), `"{Spec.GPU}/Spec.Disk", which --output names`)
 	require.NotContains(t, string(output), "--max-spend")
 }
 

@@ -71,7 +71,7 @@ func TestALogKeepsItsOrderAndIsReadFromAnOffsetOrAsATail(t *testing.T) {
 func TestAKilledProgramIsSaidToHaveRunOutOfMemoryAndItsLogIsItsOwn(t *testing.T) {
 	b := newRunBench(t, 0)
 	var stderr transcript
-	result, err := b.Run(t.Context(), gpudev.RunSpec{Command: `exec sh -c 'echo loading >&2; kill -9 $$'`, Stderr: &stderr})
+	result, err := b.Run(t.Context(), gpudev.RunSpec{Command: `true && sh -c 'echo loading >&2; kill -9 $$'`, Stderr: &stderr})
 	require.ErrorContains(t, err, "ran out of memory")
 	require.ErrorAs(t, err, new(*gpudev.ExitError))
 	assert.Equal(t, 137, result.ExitCode)

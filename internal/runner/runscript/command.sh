@@ -1,5 +1,5 @@
 #!/bin/sh
-# shellcheck disable=SC2016,SC2154 # for the inner shell; login.sh sets gpudev_home
+# shellcheck disable=SC2016,SC2034,SC2154 # for the inner shell and eval; login.sh sets gpudev_home
 # The wrapper around a run's command. Arguments: the run folder, the checkpoint folder, a shell
 # line, a Python entry, the program that calls it, keeper.sh, stop.sh, and the keeper's arguments.
 gpudev_dir=$1
@@ -7,9 +7,6 @@ gpudev_line=$3
 export GPUDEV_RESULT="$gpudev_dir/run/result" GPUDEV_METRICS="$gpudev_dir/run/metrics"
 # This shell outlives a signal, to wait for the command and report its status.
 trap : HUP INT QUIT TERM
-# After the login's `trap -p`, bash's subshells seem to catch whatever this shell traps.
-# XCPU tells stop.sh that they have no trap of their own.
-case " $3" in *[!A-Za-z_]trap[[:space:]]*) ;; *) trap : XCPU ;; esac
 # With no variable, session or parent of the job's, the keeper is not one of its processes.
 (
 	gpudev_keeper=$6 gpudev_stop=$7
@@ -22,15 +19,21 @@ case " $3" in *[!A-Za-z_]trap[[:space:]]*) ;; *) trap : XCPU ;; esac
 # A stop leaves "killed" and then looks for "pid", so one of the two sees the other.
 { echo $$ >"$gpudev_dir/run/pid"; } 2>/dev/null
 [ ! -e "$gpudev_dir/jobs/run/killed" ] || exit 143
-# This shell's remark on a child that was killed would quote these lines in the user's log.
-exec 3>&2 2>/dev/null
-(
-	exec 2>&3 3>&-
-	mkdir -p -- "./$2" || exit
-	[ -z "$4" ] || exec "$(command -v python3 || echo python)" -c "$5" "$4"
-	set --
-	eval "$gpudev_line"
-)
+gpudev_body='exec >&4 2>&3 3>&- 4>&-; mkdir -p -- "./$2" || exit'
+gpudev_body=$gpudev_body'; [ -z "$4" ] || exec "$(command -v python3 || echo python)" -c "$5" "$4"; set --; eval "$gpudev_line"'
+# A shell's remark on a child that was killed does not belong in the user's log. This one's goes nowhere.
+exec 3>&2 4>&1 2>/dev/null
+case " $3" in
+*[!A-Za-z_]trap[[:space:]]*)
+	# This catches nothing, but cuts bash's remark to one word
+	(command trap : KILL; eval "$gpudev_body")
+	;;
+*)
+	# Within $( ) bash makes no remark, but seems to trap every signal. XCPU tells stop.sh that it has no trap of its own.
+	trap : XCPU
+	gpudev_status=$(eval "$gpudev_body")
+	;;
+esac
 gpudev_status=$?
 true >"$gpudev_dir/run/ended"
 # A stop ends the shells above the trainer with TERM, and leaves the trainer's status in a name.

@@ -7,6 +7,7 @@ import (
 	_ "embed"
 	"math"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/gpudev-go/gpudev/internal/base/shell"
@@ -86,8 +87,10 @@ func Job(runDir string, config Config) string {
 		collectWithin = releaseIn(config.CollectWithin)
 	}
 	keeper := shell.Compact(runningScript + keepScript + keeperScript)
-	return shell.Call(commandScript, runDir, config.Checkpoint, config.Command, config.Entry, program,
+	arguments := shell.Join(runDir, config.Checkpoint, config.Command, config.Entry, program,
 		keeper, stopper(), stopIn, seconds(config.Grace), collectWithin, config.Keep)
+	// On one line, or the shell's errors would put the user's command hundreds of lines down.
+	return "gpudev_n='\n'; set -- " + strings.ReplaceAll(arguments, "\n", `'"$gpudev_n"'`) + "\n" + shell.Compact(commandScript)
 }
 
 // Stop sends TERM to the topmost processes that are not shells, and to shells
