@@ -24,7 +24,7 @@ type RunSpec struct {
 	// the home folder, except that Entry without a disk takes the current folder.
 	Dir string
 	// Command is a shell line. It may write its result to the file
-	// $GPUDEV_RESULT, and append JSON objects, one a line, to $GPUDEV_METRICS.
+	// $GPUDEV_RESULT, and append JSON objects to $GPUDEV_METRICS.
 	Command string
 	// Entry is a Python function without arguments, as "train.py::run". What it returns is the result.
 	Entry string
@@ -41,7 +41,7 @@ type RunSpec struct {
 
 	// Checkpoint is a folder under the working folder. Its whole saves are copied
 	// to the same path under OutputDir, and put back after a preemption. A save is
-	// one folder in it, or all its top-level files.
+	// a step's folder, another top-level folder, or all the top-level files.
 	Checkpoint string
 	// CheckpointEvery is how long a save must be at rest to count as whole, and
 	// so about how often the checkpoint is copied. 0 means 10 seconds.
@@ -49,8 +49,9 @@ type RunSpec struct {
 	// Restarts is how many replacements may follow preemptions. 0 means three; negative, none.
 	Restarts int
 	// Resume is the id or name of an ended run, whose checkpoint this one starts
-	// from. Fields that are zero here are taken from that run, and the limits
-	// count anew. Env must name its variables again, since their values are gone.
+	// from. Fields that are zero here are taken from that run, except OutputDir, and
+	// Spot if GPU is set. The limits count anew. Env must name its variables
+	// again, since their values are gone.
 	Resume string
 
 	// StopGrace is how long a command has to save between TERM and KILL. 0 means
@@ -61,7 +62,7 @@ type RunSpec struct {
 	FetchMargin time.Duration
 	// CollectWithin is how long the sandbox of a run that has ended waits to be
 	// collected, within its limit; negative, until that. 0 means as long as it ran
-	// and at least an hour, or 5 minutes where the outputs outlive the sandbox:
+	// and at least an hour, or up to 5 minutes where the outputs outlive the sandbox:
 	// on a disk, and on this computer.
 	CollectWithin time.Duration
 
@@ -252,7 +253,7 @@ type RunStatus string
 const (
 	RunStarting    RunStatus = "starting"    // submitted, waiting for its machine, or uploading
 	RunActive      RunStatus = "active"      // running, or having its outputs fetched
-	RunInterrupted RunStatus = "interrupted" // not running and not over, with nobody attached; Wait or Attend starts it again
+	RunInterrupted RunStatus = "interrupted" // not running and not over, with nobody attached; Wait starts it again
 	RunUncollected RunStatus = "uncollected" // over, with nobody attached; Wait or Attend collects it
 	RunSucceeded   RunStatus = "succeeded"
 	RunFailed      RunStatus = "failed"

@@ -274,7 +274,8 @@ func (s *Sandbox) Extend(ctx context.Context, by time.Duration) error {
 	if err := s.engine.Extend(ctx, by); err != nil {
 		return s.public(err)
 	}
-	return s.public(s.client.runs.Extended(ctx, s.engine.ID()))
+	s.client.runs.Extended(ctx, s.engine.ID())
+	return nil
 }
 
 // AddUser lets a GitHub user log in with the keys on their account, and

@@ -128,7 +128,8 @@ func TestResumeCarriesARunOnFromItsCheckpoint(t *testing.T) {
 	require.Contains(t, u.exits(2, "resume", "long").stderr, "--env lacks BY")
 	require.Equal(t, "step 3\n", u.exits(3, "resume", "long", "-e", "BY=2", "--max-spend", "7").stdout)
 	require.Equal(t, "3\n", u.ok("resume", "long", "-e", "BY=0", "--", "cat", "ckpt/step").stdout)
-	require.Equal(t, "3\n", u.read("gpudev-outputs/*/ckpt/step"))
+	copies, _ := filepath.Glob(filepath.Join(u.project, "gpudev-outputs/*/ckpt/step"))
+	require.Len(t, copies, 3, "no run replaces another's")
 	require.Equal(t, 7.0, u.records("runs")[2]["max_spend_usd"])
 	u.requireNothingRuns()
 }

@@ -31,6 +31,7 @@ func libraryNames() map[string]string {
 		"RunSpec.Restarts":        "--restarts",
 		"RunSpec.CollectWithin":   "--collect-within",
 		"RunSpec.CheckpointEvery": "--checkpoint-every",
+		"RunSpec.FetchMargin":     "--fetch-margin",
 		"RunSpec.StopGrace":       "--stop-grace",
 		"SweepSpec.MaxSpend":      "--max-spend",
 		"SweepSpec.Name":          "--name",

@@ -17,8 +17,8 @@ func (a *app) resumeCommand() *cobra.Command {
 		Use:   "resume RUN [flags] [FILE::FUNCTION | 'SHELL LINE' | -- COMMAND [ARG...]]",
 		Short: "Carry an ended run on from its checkpoint, under a new limit",
 		Long: `Start a new run from the checkpoint of one that has ended. It has that run's
-command, machine, folders and limits, except for those that are given here. The
-limits count anew, and the code is uploaded as it is now.
+command, machine and limits, except for those that are given here. The limits
+count anew, the code is uploaded as it is now, and the outputs get a new folder.
 
 A run's variables are deleted when it ends, so give them again with --env.`,
 		Example: "  gpudev resume run-k4t9 --max-spend 10\n  gpudev resume run-k4t9 --gpu h200 -- python train.py --epochs 20",
@@ -37,7 +37,6 @@ A run's variables are deleted when it ends, so give them again with --env.`,
 	for _, name := range []string{"dir", "restarts"} {
 		cmd.Flags().Lookup(name).DefValue = ""
 	}
-	cmd.Flags().Lookup("output-dir").Usage = "the `folder` for both"
 	cmd.Flags().BoolVarP(&detach, "detach", "d", false, "print the new run's id once it has started, and leave it running")
 	return cmd
 }
@@ -47,6 +46,8 @@ func (f *workFlags) readChanges(cmd *cobra.Command, program []string) (err error
 	switch {
 	case f.noUpload || f.quoteOnly:
 		return usagef("resume takes neither --no-upload nor --quote-only")
+	case cmd.Flags().Changed("spot") && !f.spec.Spot && f.spec.GPU == "":
+		return usagef("to leave spot machines, name the machine again with --gpu")
 	case !cmd.Flags().Changed("restarts"):
 		f.run.Restarts = 0
 	case f.run.Restarts == 0:

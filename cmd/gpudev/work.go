@@ -36,7 +36,8 @@ func (f *workFlags) register(cmd *cobra.Command) {
 	flags.StringVar(&f.run.Checkpoint, "checkpoint", "", "copy this `folder`'s whole saves here, and restore them after a preemption")
 	flags.Var((*durationFlag)(&f.run.CheckpointEvery), "checkpoint-every", "copy a save once it has been at rest this long (default 10s)")
 	flags.Var((*durationFlag)(&f.run.StopGrace), "stop-grace", "give a stopped program this long to save (default 30s)")
-	flags.StringVar(&f.run.OutputDir, "output-dir", "", "the `folder` for both (default: a new one in ./"+outputsFolder+")")
+	flags.Var((*durationFlag)(&f.run.FetchMargin), "fetch-margin", "stop the program this long before a limit, to fetch the outputs (default up to 5m)")
+	flags.StringVar(&f.run.OutputDir, "output-dir", "", "the `folder` for the outputs and the checkpoint (default: a new one in ./"+outputsFolder+")")
 	flags.Var(countFlag{&f.run.Restarts, 0}, "restarts", "how many preempted machines to replace")
 	flags.Var((*durationFlag)(&f.run.CollectWithin), "collect-within", "keep the machine this long if nobody collects the run (default: as long as it ran, at least 1h)")
 	cmd.Annotations = wrapping
@@ -141,7 +142,7 @@ var unfitForFolder = regexp.MustCompile(`[^\pL\pN_=,-]+`)
 // placeOutputs gives the outputs a folder of their own, so that no run replaces
 // another's. tidy removes it again if it is empty.
 func (f *workFlags) placeOutputs() (tidy func(), err error) {
-	if f.run.OutputDir != "" || f.run.Resume != "" || len(f.run.Outputs) == 0 && f.run.Checkpoint == "" {
+	if f.run.OutputDir != "" || len(f.run.Outputs) == 0 && f.run.Checkpoint == "" && f.run.Resume == "" {
 		return func() {}, nil
 	}
 	name := time.Now().Format("2006-01-02_150405")

@@ -59,7 +59,9 @@ func run() (err error) {
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	client, err := gpudev.New(gpudev.Config{})
+	client, err := gpudev.New(gpudev.Config{Names: map[string]string{
+		"RunSpec.Command": `"command"`, "Spec.GPU": `"gpu"`, "RunSpec.Key": "Idempotency-Key", "Client.Runs": "`gpudev runs`",
+	}})
 	if err != nil {
 		return err
 	}
@@ -188,8 +190,8 @@ func (s service) log(r *http.Request) (logReply, error) {
 	numbers := map[string]int64{}
 	for name := range query {
 		number, err := strconv.ParseInt(query.Get(name), 10, 64)
-		if err != nil {
-			return logReply{}, fmt.Errorf("%w: %q is no number", gpudev.ErrInvalid, name)
+		if err != nil || name != "stdout" && name != "stderr" && name != "tail" {
+			return logReply{}, fmt.Errorf("%w: a log takes the numbers stdout, stderr and tail", gpudev.ErrInvalid)
 		}
 		numbers[name] = number
 	}

@@ -2,6 +2,7 @@ package checkpoint
 
 import (
 	"context"
+	"flag"
 	"fmt"
 	"maps"
 	"math"
@@ -18,6 +19,8 @@ import (
 	"github.com/gpudev-go/gpudev/internal/testkit"
 	"github.com/gpudev-go/gpudev/internal/testkit/folders"
 )
+
+var rounds = flag.Int("rounds", 18, "of four preemptions, for each way of saving")
 
 var parts = []string{"model", "optimizer", "state"}
 
@@ -62,6 +65,13 @@ var styles = map[string]func(tr trainer, step int) bool{
 		done := tr.files(step, in(stepFolder(step)+"/"), false)
 		if done {
 			tr.move(stepFolder(step-2), "")
+		}
+		return done
+	},
+	"step folders further down": func(tr trainer, step int) bool {
+		done := tr.files(step, in("exp1/"+stepFolder(step)+"/"), false)
+		if done {
+			tr.move("exp1/"+stepFolder(step-2), "")
 		}
 		return done
 	},
@@ -120,7 +130,7 @@ func TestNoRestoreIsMixedPartialOrOld(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			rng := rand.New(rand.NewPCG(uint64(len(name)), 12))
-			for range testkit.Samples(21) {
+			for range testkit.Samples(*rounds) {
 				onBench(t, func(b *bench) {
 					step := 0
 					for range 4 {

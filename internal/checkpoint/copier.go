@@ -7,7 +7,6 @@ import (
 	"maps"
 	"math/rand/v2"
 	"path/filepath"
-	"slices"
 	"time"
 
 	"github.com/gpudev-go/gpudev/internal/base/event"
@@ -44,56 +43,54 @@ func NewCopier(generations Generations, folder Folder, period time.Duration) *Co
 	}
 }
 
-func (c *Copier) survey(ctx context.Context) (survey, error) {
+func (c *Copier) compare(ctx context.Context) (comparison, error) {
 	last, err := c.generations.newest()
 	if err != nil {
-		return survey{}, err
+		return comparison{}, err
 	}
 	last.saves = c.generations.intact(last)
 	listing, err := c.folder.List(ctx)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return survey{}, err
-	}
-	if err != nil {
+	if errors.Is(err, fs.ErrNotExist) {
 		listing.Now = c.history.now
+	} else if err != nil {
+		return comparison{}, err
 	}
-	return survey{last, c.history.observe(listing, last.saves)}, nil
+	return compare(last, c.history.observe(listing, last.saves)), nil
 }
 
 // Look copies the saves that a running command has finished, and says when to look again.
 // stillRunning is asked before any is trusted, since a writer that has died leaves its files closed too.
 func (c *Copier) Look(ctx context.Context, stillRunning func(context.Context) error) (again time.Duration, _ error) {
-	found, err := c.survey(ctx)
+	began := time.Now()
+	found, err := c.compare(ctx)
 	if err != nil {
 		return c.period, err
 	}
-	whole, changes := c.judge(found)
+	whole, pending := c.choose(found)
 	again = c.period / 3
-	if changes > 0 {
+	if pending || len(whole) > 0 {
 		again = c.period / 10
 	}
-	// The jitter keeps the looks from falling in step with the saves.
-	again -= rand.N(again/4 + 1)
-	if time.Since(c.copiedAt) < c.period/2 {
-		return again, nil
-	}
-	update := update{survey: found, take: whole, mayDrop: c.mayDrop(found, changes == len(whole))}
-	if len(whole) == 0 && len(update.dropped(found.last.saves)) == 0 {
+	// The jitter keeps the looks from falling in step with the saves. A large folder is looked at less often.
+	again = max(again-rand.N(again/4+1), time.Since(began))
+	next := update{comparison: found, take: newestFirst(whole), settled: c.noteDeleted(found, pending)}
+	if len(whole) == 0 && len(next.dropped(found.last.saves)) == 0 {
 		return again, c.catchUpView(found.last)
 	}
 	if err := stillRunning(ctx); err != nil {
 		return c.period, err
 	}
-	c.viewBehind = true
-	taken, err := c.apply(ctx, update)
-	if err != nil {
+	taken, err := c.apply(ctx, next)
+	if c.viewBehind = err != nil; err != nil {
 		return c.period, err
 	}
-	for name := range taken {
+	if len(taken) > 0 {
 		c.copiedAt = time.Now()
-		if !taken[name].sameState(found.last.saves[name]) {
-			c.history.taken(name)
-			delete(c.waitingSince, pattern(name))
+	}
+	for name, s := range taken {
+		if !s.sameState(found.last.saves[name]) {
+			c.history.taken(s)
+			delete(c.waitingSince, s.pattern)
 		}
 	}
 	return again, nil
@@ -108,8 +105,8 @@ func (c *Copier) catchUpView(last generation) (err error) {
 	return err
 }
 
-// judge returns the saves that are worth copying now, and how many differ from their copies.
-func (c *Copier) judge(found survey) (whole saves, changes int) {
+// choose returns the saves that are worth copying now, and whether others are yet to be.
+func (c *Copier) choose(found comparison) (whole saves, pending bool) {
 	whole, logs := saves{}, saves{}
 	waiting := map[string]string{}
 	for name, s := range found.listed {
@@ -118,25 +115,26 @@ func (c *Copier) judge(found survey) (whole saves, changes int) {
 		case s.sameState(copied):
 			logs[name] = s
 		default:
-			changes++
-			if waiting[pattern(name)] = name; c.history.whole(s, found) {
+			waiting[s.pattern] = name
+			if verdict := c.history.judge(s, found); verdict == atRest || verdict == betweenSaves && time.Since(c.copiedAt) >= c.period/2 {
 				whole[name] = s
+			} else {
+				pending = true
 			}
 		}
 	}
 	c.warnOfStarvation(waiting)
-	// Each copy of a log moves all of it, so a large one is copied less often.
-	var size int64
+	// Each copy of a log moves all of it and links every other file anew, so with much of either it is made less often.
+	periods := len(c.history.files) / 1000
 	for _, file := range logs.files() {
 		if file.Log {
-			size += file.Size
+			periods += int(file.Size / (4 << 20))
 		}
 	}
-	if time.Since(c.copiedAt)/c.period > time.Duration(size/(4<<20)) {
+	if time.Since(c.copiedAt)/c.period > time.Duration(periods) {
 		maps.Copy(whole, logs)
-		changes += len(logs)
 	}
-	return whole, changes
+	return whole, pending
 }
 
 func (c *Copier) warnOfStarvation(waiting map[string]string) {
@@ -145,7 +143,7 @@ func (c *Copier) warnOfStarvation(waiting map[string]string) {
 		switch since, known := c.waitingSince[key]; {
 		case !known:
 			c.waitingSince[key] = time.Now()
-		case !since.IsZero() && time.Since(since) > 2*time.Duration(patience(int64(c.period))):
+		case !since.IsZero() && time.Since(since) > time.Duration(patience(int64(c.period)))+3*c.period:
 			c.waitingSince[key] = time.Time{}
 			c.generations.Notify(event.New(event.Warning, "%s has been changing for %s, and no whole save of it could be copied. Save less often, or shorten {RunSpec.CheckpointEvery}",
 				filepath.Join(c.generations.Checkpoint, name), human.Duration(time.Since(since))))
@@ -153,70 +151,13 @@ func (c *Copier) warnOfStarvation(waiting map[string]string) {
 	}
 }
 
-// mayDrop lets a deleted save go when a later step replaces it, or once the folder has come to rest without it.
-func (c *Copier) mayDrop(found survey, atRest bool) func(deleted, newer save) bool {
-	maps.DeleteFunc(c.gone, func(name string, _ time.Time) bool {
-		return found.listed[name].name != "" || found.last.saves[name].name == ""
-	})
+// noteDeleted returns an update's settled: the folder must have come to rest without the save.
+func (c *Copier) noteDeleted(found comparison, pending bool) func(deleted save) bool {
+	maps.DeleteFunc(c.gone, func(name string, _ time.Time) bool { return found.listed.has(name) || !found.last.saves.has(name) })
 	for name := range found.last.saves {
-		if _, noted := c.gone[name]; !noted && found.listed[name].name == "" {
+		if _, noted := c.gone[name]; !noted && !found.listed.has(name) {
 			c.gone[name] = time.Now()
 		}
 	}
-	return func(deleted, newer save) bool {
-		return pattern(deleted.name) == pattern(newer.name) || atRest && time.Since(c.gone[deleted.name]) >= c.period
-	}
-}
-
-// Finish copies what a command has left. Saves that its end may have cut off go beside the view, and doubted says so.
-func (c *Copier) Finish(ctx context.Context, ending Ending) (doubted bool, _ error) {
-	// Something that the command started may still be writing.
-	const tries = 3
-	for try := 1; ; try++ {
-		found, err := c.survey(ctx)
-		if err != nil {
-			return false, err
-		}
-		update := update{survey: found, take: saves{}, dropAll: ending.Succeeded, mayDrop: func(save, save) bool { return true }}
-		doubtful := saves{}
-		for name, s := range found.listed {
-			switch copied := found.last.saves[name]; {
-			case sameFiles(s.files, copied.files):
-			case s.sameState(copied) || ending.trusts(s, found, c.period):
-				update.take[name] = s
-			default:
-				doubtful[name] = s
-			}
-		}
-		taken, err := c.apply(ctx, update)
-		if err != nil {
-			return false, err
-		}
-		if len(taken) < len(update.take) && try < tries {
-			continue
-		}
-		for name, s := range update.take {
-			if taken[name].name == "" {
-				doubtful[name] = s
-			}
-		}
-		return len(doubtful) > 0, c.setAside(ctx, doubtful)
-	}
-}
-
-func (c *Copier) setAside(ctx context.Context, doubtful saves) error {
-	if len(doubtful) == 0 {
-		return nil
-	}
-	files := slices.Clone(doubtful.files())
-	for i := range files {
-		files[i].Log = true // as much of it as there is
-	}
-	view := c.generations.View()
-	aside := view + ".unverified-" + c.generations.RunID
-	if _, err := c.folder.Fetch(ctx, aside, files); err != nil {
-		return err
-	}
-	c.generations.Notify(event.New(event.Notice, "its last save may have been cut off, so that is in %s. Only whole saves are in %s", aside, view))
-	return nil
+	return func(deleted save) bool { return !pending && time.Since(c.gone[deleted.name]) >= c.period }
 }

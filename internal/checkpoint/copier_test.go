@@ -180,6 +180,8 @@ func TestARestoreNeedsNoViewAndLeavesOutACopyThatWasCut(t *testing.T) {
 
 func TestASaveThatNeverComesToRestIsWarnedOf(t *testing.T) {
 	onBench(t, func(b *bench) {
+		b.write("model", "whole")
+		b.after(2)
 		for i := range 3 * patient {
 			b.begin("model", fmt.Sprint(i%10))
 			b.after(1)
@@ -195,15 +197,19 @@ func TestTheLastCopyTrustsWhatTheEndCannotHaveCut(t *testing.T) {
 		ending  func(writtenAt int64) Ending
 		trusted bool
 	}{
-		"a success":                    {half, func(int64) Ending { return Ending{Succeeded: true} }, true},
-		"a failure after a whole save": {whole, func(at int64) Ending { return Ending{FailedAt: at} }, true},
-		"a failure between two files":  {half, func(at int64) Ending { return Ending{FailedAt: at} }, false},
-		"a failure within a file":      {[]string{"model", "new", "state", "n"}, func(at int64) Ending { return Ending{FailedAt: at} }, false},
-		"a kill":                       {whole, func(at int64) Ending { return Ending{KilledAt: at + 1e9} }, false},
-		"a kill long after":            {whole, func(at int64) Ending { return Ending{KilledAt: at + 3e9} }, true},
-		"a stop":                       {whole, func(at int64) Ending { return Ending{StoppedAt: at + 1e9} }, false},
-		"a save on TERM":               {whole, func(at int64) Ending { return Ending{StoppedAt: at} }, true},
-		"a save that outlasts a grace": {whole, func(at int64) Ending { return Ending{StoppedAt: at - 30e9, KilledAt: at} }, false},
+		"a success":                                {half, func(int64) Ending { return Ending{ExitedZero: true} }, true},
+		"a failure after a whole save":             {whole, func(at int64) Ending { return Ending{FailedAt: at} }, true},
+		"a failure between two files":              {half, func(at int64) Ending { return Ending{FailedAt: at} }, false},
+		"a failure within a file":                  {[]string{"model", "new", "state", "n"}, func(at int64) Ending { return Ending{FailedAt: at} }, false},
+		"a kill":                                   {whole, func(at int64) Ending { return Ending{KilledAt: at + 1e9} }, false},
+		"a kill long after":                        {whole, func(at int64) Ending { return Ending{KilledAt: at + 3e9} }, true},
+		"a stop after a whole save":                {whole, func(at int64) Ending { return Ending{StoppedAt: at + 1e9} }, true},
+		"a stop between two files":                 {half, func(at int64) Ending { return Ending{StoppedAt: at + 1e9} }, false},
+		"a kill while the second file is prepared": {half, func(at int64) Ending { return Ending{KilledAt: at + 3e9} }, false},
+		"a TERM that a launcher passes on":         {half, func(at int64) Ending { return Ending{StoppedAt: at - 5e7} }, false},
+		"a smaller save on TERM":                   {half, func(at int64) Ending { return Ending{StoppedAt: at, ExitedZero: true} }, true},
+		"a save on TERM":                           {whole, func(at int64) Ending { return Ending{StoppedAt: at} }, true},
+		"a save that outlasts a grace":             {whole, func(at int64) Ending { return Ending{StoppedAt: at - 30e9, KilledAt: at} }, false},
 	} {
 		onBench(t, func(b *bench) {
 			for _, text := range []string{"1st", "2nd"} {

@@ -2,7 +2,7 @@ package checkpoint
 
 import (
 	"maps"
-	"regexp"
+	"path"
 	"slices"
 	"strings"
 	"time"
@@ -10,21 +10,16 @@ import (
 	"github.com/gpudev-go/gpudev/internal/remote/filesync"
 )
 
-// A trainer that saves more often than once a period is never at rest for one.
+// A trainer that saves often may never be at rest for a period.
 // Its saves are known to be whole by how they repeat.
 
 const (
 	writesKept = 3
 	spansKept  = 8
 	// recent is how many periods a role counts as part of each save after it was last written.
-	recent = 3
+	recent = 4
 	// clockTick bounds the step of the clock from which file times are taken.
 	clockTick = int64(20 * time.Millisecond)
-)
-
-var (
-	stepName = regexp.MustCompile(`(?i)(step|epoch|iter[a-z]*|ckpt|checkpoint|update|batch)s?[^a-z0-9]?\d|(^|/)\d+[./]`)
-	tempName = regexp.MustCompile(`(?i)(^|[^a-z])(tmp|temp|partial|incomplete|new|next|lock)|\.part$|~$`)
 )
 
 // series is the files that have had one role, save after save.
@@ -43,15 +38,14 @@ type write struct {
 	at, size int64
 }
 
-func (h *history) noteInSeries(file, last filesync.File) {
-	role := role(file.Path)
-	s := h.series[role]
+func (h *history) noteInSeries(seen, last *sighting) {
+	file, s := seen.File, h.series[seen.role]
 	if s == nil {
-		s = &series{save: pattern(saveOf(file.Path)), first: file.Changed}
-		h.series[role] = s
+		s = &series{save: pattern(seen.save), first: file.Changed}
+		h.series[seen.role] = s
 	}
 	s.latest = max(s.latest, file.Changed)
-	if last.Path != "" && !last.Open && versionOf(file) != versionOf(last) {
+	if last.Path != "" && !last.Open && versionOf(file) != versionOf(last.File) {
 		s.pieces = true
 	}
 	n := len(s.writes)
@@ -69,21 +63,26 @@ func (h *history) noteInSeries(file, last filesync.File) {
 
 func (h *history) forgetOldSeries() {
 	present := map[string]bool{}
-	for path := range h.files {
-		present[role(path)] = true
+	for _, seen := range h.files {
+		present[seen.role] = true
 	}
 	maps.DeleteFunc(h.series, func(role string, s *series) bool { return !present[role] && !h.isRecent(s) })
 }
 
 func (h *history) isRecent(s *series) bool { return h.now-s.latest < recent*h.period }
 
-func (h *history) isFrequent(s *series) bool {
-	return len(s.writes) == writesKept && s.writes[writesKept-1].at-s.writes[0].at <= 5*h.period/2
+// interval is the time between its writes, as far as the looks can tell, once it has had enough of them.
+func (s *series) interval() (_ int64, known bool) {
+	if len(s.writes) < writesKept {
+		return 0, false
+	}
+	return (s.writes[writesKept-1].at - s.writes[0].at) / (writesKept - 1), true
 }
 
 func (h *history) savedTwiceSince(save string, since int64) bool {
+	save = pattern(save)
 	for _, s := range h.series {
-		if n := len(s.writes); s.save == pattern(save) && n >= 2 && s.writes[n-2].at > since {
+		if n := len(s.writes); s.save == save && n >= 2 && s.writes[n-2].at > since {
 			return true
 		}
 	}
@@ -91,46 +90,57 @@ func (h *history) savedTwiceSince(save string, since int64) bool {
 }
 
 // betweenSaves reports whether a frequent saver has finished s, and has not begun to change it again.
-func (h *history) betweenSaves(s save, listed saves) bool {
-	if tempName.MatchString(s.name) || h.lacksRecentRole(s) {
+func (h *history) betweenSaves(s save, found comparison) bool {
+	if tempName.MatchString(path.Base(s.name)) || h.lacksRecentRole(s) {
 		return false
 	}
-	var round []filesync.File // what each save writes
+	var round, resting []filesync.File // round is what each save writes
+	since := h.now                     // all of round has been written twice after this
 	for _, file := range h.newestSteps(s) {
-		series := h.series[role(file.Path)]
-		resting := h.now-file.Changed >= h.period
+		series, quiet := h.seriesOf(file), h.now-file.Changed
+		if quiet >= h.period {
+			resting = append(resting, file)
+			continue
+		}
+		interval, known := series.interval()
 		shrunk := slices.ContainsFunc(series.writes, func(w write) bool { return muchSmaller(file.Size, w.size) })
-		if !resting && (shrunk || !h.isFrequent(series) || h.now-file.Changed < clockTick) {
+		if !known || shrunk || quiet < clockTick || interval > 3*h.period || interval > h.period && quiet < h.period/2 {
 			return false
 		}
-		if !resting || len(series.writes) > 1 && h.isRecent(series) {
+		round, since = append(round, file), min(since, series.writes[0].at)
+	}
+	for _, file := range resting {
+		// Its turn may be yet to come.
+		if len(h.seriesOf(file).writes) > 1 && file.Changed >= since {
 			round = append(round, file)
 		}
 	}
-	return hasSuccessor(s, listed) || h.writtenTogether(round)
+	return found.hasSuccessor(s) || len(round) > 0 && h.noteSpan(round)
 }
+
+func (h *history) seriesOf(file filesync.File) *series { return h.series[h.files[file.Path].role] }
 
 // lacksRecentRole also counts what was only seen in saves that were never copied.
 func (h *history) lacksRecentRole(s save) bool {
 	present := map[string]bool{}
 	for _, file := range s.files {
-		present[role(file.Path)] = true
+		present[h.files[file.Path].role] = true
 	}
 	for role, series := range h.series {
-		if series.save == pattern(s.name) && !present[role] && h.isRecent(series) && !tempName.MatchString(role) {
+		if series.save == s.pattern && !present[role] && h.isRecent(series) && !tempName.MatchString(role) {
 			return true
 		}
 	}
 	return false
 }
 
-// newestSteps leaves out the logs, and of files such as step-1.pt and step-2.pt all but the newest.
+// newestSteps returns the state, but of files such as step-1.pt and step-2.pt only the newest.
 func (h *history) newestSteps(s save) []filesync.File {
 	newest := map[string]filesync.File{}
-	for _, file := range s.withoutLogs() {
-		key, series := file.Path, h.series[role(file.Path)]
-		if !series.pieces && (stepName.MatchString(file.Path) || series.latest-series.first > recent*h.period) {
-			key = role(file.Path)
+	for _, file := range s.state {
+		key, series := file.Path, h.seriesOf(file)
+		if !series.pieces && (namesStep(path.Base(file.Path)) || series.latest-series.first > recent*h.period) {
+			key = h.files[file.Path].role
 		}
 		if file.Changed >= newest[key].Changed {
 			newest[key] = file
@@ -139,26 +149,17 @@ func (h *history) newestSteps(s save) []filesync.File {
 	return slices.SortedFunc(maps.Values(newest), func(x, y filesync.File) int { return strings.Compare(x.Path, y.Path) })
 }
 
-// hasSuccessor reports whether the trainer has gone on to a later step's folder.
-func hasSuccessor(s save, listed saves) bool {
-	for name, other := range listed {
-		if name != s.name && pattern(name) == pattern(s.name) && stepName.MatchString(name+"/") && other.modified() > s.modified() {
-			return true
-		}
-	}
-	return false
-}
-
-// writtenTogether tells one save's files from a mix of two, which lie a whole interval apart.
-func (h *history) writtenTogether(round []filesync.File) bool {
-	if len(round) == 0 {
-		return false
-	}
+// noteSpan tells one save's files from a mix of two, which lie a whole interval apart.
+func (h *history) noteSpan(round []filesync.File) (oneSave bool) {
 	first, last := round[0].Changed, round[0].Changed
 	for _, file := range round {
 		first, last = min(first, file.Changed), max(last, file.Changed)
 	}
-	span, series := last-first, h.series[role(round[0].Path)]
+	span, series := last-first, h.seriesOf(round[0])
 	series.spans = append(series.spans[max(len(series.spans)-spansKept, 0):], span)
-	return h.now-last >= 2*span && span <= 2*slices.Min(series.spans)+2*clockTick
+	quiet := 2 * span
+	if len(series.spans) > 1 {
+		quiet = min(quiet, h.period/2)
+	}
+	return h.now-last >= quiet && span <= 2*slices.Min(series.spans)+2*clockTick
 }

@@ -120,7 +120,7 @@ func (g Generations) intact(of generation) saves {
 	return intact
 }
 
-// add makes a generation of these saves, shows it, and prunes the others. source gives each file's local copy.
+// add makes a generation of these saves, and shows it. source gives each file's local copy.
 func (g Generations) add(last generation, content saves, source func(filesync.File) string) error {
 	next := generation{number: last.number + 1, saves: content, claimed: last.claimed, rewritten: rewrittenBy(content, last)}
 	files, dir := content.files(), g.dir(next)
@@ -147,7 +147,7 @@ func (g Generations) add(last generation, content saves, source func(filesync.Fi
 	if err := g.store(next); err != nil {
 		return err
 	}
-	g.prune(next)
+	_ = tree.Remove(g.path("incoming")) // the next generation tries again
 	return g.show(next)
 }
 
@@ -155,7 +155,7 @@ func rewrittenBy(content saves, last generation) map[string]bool {
 	rewritten := map[string]bool{}
 	for name, s := range content {
 		old, kept := versions(last.saves[name].files), s.sameState(last.saves[name])
-		for _, file := range s.withoutLogs() {
+		for _, file := range s.state {
 			before, existed := old[file.Path]
 			rewritten[file.Path] = kept && last.rewritten[file.Path] || existed && before != versionOf(file)
 		}
@@ -164,16 +164,26 @@ func rewrittenBy(content saves, last generation) map[string]bool {
 }
 
 func (g Generations) prune(newest generation) {
-	found, _ := os.ReadDir(g.path(""))
-	for _, entry := range found {
-		if path := g.path(entry.Name()); entry.IsDir() && path != g.dir(newest) {
-			_ = tree.Remove(path) // the next generation tries again
+	for _, dir := range g.dirs() {
+		if dir != g.dir(newest) {
+			_ = tree.Remove(dir) // the next generation tries again
 		}
 	}
 }
 
-// Files lists the newest generation's paths, and brings the view up to date with it.
-func (g Generations) Files() (paths []string, _ error) {
+// dirs lists the generations that are not pruned yet.
+func (g Generations) dirs() (dirs []string) {
+	found, _ := os.ReadDir(g.path(""))
+	for _, entry := range found {
+		if _, err := strconv.Atoi(entry.Name()); err == nil {
+			dirs = append(dirs, g.path(entry.Name()))
+		}
+	}
+	return dirs
+}
+
+// Show brings the view up to date, and lists the newest generation's paths.
+func (g Generations) Show() (paths []string, _ error) {
 	newest, err := g.newest()
 	if err != nil {
 		return nil, err

@@ -9,9 +9,6 @@ import (
 	"github.com/gpudev-go/gpudev/internal/remote/filesync"
 )
 
-// largestAppend is the most that a log with no telling name grows by between two looks.
-const largestAppend = 64 << 10
-
 // patience is how long a save that looks unfinished is waited for.
 func patience(period int64) int64 { return max(30*period, int64(time.Minute)) }
 
@@ -19,8 +16,8 @@ func patience(period int64) int64 { return max(30*period, int64(time.Minute)) }
 type history struct {
 	period int64
 	now    int64
-	files  map[string]sighting // by path
-	series map[string]*series  // by role
+	files  map[string]*sighting // by path
+	series map[string]*series   // by role
 	// unfinished holds since when the saves of a pattern have looked so, at this look and at the one before.
 	unfinished, wasUnfinished map[string]int64
 }
@@ -28,8 +25,13 @@ type history struct {
 // sighting is a file as it was last seen. Its Changed is from the first sight of that version.
 type sighting struct {
 	filesync.File
-	appends      int // how often it has grown a little; negative once it has changed in another way
+	role, save string
+	namedAsLog bool
+
+	appends      int // how often in a row it has grown a little
 	growingSince int64
+	replaced     bool  // its last change was no such growth
+	openSince    int64 // without growing as a save does
 }
 
 func newHistory(period time.Duration) *history {
@@ -41,82 +43,97 @@ func (h *history) observe(listing filesync.Listing, copied saves) saves {
 	h.now = listing.Now
 	h.unfinished, h.wasUnfinished = map[string]int64{}, h.unfinished
 	before := h.files
-	h.files = make(map[string]sighting, len(listing.Files))
+	h.files = make(map[string]*sighting, len(listing.Files))
 	byAge := slices.SortedFunc(slices.Values(listing.Files), func(x, y filesync.File) int { return cmp.Compare(x.Changed, y.Changed) })
 	for _, file := range byAge {
 		h.see(file, before[file.Path])
 	}
 	h.forgetOldSeries()
 
-	copiedAsLog := map[string]bool{} // by role
+	copies := map[string]filesync.File{}
 	for _, file := range copied.files() {
-		copiedAsLog[role(file.Path)] = file.Log
+		copies[file.Path] = file
 	}
 	files := slices.Clone(listing.Files)
 	for i, file := range files {
 		seen := h.files[file.Path]
-		files[i].Changed = seen.Changed
-		switch asLog, known := copiedAsLog[role(file.Path)]; {
-		case file.Link != "":
-		case filesync.IsLog(file.Path), seen.appends >= 0 && (asLog || h.actsAsLog(seen)):
-			files[i].Log = true
-		case file.Open && len(h.series[role(file.Path)].writes) == 0:
-			// It is never closed, as a lock or a database is not.
-			files[i].Log = asLog || !known && h.now-seen.Changed >= patience(h.period)
-		}
+		files[i].Changed, files[i].Log = seen.Changed, file.Link == "" && h.isLog(seen, copies[file.Path])
 	}
 	return group(files)
 }
 
-func (h *history) see(file filesync.File, last sighting) {
-	seen := sighting{File: file, appends: last.appends, growingSince: last.growingSince}
-	known := last.Path != ""
-	switch growth := file.Size - last.Size; {
-	case !known:
+func (h *history) see(file filesync.File, last *sighting) {
+	if last == nil {
+		last = &sighting{role: role(file.Path), save: saveOf(file.Path), namedAsLog: filesync.IsLog(file.Path)}
+	}
+	seen, growth := *last, file.Size-last.Size
+	switch seen.File = file; {
+	case last.Path == "":
 	case versionOf(file) == versionOf(last.File):
 		seen.Changed = last.Changed
-	case seen.appends >= 0 && file.Inode == last.Inode && growth > 0 && growth <= largestAppend:
-		seen.appends++
-		seen.growingSince = cmp.Or(seen.growingSince, h.now)
+	case file.Inode == last.Inode && growth > 0 && growth <= smallFile:
+		seen.appends, seen.growingSince = seen.appends+1, cmp.Or(seen.growingSince, h.now)
 	default:
-		seen.appends = -1
+		seen.appends, seen.growingSince, seen.replaced = 0, 0, true
+	}
+	if seen.openSince = cmp.Or(seen.openSince, h.now); !file.Open || growth > 16*smallFile {
+		seen.openSince = h.now
 	}
 	// A clock that is set back must not leave a file in the future.
 	seen.Changed = min(seen.Changed, h.now+int64(2*time.Second))
-	h.files[file.Path] = seen
-	if !filesync.IsLog(file.Path) {
-		h.noteInSeries(seen.File, last.File)
+	h.files[file.Path] = &seen
+	if !seen.namedAsLog {
+		h.noteInSeries(&seen, last)
 	}
 }
 
-// actsAsLog reports whether a file has only ever grown, and for longer than one save takes.
-func (h *history) actsAsLog(seen sighting) bool {
-	if seen.appends < 2 {
+// isLog reports whether a file is never finished, so that nothing should wait for it. copied may be zero.
+func (h *history) isLog(seen *sighting, copied filesync.File) bool {
+	switch {
+	case seen.namedAsLog, copied.Log && (seen.Open || !seen.replaced):
+		return true
+	case h.now-seen.openSince >= patience(h.period):
+		// It is a lock or a database, unless it is a save that has stalled.
+		return seen.Size >= copied.Size && pattern(seen.save) == seen.save && (copied.Path != "" || len(h.series[seen.role].writes) == 0)
+	case seen.appends < 2:
 		return false
 	}
-	return path.Ext(seen.Path) == ".txt" || h.now-seen.growingSince > patience(h.period) || h.savedTwiceSince(saveOf(seen.Path), seen.growingSince)
+	// It has only grown, and for longer than one save takes.
+	return path.Ext(seen.Path) == ".txt" || h.now-seen.growingSince > patience(h.period) || h.savedTwiceSince(seen.save, seen.growingSince)
 }
 
-// whole reports whether the trainer has finished writing a save.
-func (h *history) whole(s save, found survey) bool {
+// verdict is how far a save that differs from its copy has got.
+type verdict int
+
+const (
+	beingWritten verdict = iota
+	betweenSaves         // whole for the moment
+	atRest
+)
+
+// judge also notes what it has seen, so it is called once for each save and look.
+func (h *history) judge(s save, found comparison) verdict {
 	var latest int64
-	open := false
-	for _, file := range s.withoutLogs() {
-		latest, open = max(latest, file.Changed), open || file.Open
+	for _, file := range s.state {
+		latest = max(latest, file.Changed)
 	}
 	rest := h.now - latest
-	if found.looksUnfinished(s, h.period) && !h.waitedEnough(s, rest) || open {
-		return false
+	if found.looksUnfinished(s, h.period) {
+		// The trainer's saves may have taken another shape for good.
+		h.unfinished[s.pattern] = cmp.Or(h.wasUnfinished[s.pattern], h.now)
+		if h.now-h.unfinished[s.pattern] < patience(h.period) && (s.modified == 0 || rest < patience(h.period)) {
+			return beingWritten
+		}
 	}
-	return rest >= h.period || h.betweenSaves(s, found.listed)
-}
-
-// waitedEnough lets through a trainer whose saves have taken another shape for good.
-func (h *history) waitedEnough(s save, rest int64) bool {
-	key := pattern(s.name)
-	h.unfinished[key] = cmp.Or(h.wasUnfinished[key], h.now)
-	return h.now-h.unfinished[key] >= patience(h.period) || s.modified() > 0 && rest >= patience(h.period)
+	switch {
+	case s.isOpen():
+	case rest >= h.period:
+		return atRest
+	case h.betweenSaves(s, found):
+		return betweenSaves
+	}
+	return beingWritten
 }
 
 // taken starts the wait for the next save of this pattern anew.
-func (h *history) taken(name string) { delete(h.unfinished, pattern(name)) }
+func (h *history) taken(s save) { delete(h.unfinished, s.pattern) }

@@ -11,7 +11,7 @@ import (
 	"github.com/gpudev-go/gpudev/internal/remote/filesync"
 )
 
-// Restore sends the newest generation, and reports whether it holds anything.
+// Restore sends the newest generation, and reports whether it holds more than logs.
 // With mirror, the machine is left with nothing else.
 func (c *Copier) Restore(ctx context.Context, mirror bool) (restored bool, _ error) {
 	g := c.generations
@@ -29,7 +29,9 @@ func (c *Copier) Restore(ctx context.Context, mirror bool) (restored bool, _ err
 	if len(newest.saves) == 0 {
 		return false, nil
 	}
-	if err := c.folder.Send(ctx, g.dir(newest), mirror); err != nil {
+	// Logs alone are no reason to delete what came with the code.
+	restored = slices.ContainsFunc(newest.saves.files(), func(file filesync.File) bool { return !file.Log })
+	if err := c.folder.Send(ctx, g.dir(newest), mirror && restored); err != nil {
 		return false, err
 	}
 
@@ -46,7 +48,7 @@ func (c *Copier) Restore(ctx context.Context, mirror bool) (restored bool, _ err
 			}
 		}
 	}
-	return true, g.store(newest)
+	return restored, g.store(newest)
 }
 
 // Clear empties the machine's folder, for when it holds nothing whole.

@@ -1,8 +1,10 @@
 package checkpoint
 
 import (
+	"cmp"
 	"context"
 	"maps"
+	"path"
 	"path/filepath"
 	"slices"
 
@@ -11,26 +13,35 @@ import (
 
 // update is the way from one generation to the next.
 type update struct {
-	survey
+	comparison
 	take saves
-	// A save that the trainer has deleted stays until there is a newer one, and mayDrop agrees.
-	mayDrop func(deleted, newer save) bool
+	// settled reports whether a deleted save has been gone for long enough that it is not just being replaced.
+	settled func(deleted save) bool
 	dropAll bool
 }
 
-// dropped names the saves in content that the trainer has deleted, and that can go.
+// dropped names the saves in content that the trainer has deleted, and that a newer one there replaces.
 func (u update) dropped(content saves) (names []string) {
+	var current []save
+	newest := map[string]int64{} // by pattern
+	for name, s := range content {
+		if s.sameState(u.listed[name]) {
+			current, newest[s.pattern] = append(current, s), max(newest[s.pattern], s.modified)
+		}
+	}
 	for name, deleted := range content {
-		if u.listed[name].name != "" {
+		if u.listed.has(name) {
 			continue
 		}
-		replaced := slices.ContainsFunc(slices.Collect(maps.Values(content)), func(other save) bool {
-			current := other.name != name && other.sameState(u.listed[other.name])
-			return current && other.modified() >= deleted.modified() && u.mayDrop(deleted, other)
-		})
-		if replaced || u.dropAll {
-			names = append(names, name)
+		latest, hasSteps := newest[deleted.pattern]
+		// One of another name must be large enough to be a save at all, which "latest" is not.
+		replaces := func(other save) bool { return other.modified >= deleted.modified && other.size >= deleted.size/2 }
+		switch {
+		case u.dropAll, hasSteps && latest >= deleted.modified:
+		case len(u.listedSteps[deleted.pattern]) > 0 || !u.settled(deleted) || !slices.ContainsFunc(current, replaces):
+			continue
 		}
+		names = append(names, name)
 	}
 	return names
 }
@@ -39,19 +50,11 @@ func (u update) dropped(content saves) (names []string) {
 // taken lacks the saves that changed on the way, and a pointer to one that is not here.
 func (c *Copier) apply(ctx context.Context, u update) (taken saves, _ error) {
 	g := c.generations
-	incoming, lastDir := g.path("incoming"), g.dir(u.last)
-	source := copiesIn(lastDir, u.last.saves)
-	var wanted, wantedAtTop []filesync.File
-	for _, file := range u.take.files() {
-		if source(file) != "" {
-			continue
-		}
-		if wanted = append(wanted, file); saveOf(file.Path) == topLevel {
-			wantedAtTop = append(wantedAtTop, file)
-		}
-	}
+	incoming, copyOf := g.path("incoming"), copiesIn(g.dir(u.last), u.last.saves)
+	local := func(file filesync.File) string { return cmp.Or(copyOf(file), filepath.Join(incoming, file.Path)) }
+	isHere := func(file filesync.File) bool { return copyOf(file) != "" }
 	taken = maps.Clone(u.take)
-	if len(wanted) > 0 {
+	if wanted := slices.DeleteFunc(u.take.files(), isHere); len(wanted) > 0 {
 		changed, err := c.folder.Fetch(ctx, incoming, wanted)
 		if err != nil {
 			return nil, err
@@ -61,36 +64,74 @@ func (c *Copier) apply(ctx context.Context, u update) (taken saves, _ error) {
 		}
 	}
 
-	content := maps.Clone(u.last.saves)
-	maps.Copy(content, taken)
-	newPointers := pointers(incoming, wantedAtTop)
+	var behind []string
 	for name, s := range u.listed {
-		if name != topLevel && !s.sameState(content[name]) && pointsTo(newPointers, name) {
-			delete(taken, topLevel)
+		if !taken.has(name) && !s.sameState(u.last.saves[name]) {
+			behind = append(behind, name)
 		}
 	}
-	content = maps.Clone(u.last.saves)
+	maps.DeleteFunc(taken, func(_ string, s save) bool {
+		texts := pointers(s.without(isHere), local)
+		return len(texts) > 0 && slices.ContainsFunc(behind, func(name string) bool { return pointsTo(texts, name) })
+	})
+	content := maps.Clone(u.last.saves)
 	maps.Copy(content, taken)
+	makeWay(content, taken)
 
-	// A pointer that has yet to be replaced keeps the folder that it names.
-	var oldPointers []string
-	if top := content[topLevel]; !top.sameState(u.listed[topLevel]) && !u.dropAll {
-		oldPointers = pointers(lastDir, top.files)
-	}
-	for _, name := range u.dropped(content) {
-		if !pointsTo(oldPointers, name) {
-			delete(content, name)
+	if dropped := u.dropped(content); len(dropped) > 0 {
+		var texts []string
+		for _, s := range content {
+			texts = append(texts, pointers(s, local)...)
+		}
+		for _, name := range dropped {
+			if u.dropAll || !pointsTo(texts, name) {
+				delete(content, name)
+			}
 		}
 	}
 	if len(taken) == 0 && len(content) == len(u.last.saves) {
 		return taken, g.show(u.last)
 	}
-	return taken, g.add(u.last, content, func(file filesync.File) string {
-		if copied := source(file); copied != "" {
-			return copied
+	return taken, g.add(u.last, content, local)
+}
+
+// makeWay takes out of the older saves a file whose name is now a folder's, and the reverse.
+func makeWay(content, taken saves) {
+	files, folders := map[string]bool{}, map[string]bool{}
+	for _, file := range taken.files() {
+		files[file.Path] = true
+		for folder := path.Dir(file.Path); folder != "."; folder = path.Dir(folder) {
+			folders[folder] = true
 		}
-		return filepath.Join(incoming, file.Path)
-	})
+	}
+	for name, s := range content {
+		switch {
+		case taken.has(name):
+		case files[name]:
+			delete(content, name)
+		case slices.ContainsFunc(s.files, func(file filesync.File) bool { return folders[file.Path] }):
+			content[name] = s.without(func(file filesync.File) bool { return folders[file.Path] })
+		}
+	}
+}
+
+// largestBacklog is how much of earlier steps is fetched along with the newest.
+const largestBacklog = 256 << 20
+
+// newestFirst leaves a large backlog for a later generation, so that it does not delay the save that a restart needs.
+func newestFirst(whole saves) saves {
+	newest, backlog := saves{}, int64(0)
+	for _, steps := range byPattern(whole) {
+		last := len(steps) - 1
+		newest[steps[last].name] = steps[last]
+		for _, earlier := range steps[:last] {
+			backlog += earlier.size
+		}
+	}
+	if backlog > largestBacklog {
+		return newest
+	}
+	return whole
 }
 
 // copiesIn returns what finds a version's copy in a generation, also one that the trainer has renamed since; "" if there is none.

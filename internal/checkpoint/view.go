@@ -1,8 +1,8 @@
 package checkpoint
 
 import (
+	"cmp"
 	"errors"
-	"io"
 	"io/fs"
 	"maps"
 	"os"
@@ -37,6 +37,7 @@ func (g Generations) show(newest generation) error {
 	if err := g.fillView(newest); err != nil {
 		return errs.Errorf("update %s: %w", g.View(), err)
 	}
+	g.prune(newest) // only now, since the older ones tell which files in the view are the run's
 	if newest.claimed && len(newest.retired) == 0 {
 		return nil
 	}
@@ -49,23 +50,39 @@ func (g Generations) fillView(newest generation) error {
 	if err := os.MkdirAll(view, 0o777); err != nil {
 		return err
 	}
-	wanted := entries(newest.saves.files())
+	wanted, outgoing := entries(newest.saves.files()), newest.retired
 	if !newest.claimed {
-		if err := g.moveAside(func(name string) bool { return !holds(view, dir, name, wanted[name]) }); err != nil {
+		found, err := os.ReadDir(view)
+		if err != nil {
 			return err
 		}
+		for _, entry := range found {
+			if name := entry.Name(); name != staging {
+				outgoing = append(outgoing, name)
+			}
+		}
 	}
+	// Folders come first, so that a pointer never leads to one that is yet to come.
+	var folders, files []string
+	for _, name := range slices.Sorted(maps.Keys(wanted)) {
+		switch {
+		case shows(view, dir, wanted[name]) && !g.showsOlder(name, newest):
+		case wanted[name][0].Path == name:
+			files = append(files, name)
+		default:
+			folders = append(folders, name)
+		}
+	}
+	if err := g.moveForeignAside(slices.Concat(outgoing, folders, files)); err != nil {
+		return err
+	}
+
 	stage := filepath.Join(view, staging)
 	defer func() { _ = tree.Remove(stage) }()
-	// Folders come first, so that a pointer never leads to one that is yet to come.
-	folders := slices.DeleteFunc(slices.Sorted(maps.Keys(newest.saves)), func(name string) bool { return name == topLevel })
-	for _, name := range slices.Concat(folders, slices.Sorted(maps.Keys(entries(newest.saves[topLevel].files)))) {
-		if holds(view, dir, name, wanted[name]) {
-			continue
-		}
+	for _, name := range slices.Concat(folders, files) {
 		err := tree.Remove(stage)
 		for _, file := range wanted[name] {
-			err = errors.Join(err, share(filepath.Join(dir, file.Path), filepath.Join(stage, file.Path)))
+			err = cmp.Or(err, share(filepath.Join(dir, file.Path), filepath.Join(stage, file.Path)))
 		}
 		if err != nil {
 			return err
@@ -74,116 +91,76 @@ func (g Generations) fillView(newest generation) error {
 			return err
 		}
 	}
-	for _, name := range newest.retired {
-		if err := discard(filepath.Join(view, name), stage); err != nil {
+	for _, name := range outgoing {
+		if wanted[name] != nil {
+			continue
+		}
+		// In one step, so that nobody sees a part of it.
+		if err := errors.Join(tree.Remove(stage), os.Rename(filepath.Join(view, name), stage)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
 	}
 	return nil
 }
 
-// discard takes a folder away in one step, so that nobody sees a part of it.
-func discard(path, stage string) error {
-	if err := errors.Join(tree.Remove(stage), os.Rename(path, stage)); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return nil
-}
-
-// moveAside keeps what lay in the view before the run, where it would pass for the run's own.
-func (g Generations) moveAside(foreign func(name string) bool) error {
-	view, aside := g.View(), g.View()+".before-"+g.RunID
-	if real, err := filepath.EvalSymlinks(view); err == nil {
-		aside = real + ".before-" + g.RunID
-	}
-	found, err := os.ReadDir(view)
-	moved := false
-	for _, entry := range found {
-		if name := entry.Name(); err == nil && name != staging && foreign(name) {
-			err = errors.Join(os.MkdirAll(aside, 0o777), os.Rename(filepath.Join(view, name), filepath.Join(aside, name)))
-			moved = true
-		}
-	}
-	if moved && err == nil {
-		g.Notify(event.New(event.Notice, "what lay in %s before the run is now in %s", view, aside))
-	}
-	return err
-}
-
-// holds reports whether the view has exactly the generation's files under a top-level name.
-func holds(view, dir, name string, files []filesync.File) bool {
-	count := 0
-	_ = filepath.WalkDir(filepath.Join(view, name), func(_ string, entry fs.DirEntry, err error) error {
-		if err == nil && !entry.IsDir() {
-			count++
-		}
-		return nil
-	})
-	return count > 0 && count == len(files) && !slices.ContainsFunc(files, func(file filesync.File) bool {
+// shows reports whether the view has these files of the generation in dir.
+func shows(view, dir string, files []filesync.File) bool {
+	return !slices.ContainsFunc(files, func(file filesync.File) bool {
 		return !sameCopy(filepath.Join(view, file.Path), filepath.Join(dir, file.Path))
 	})
 }
 
-func sameCopy(x, y string) bool {
-	first, firstErr := os.Lstat(x)
-	second, secondErr := os.Lstat(y)
-	if firstErr != nil || secondErr != nil || first.Mode().Type() != second.Mode().Type() {
-		return false
-	}
-	if first.Mode().Type() == fs.ModeSymlink {
-		firstText, _ := os.Readlink(x)
-		secondText, _ := os.Readlink(y)
-		return firstText == secondText
-	}
-	if os.SameFile(first, second) {
-		return true
-	}
-	// Where hard links work, two files are two versions, whatever their times say.
-	return first.Size() == second.Size() && first.ModTime().Equal(second.ModTime()) && !canLink(y, filepath.Dir(x))
-}
-
-func canLink(file, dir string) bool {
-	probe := filepath.Join(dir, staging+"-link")
-	defer func() { _ = os.Remove(probe) }()
-	return os.Link(file, probe) == nil
-}
-
-// share gives a file or link another name: by a hard link, or where the file system has none, by a copy.
-func share(source, target string) error {
-	info, err := os.Lstat(source)
-	if err = errors.Join(err, os.MkdirAll(filepath.Dir(target), 0o777)); err != nil {
-		return err
-	}
-	if info.Mode().Type() == fs.ModeSymlink {
-		text, err := os.Readlink(source)
-		if err != nil {
+// eachFile visits what lies under a top-level name of the view, by its path there.
+func (g Generations) eachFile(name string, visit func(path string) error) error {
+	return filepath.WalkDir(filepath.Join(g.View(), name), func(full string, entry fs.DirEntry, err error) error {
+		if errors.Is(err, fs.ErrNotExist) || err == nil && entry.IsDir() {
+			return nil
+		}
+		path, relErr := filepath.Rel(g.View(), full)
+		if err = cmp.Or(err, relErr); err != nil {
 			return err
 		}
-		return os.Symlink(text, target)
-	}
-	if os.Link(source, target) == nil {
-		return nil
-	}
-	from, err := os.Open(source)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = from.Close() }()
-	to, err := os.OpenFile(target, os.O_WRONLY|os.O_CREATE|os.O_EXCL, info.Mode().Perm())
-	if err != nil {
-		return err
-	}
-	_, err = io.Copy(to, from)
-	return errors.Join(err, to.Sync(), to.Close(), os.Chtimes(target, info.ModTime(), info.ModTime()))
+		return visit(path)
+	})
 }
 
-// replace puts a file or folder in the place of another, which is left beside or at the source.
-func replace(source, target string) error {
-	if os.Rename(source, target) == nil || exchange(source, target) == nil {
+func (g Generations) owns(path string, dirs []string) bool {
+	return slices.ContainsFunc(dirs, func(dir string) bool { return sameCopy(filepath.Join(g.View(), path), filepath.Join(dir, path)) })
+}
+
+// showsOlder reports whether the view still has a file that only an older generation has.
+func (g Generations) showsOlder(name string, newest generation) (found bool) {
+	_ = g.eachFile(name, func(path string) error { // what cannot be read is left as it is
+		if _, err := os.Lstat(filepath.Join(g.dir(newest), path)); err != nil && g.owns(path, g.dirs()) {
+			found = true
+		}
 		return nil
-	}
-	if err := os.Rename(target, source+".old"); err != nil {
+	})
+	return found
+}
+
+// moveForeignAside keeps the files under these names that the run has not put there.
+func (g Generations) moveForeignAside(names []string) error {
+	view, err := filepath.EvalSymlinks(g.View())
+	if err != nil {
 		return err
 	}
-	return os.Rename(source, target)
+	aside, dirs, moved := view+".before-"+g.RunID, g.dirs(), false
+	for _, name := range names {
+		err = cmp.Or(err, g.eachFile(name, func(path string) error {
+			if g.owns(path, dirs) {
+				return nil
+			}
+			target := filepath.Join(aside, path)
+			for _, err := os.Lstat(target); err == nil; _, err = os.Lstat(target) {
+				target += "~"
+			}
+			moved = true
+			return errors.Join(os.MkdirAll(filepath.Dir(target), 0o777), os.Rename(filepath.Join(view, path), target))
+		}))
+	}
+	if moved && err == nil {
+		g.Notify(event.New(event.Notice, "files in %s that this run did not save are now in %s", g.View(), aside))
+	}
+	return err
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/gpudev-go/gpudev"
 	"github.com/gpudev-go/gpudev/internal/provider/osdc/osdctest"
+	"github.com/gpudev-go/gpudev/internal/testkit/folders"
 )
 
 // runLog reads a run's stdout so far.
@@ -79,7 +80,7 @@ func TestARunThatReachesItsLimitUnattendedIsStoppedAndKeepsAll(t *testing.T) {
 func TestFilesThatNoMoneyIsLeftToFetchAreNamed(t *testing.T) {
 	b := newRunBench(t, dollarASecond)
 	id, _ := leftRun(b, func(spec *gpudev.RunSpec) {
-		spec.Spec, spec.Command = gpudev.Spec{Disk: "work", MaxSpend: 10}, "echo m > model"
+		spec.Spec, spec.Command, spec.CollectWithin = gpudev.Spec{Disk: "work", MaxSpend: 10}, "echo m > model", -1
 	})
 	b.awaitRelease()
 	result, err := b.run(id).Wait(t.Context())
@@ -116,4 +117,50 @@ func TestAnUnattendedRunGetsTheTimeThatItsSandboxIsExtendedBy(t *testing.T) {
 	finish()
 	_, err := b.run(id).Wait(t.Context())
 	require.NoError(t, err)
+}
+
+func TestKeptOutputsOutlastFailedFetchesAndTheJournal(t *testing.T) {
+	b := newRunBench(t, 0)
+	b.out = folders.New(t, folders.Content{"model": "in the way"})
+	id, _ := leftRun(b, func(spec *gpudev.RunSpec) {
+		spec.Command, spec.CollectWithin = "mkdir model; echo w > model/w", time.Second
+	})
+	b.awaitRelease()
+	for range 4 {
+		_, err := b.run(id).Wait(t.Context())
+		require.ErrorContains(t, err, "They are kept")
+	}
+	require.NoError(t, os.Remove(filepath.Join(b.out, "model")))
+	require.NoError(t, os.RemoveAll(filepath.Join(b.stateDir, "journal", "ended")))
+	_, err := b.run(id).Wait(t.Context())
+	require.NoError(t, err)
+	assert.Equal(t, "w\n", b.output("model/w"))
+}
+
+func TestAPreemptionOnADiskLosesNoLogAndRepeatsNoFinishedRun(t *testing.T) {
+	t.Parallel()
+	for command, want := range map[string]string{
+		`echo $GPUDEV_ATTEMPT; [ $GPUDEV_ATTEMPT = 2 ] || sleep 600`: "1\n2\n", `echo $GPUDEV_ATTEMPT`: "1\n",
+	} {
+		t.Run(want, func(t *testing.T) {
+			b := newRunBench(t, 0)
+			id, _ := leftRun(b, func(spec *gpudev.RunSpec) {
+				spec.Spec, spec.Command, spec.Outputs = gpudev.Spec{Disk: "work", Spot: true}, command, nil
+			})
+			sign := map[string]string{"1\n": "exit.0", "1\n2\n": "stdout"}[want]
+			b.until("the copy on the disk", func() bool {
+				found, _ := filepath.Glob(filepath.Join(b.stateDir, "local/disks/work/*/.gpudev/runs/*/jobs/run", sign))
+				if len(found) == 0 {
+					return false
+				}
+				log, _ := os.ReadFile(filepath.Join(filepath.Dir(found[0]), "stdout"))
+				return len(log) > 0
+			})
+			b.preempt()
+			var stdout transcript
+			_, err := b.run(id).Follow(t.Context(), &stdout, nil)
+			require.NoError(t, err)
+			assert.Equal(t, want, stdout.String())
+		})
+	}
 }

@@ -1,10 +1,11 @@
 package runner
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"io/fs"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
@@ -12,7 +13,6 @@ import (
 	"github.com/gpudev-go/gpudev/internal/base/human"
 	"github.com/gpudev-go/gpudev/internal/base/wait"
 	"github.com/gpudev-go/gpudev/internal/provider"
-	"github.com/gpudev-go/gpudev/internal/state/runstore"
 )
 
 const (
@@ -22,36 +22,53 @@ const (
 	longestRetry = 5 * time.Minute
 )
 
+// beyondClient is a failure that this client cannot get past by trying again.
+type beyondClient struct{ error }
+
+func (e beyondClient) Unwrap() error   { return e.error }
+func (e beyondClient) Text() errs.Text { return errs.TextOf(e.error) }
+
 // Attend drives every run that has no driver, until all have ended or are beyond this client.
-func (r *Runner) Attend(ctx context.Context) (problems error) {
+func (r *Runner) Attend(ctx context.Context) error {
 	type outcome struct {
 		id  string
 		err error
 	}
-	known, outcomes := map[string]bool{}, make(chan outcome)
-	for busy := 0; ; {
+	busy, outcomes := map[string]bool{}, make(chan outcome)
+	left, leftAt := map[string]error{}, map[string]time.Time{}
+	for {
 		ids, err := r.store.IDs(true)
+		maps.DeleteFunc(left, func(id string, _ error) bool { return !slices.Contains(ids, id) })
 		for _, id := range ids {
-			if !known[id] && ctx.Err() == nil {
-				known[id] = true
-				busy++
-				go func() { outcomes <- outcome{id, r.attend(ctx, id)} }()
+			// What stood in its way may be mended while others keep this call going.
+			at, wasLeft := leftAt[id]
+			if !busy[id] && ctx.Err() == nil && (!wasLeft || len(busy) > 0 && time.Since(at) > longestRetry) {
+				busy[id] = true
+				go func() { outcomes <- outcome{id, r.attend(ctx, id, wasLeft)} }()
 			}
 		}
-		if busy == 0 {
-			return errors.Join(problems, err, context.Cause(ctx))
+		if len(busy) == 0 {
+			return errors.Join(errors.Join(slices.Collect(maps.Values(left))...), err, context.Cause(ctx))
 		}
 		select {
 		case done := <-outcomes:
-			busy--
-			problems = errors.Join(problems, done.err)
+			delete(busy, done.id)
+			if left[done.id] = done.err; done.err != nil || r.isActive(done.id) {
+				leftAt[done.id] = time.Now()
+			}
 		case <-time.After(scanEvery):
 		}
 	}
 }
 
+// isActive is still true of a run that has ended if a full or read-only disk keeps its mark.
+func (r *Runner) isActive(id string) bool {
+	ids, _ := r.store.IDs(true)
+	return slices.Contains(ids, id)
+}
+
 // attend returns an error only if this client can do nothing for the run.
-func (r *Runner) attend(ctx context.Context, id string) error {
+func (r *Runner) attend(ctx context.Context, id string, warned bool) error {
 	failures := 0
 	for pause := time.Duration(0); wait.Sleep(ctx, pause, nil); {
 		pause = scanEvery
@@ -73,8 +90,10 @@ func (r *Runner) attend(ctx context.Context, id string) error {
 		case run.ended() || ctx.Err() != nil:
 			return nil
 		case err == nil:
-		case errors.Is(err, errs.ErrAuth) || errors.Is(err, errs.ErrInvalid) && !run.hasOutcome() || errors.Is(err, provider.ErrElsewhere):
-			run.storeEvent(event.New(event.Warning, "An attendant had to leave %s: %v", run.title(), err))
+		case errors.Is(err, errs.ErrAuth) || errors.As(err, new(beyondClient)) || errors.Is(err, provider.ErrElsewhere):
+			if !warned {
+				run.storeEvent(event.New(event.Warning, "An attendant had to leave %s: %v", run.title(), err))
+			}
 			return err
 		default:
 			pause = min(5*time.Second<<min(failures, 10), longestRetry)
@@ -85,14 +104,17 @@ func (r *Runner) attend(ctx context.Context, id string) error {
 	return nil
 }
 
-func (r *Run) hasOutcome() bool { return r.Record().Outcome != nil }
-
 // discardUnstored clears away the variables of a run whose maker died before it was stored. It is false while that lives.
 func (r *Runner) discardUnstored(id string) (gone bool) {
 	folder, _ := r.store.Folder(id)
-	if folder.Driven() {
-		return false
+	if !r.isActive(id) {
+		return true
 	}
+	lock, err := folder.TryLock()
+	if lock == nil {
+		return err != nil
+	}
+	defer lock.Unlock()
 	if _, err := folder.Load(); !errors.Is(err, fs.ErrNotExist) {
 		return false
 	}
@@ -129,53 +151,4 @@ func (r *Runner) Collect(ctx context.Context) (sandboxes []string, _ error) {
 		return []string{info.Hardware.Sandbox}, nil
 	})
 	return sandboxes, errors.Join(listErr, err)
-}
-
-// handOver leaves a run to an attendant, and says what happens without one.
-func (r *Run) handOver() {
-	record := r.Record()
-	if record.Ended() {
-		return
-	}
-	attended := false
-	if leave := r.runner.LeaveAttendant; leave != nil {
-		err := leave()
-		if attended = err == nil; !attended {
-			r.emit(event.Warning, "%s has no attendant, so use {Client.Attend}: %v", r.title(), err)
-		}
-	}
-	if phaseOf(&record) == running {
-		r.sayWait.Do(func() { r.emit(event.Notice, "%s %v", r.title(), r.describeWait(&record, attended)) })
-	}
-}
-
-func (r *Run) describeWait(record *runstore.Record, attended bool) errs.Text {
-	attempt := record.Current()
-	text := errs.Sprintf("goes on with no attendant, so only a follower or {Client.Attend} copies its checkpoint and restarts it")
-	if attended {
-		text = errs.Plain("goes on, with an attendant on this computer to look after it")
-	}
-	entry, err := r.runner.source.Entry(attempt.Sandbox)
-	if err != nil {
-		return text
-	}
-	left, chosen := entry.Left(time.Now()), record.Plan.CollectWithin
-	if attempt.Kept != "" {
-		chosen = cmp.Or(chosen, keptWait)
-	}
-	longest, span := left, "until its limit"
-	switch {
-	case chosen > 0 && chosen < left:
-		longest, span = chosen, "for "+human.Duration(chosen)
-	case chosen == 0 && left > leastWait:
-		longest, span = max(entry.Duration/2, leastWait), "as long as it ran, and at least an hour"
-	}
-	if entry.Rate.Hourly > 0 {
-		span += ", which may cost " + entry.Rate.Cost(min(longest, left)).String()
-	}
-	fate := "Its outputs then end with it"
-	if attempt.Kept != "" {
-		fate = "Its outputs outlive it"
-	}
-	return errs.Sprintf("%v. If nobody collects it when it ends, its machine waits %s. %s", text, span, fate)
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
+	"github.com/gpudev-go/gpudev/internal/base/money"
 	"github.com/gpudev-go/gpudev/internal/runner"
 	"github.com/gpudev-go/gpudev/internal/state/runstore"
 	"github.com/gpudev-go/gpudev/internal/testkit/memory"
@@ -141,5 +142,41 @@ func TestFollowReturnsTheErrorOfItsWriterAndTheRunGoesOn(t *testing.T) {
 		assert.Equal(t, runner.Active, status(t, run))
 		require.NoError(t, run.Follow(t.Context(), nil, nil).Err)
 		assert.ErrorIs(t, run.Follow(t.Context(), writer, nil).Err, gone, "also after the end")
+	})
+}
+
+func onDisk() runner.Spec {
+	spec := training()
+	spec.Machine.Disk = "work"
+	return spec
+}
+
+func TestAnAttendantPaysForFewMachinesToFetchWhatIsSafeOnADisk(t *testing.T) {
+	memory.Test(t, memory.Trainer(1, nil), func(t *testing.T, r memory.Rig) {
+		r.Cloud.SetFaults(memory.Faults{Download: syscall.ENOSPC})
+		run, err := r.Submit(t.Context(), onDisk())
+		require.NoError(t, err)
+		require.ErrorContains(t, r.Attend(t.Context()), "on disk work")
+		assert.Less(t, r.Cloud.Account().Bill, money.FromDollars(1))
+		require.NoError(t, run.CatchUp(t.Context()))
+		assert.Equal(t, runner.Uncollected, run.Info().Status)
+	})
+}
+
+func TestARunOnADiskFailsWhenItsRestartGetsNoMachine(t *testing.T) {
+	memory.Test(t, memory.Trainer(2, preemptedAt(1)), func(t *testing.T, r memory.Rig) {
+		time.AfterFunc(5*time.Minute, func() { r.Cloud.SetFaults(memory.Faults{Capacity: -1}) })
+		require.ErrorIs(t, r.Run(t.Context(), onDisk()).Err, errs.ErrNoCapacity)
+	})
+}
+
+func TestAttendNamesARunWhoseJournalEntryIsDamaged(t *testing.T) {
+	memory.Test(t, memory.Trainer(1, nil), func(t *testing.T, r memory.Rig) {
+		_, err := r.Start(t.Context(), training())
+		require.NoError(t, err)
+		time.Sleep(2 * time.Hour)
+		damaged := errors.New("damaged")
+		r.Cloud.SetFaults(memory.Faults{Journal: damaged})
+		assert.ErrorIs(t, r.Attend(t.Context()), damaged)
 	})
 }

@@ -64,8 +64,19 @@ func (d *driver) lookAtCheckpoint(ctx context.Context) (again time.Duration, err
 	return again, err
 }
 
+func (d *driver) finishCheckpoint(ctx context.Context, status runscript.Status) error {
+	if d.record.Plan.Checkpoint == "" || status.State == runscript.Absent {
+		return nil
+	}
+	left, err := d.copier.Finish(ctx, endingOf(status))
+	if left.Nothing && status.State == runscript.Succeeded {
+		d.emit(event.Warning, "%s saved nothing in %q, which {RunSpec.Checkpoint} names", d.title(), d.record.Plan.Checkpoint)
+	}
+	return err
+}
+
 func endingOf(status runscript.Status) checkpoint.Ending {
-	ending := checkpoint.Ending{Succeeded: status.State == runscript.Succeeded, KilledAt: status.KilledAt}
+	ending := checkpoint.Ending{ExitedZero: status.ExitedZero, KilledAt: status.KilledAt}
 	switch status.State {
 	case runscript.Over:
 		ending.FailedAt = status.EndedAt
@@ -81,11 +92,12 @@ func (d *driver) salvageCheckpoint(ctx context.Context) (doubted bool, _ error) 
 	if d.record.Plan.Checkpoint == "" || d.record.Plan.Machine.Disk == "" || attempts == 0 {
 		return false, nil
 	}
-	status, err := d.machine.Job().Kept(ctx, d.keep(attempts))
+	status, err := d.machine.Job().KeptIn(d.keep(attempts)).Status(ctx)
 	if err != nil {
 		return false, err
 	}
-	return d.copier.Finish(ctx, endingOf(status))
+	left, err := d.copier.Finish(ctx, endingOf(status))
+	return left.Doubted, err
 }
 
 func (d *driver) restoreCheckpoint(ctx context.Context, doubted bool) error {

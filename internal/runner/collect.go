@@ -36,7 +36,9 @@ func (c collector) collect(ctx context.Context) error {
 	if err == nil {
 		// The machine is the only other witness of the outcome, so this must be stored before it goes.
 		c.record.Collected = true
-		if err = c.save(); err == nil || c.record.Current() == nil {
+		if err = c.save(); c.record.Current() == nil {
+			return nil
+		} else if err == nil {
 			c.forgetKept(ctx)
 			return nil
 		}
@@ -110,10 +112,7 @@ func (c collector) fetchAll(ctx context.Context) error {
 	metricsErr := output.pull(ctx, runscript.Metrics)
 	_ = output.pull(ctx, runscript.Order) // as with the logs, a full disk loses it rather than hold up the release
 	missing, outputsErr := c.fetchOutputs(ctx)
-	var checkpointErr error
-	if c.record.Plan.Checkpoint != "" && status.State != runscript.Absent {
-		_, checkpointErr = c.copier.Finish(ctx, endingOf(status))
-	}
+	checkpointErr := c.finishCheckpoint(ctx, status)
 	if err := errors.Join(resultErr, metricsErr, outputsErr, checkpointErr); err != nil {
 		return err
 	}

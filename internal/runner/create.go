@@ -43,7 +43,7 @@ func (r *Runner) findOrCreate(ctx context.Context, spec Spec, how launch) (*Run,
 		if earlier, err = r.resumable(spec.Resume); err != nil {
 			return nil, nil, err
 		}
-		if spec, err = spec.inherit(earlier); err != nil {
+		if spec, err = spec.filledFrom(earlier); err != nil {
 			return nil, nil, err
 		}
 		record.Params, record.Continues = earlier.Params, append(slices.Clone(earlier.Continues), earlier.ID)

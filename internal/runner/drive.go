@@ -34,6 +34,8 @@ type driver struct {
 	machine Machine            // of the current attempt, or being prepared for one
 	handles map[string]Machine // all that it has had, which know their cost whatever befalls the journal
 	copier  *checkpoint.Copier // for machine
+
+	reopenings int
 }
 
 // drive returns nil once the run has ended, however the command fared.
@@ -63,6 +65,9 @@ func (d *driver) drive(ctx context.Context) error {
 			last = d.attempt(ctx, d.follow)
 		case collect:
 			last.failure = collector{d}.collect(windingUp)
+			if last.failure != nil && d.how.attending && d.releaseKept() {
+				return last.failure
+			}
 		case reopen:
 			if err := d.reopen(windingUp, step.cause); err != nil {
 				d.leaveMachine()
@@ -100,6 +105,13 @@ func (d *driver) pickUp(ctx context.Context) error {
 	}
 	if !errors.Is(err, errForgotten) {
 		return err
+	}
+	if attempt := d.record.Current(); attempt.Kept == runstore.OnDisk && d.how.noReserve {
+		return errLeft
+	} else if attempt.Kept != "" && attempt.Started {
+		if err := d.reopen(ctx, err); err != nil || d.machine != nil {
+			return err
+		}
 	}
 	d.record.Current().Lost = true
 	if d.record.Outcome == nil {

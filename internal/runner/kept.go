@@ -12,6 +12,7 @@ import (
 	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/event"
 	"github.com/gpudev-go/gpudev/internal/provider/catalog"
+	"github.com/gpudev-go/gpudev/internal/runner/runscript"
 	"github.com/gpudev-go/gpudev/internal/sandbox"
 	"github.com/gpudev-go/gpudev/internal/state/journal"
 	"github.com/gpudev-go/gpudev/internal/state/runstore"
@@ -23,11 +24,21 @@ import (
 const (
 	// keptFolder holds copies of the logs, metrics and result, under the home folder.
 	keptFolder = ".gpudev/runs"
-	// keptWait is how long such a machine waits for a collector.
-	keptWait = 5 * time.Minute
+	// mostReopenings is how many machines one call may reserve to fetch them, and all attendants together.
+	mostReopenings = 3
 	// reopenedLifetime is the most that fetching may take. The machine ends sooner without its collector.
 	reopenedLifetime = 6 * time.Hour
 )
+
+// keptWait is how long such a machine waits for a collector.
+func keptWait(record *runstore.Record) time.Duration {
+	const usual = 5 * time.Minute
+	if attempt := record.Current(); attempt.Kept == runstore.OnDisk && record.Plan.Machine.MaxSpend > 0 {
+		// The rest of the margin pays for the machine that fetches them.
+		return cmp.Or(record.Plan.CollectWithin, min(attempt.Margin/3, usual))
+	}
+	return cmp.Or(record.Plan.CollectWithin, usual)
+}
 
 func keeping(entry journal.Entry) runstore.Keeping {
 	switch {
@@ -67,41 +78,87 @@ func (d *driver) dropHomes(attempts int) {
 	}
 }
 
+// releaseKept ends a live machine whose files outlive it. An attendant's tries would else keep it billed to its deadline.
+func (d *driver) releaseKept() (released bool) {
+	attempt := d.record.Current()
+	if attempt == nil || attempt.Kept == "" || d.machine.Err() != nil {
+		return false
+	}
+	_ = d.machine.Cancel() // it warns by itself
+	return true
+}
+
+// takeUpDisk fetches the logs that the lost attempt left on the disk, and takes that attempt up again if it had succeeded.
+func (d *driver) takeUpDisk(ctx context.Context) (finished bool, err error) {
+	number := len(d.record.Attempts)
+	if number == 0 || d.record.Attempts[number-1].Kept != runstore.OnDisk {
+		return false, nil
+	}
+	output := d.outputOf(&d.record, d.machine)
+	output.source = d.machine.Job().KeptIn(d.keep(number))
+	var status runscript.Status
+	err = persist(ctx, func(ctx context.Context) (err error) {
+		if status, err = output.source.Status(ctx); err != nil {
+			return err
+		}
+		return output.pull(ctx, runscript.Stdout, runscript.Stderr, runscript.Order, runscript.Metrics)
+	})
+	if err != nil || status.State != runscript.Succeeded {
+		return false, err
+	}
+	return true, d.recoverJob(ctx, errs.ErrPreempted)
+}
+
+// recoverJob goes on with the last attempt on the driver's machine. cause ended its own.
+func (d *driver) recoverJob(ctx context.Context, cause error) error {
+	number, job := len(d.record.Attempts), d.machine.Job()
+	err := persist(ctx, func(ctx context.Context) error {
+		return errors.Join(job.Recover(ctx, d.keep(number)), job.Hold(ctx, collectHold))
+	})
+	if err != nil {
+		return err
+	}
+	attempt := &d.record.Attempts[number-1]
+	attempt.Lost, attempt.Started = false, true
+	attempt.Reopened, attempt.EndedBy = d.machine.Entry().ID, cmp.Or(attempt.EndedBy, lasting(cause))
+	return d.save()
+}
+
 // reopen goes on with the current attempt on a new machine. An error leaves the run uncollected.
 func (d *driver) reopen(ctx context.Context, cause error) error {
-	lost, attempt := d.machine, d.record.Current()
-	err := d.waitOut(ctx, errs.ErrUnconfirmed, d.cancelAll)
-	if err == nil {
-		err = d.reserveToFetch(ctx, lost.Entry().Provider)
+	lost, attempt, sandboxes := d.machine, d.record.Current(), len(d.record.Sandboxes)
+	var err error
+	if d.reopenings++; d.reopenings > mostReopenings || d.how.attending && attempt.Reopenings >= mostReopenings {
+		err = beyondClient{errs.Errorf("%d have tried", attempt.Reopenings)}
+	} else if err = d.waitOut(ctx, errs.ErrUnconfirmed, d.cancelAll); err == nil {
+		err = d.reserveToFetch(ctx, attempt.Provider)
+	}
+	if len(d.record.Sandboxes) > sandboxes {
+		attempt.Reopenings++
 	}
 	if err == nil {
-		err = persist(ctx, func(ctx context.Context) error {
-			job := d.machine.Job()
-			return errors.Join(job.Recover(ctx, d.keep(len(d.record.Attempts))), job.Hold(ctx, collectHold))
-		})
-	}
-	if err == nil {
-		attempt.Reopened, attempt.Reopenings = d.machine.Entry().ID, attempt.Reopenings+1
-		attempt.EndedBy = cmp.Or(attempt.EndedBy, lasting(cause))
-		return d.save()
-	}
-	if d.machine != nil && d.machine != lost {
+		if err = d.recoverJob(ctx, cause); err == nil {
+			return nil
+		}
 		err = errors.Join(err, d.machine.Cancel())
 	}
 	d.use(lost)
+	defer d.saveOrWarn()
 
 	where := errs.Plain("on this computer")
 	if attempt.Kept == runstore.OnDisk {
 		where = errs.Sprintf("on disk %s, in %s and %s", d.record.Plan.Machine.Disk, path.Join("~", workDir(&d.record)), path.Join("~", d.keep(len(d.record.Attempts))))
 	}
-	hopeless := errors.Is(err, errs.ErrSpendLimit) || errors.Is(err, errs.ErrNotFound) || attempt.Kept == runstore.OnDisk && d.folder.StopRequested()
+	hopeless := errors.Is(err, errs.ErrSpendLimit) || errors.Is(err, errs.ErrNotFound) || attempt.Kept == runstore.OnDisk && d.folder.StopRequested() && !d.how.attending
 	if !hopeless || ctx.Err() != nil {
 		return errs.Errorf("%s has its outputs and log %v, and no machine could fetch them: %w", d.id, where, err).
 			Hint("try again with `gpudev result %s` or {Run.Wait}", d.id)
 	}
 	attempt.Kept = ""
 	d.addProblem(errs.Errorf("its outputs and log were left %v, since no machine could fetch them: %v", where, err))
-	d.saveOrWarn()
+	if d.record.Outcome == nil && lost != nil && !d.folder.StopRequested() {
+		d.fail(errs.Errorf("%w: its machine has ended (%v), and how its command fared is not known", errs.ErrFailed, cause))
+	}
 	return nil
 }
 

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
+	"github.com/gpudev-go/gpudev/internal/base/event"
 	"github.com/gpudev-go/gpudev/internal/base/human"
 	"github.com/gpudev-go/gpudev/internal/base/wait"
 	"github.com/gpudev-go/gpudev/internal/state/journal"
@@ -63,7 +64,7 @@ func limitError(record *runstore.Record, entry journal.Entry) error {
 }
 
 // Extended tells a run's machine of its later deadline, since the run may have no driver to do that.
-func (r *Runner) Extended(ctx context.Context, sandboxID string) error {
+func (r *Runner) Extended(ctx context.Context, sandboxID string) {
 	runs, _ := r.stored(true) // a run that cannot be read keeps its earlier stop
 	for _, run := range runs {
 		record := run.Record()
@@ -71,12 +72,13 @@ func (r *Runner) Extended(ctx context.Context, sandboxID string) error {
 			continue
 		}
 		machine, err := r.source.Find(sandboxID)
-		if err != nil {
-			return err
+		if err == nil {
+			err = machine.Job().StopIn(ctx, untilLimit(&record, machine.Entry()))
 		}
-		return errs.About("give "+run.id+" the extra time", machine.Job().StopIn(ctx, untilLimit(&record, machine.Entry())))
+		if err != nil {
+			run.emit(event.Warning, "%s may still be stopped at its earlier limit, unless somebody is attached: %v", run.title(), err)
+		}
 	}
-	return nil
 }
 
 func fetchMargin(lifetime, chosen time.Duration) time.Duration {

@@ -58,9 +58,7 @@ type Job interface {
 	Start(ctx context.Context, command Command) error
 	// Follow copies the logs from the follower's offsets. If over is true, err is the command's own outcome.
 	Follow(ctx context.Context, follower *remote.Follower) (over bool, err error)
-	Status(ctx context.Context) (runscript.Status, error)
-	// Read copies up to limit bytes of what the command has written so far, from offset.
-	Read(ctx context.Context, file runscript.File, offset, limit int64, to io.Writer) error
+	Output
 	// Hold keeps the machine for d from now, or until its deadline if d is negative.
 	Hold(ctx context.Context, d time.Duration) error
 	// Stop gives the command grace to save, and then ends all that it started. StopIn has the machine do that after d.
@@ -69,8 +67,15 @@ type Job interface {
 
 	// These take the Keep of an earlier machine with the same home folder. Recover makes its job this machine's.
 	Recover(ctx context.Context, keep string) error
-	Kept(ctx context.Context, keep string) (runscript.Status, error)
+	KeptIn(keep string) Output
 	Forget(ctx context.Context, keep string) error
+}
+
+// Output is what a command has left so far.
+type Output interface {
+	Status(ctx context.Context) (runscript.Status, error)
+	// Read copies up to limit bytes of a file, from offset.
+	Read(ctx context.Context, file runscript.File, offset, limit int64, to io.Writer) error
 }
 
 // Command is a plan's command, for one attempt.

@@ -61,7 +61,7 @@ func TestARunGoesOnWhenItsSandboxIsExtended(t *testing.T) {
 				time.AfterFunc(time.Minute, func() { machine.(*memory.Machine).Extend(time.Hour) })
 			} else {
 				machine.(*memory.Machine).Extend(time.Hour)
-				require.NoError(t, r.Extended(t.Context(), id))
+				r.Extended(t.Context(), id)
 				time.Sleep(30 * time.Minute)
 			}
 			assert.NoError(t, run.Follow(t.Context(), nil, nil).Err)

@@ -96,13 +96,10 @@ func next(record *runstore.Record, f facts) step {
 	return step{action: follow}
 }
 
-// mostReopenings bounds the machines that one collection may lose.
-const mostReopenings = 3
-
 // worthReopening holds once a machine has ended, if its files are still there and no restart will take them up.
 func worthReopening(record *runstore.Record, f facts) bool {
 	attempt := record.Current()
-	if attempt == nil || attempt.Kept == "" || attempt.Reopenings >= mostReopenings || f.machineErr == nil {
+	if attempt == nil || attempt.Kept == "" || !attempt.Started && record.Outcome == nil || f.machineErr == nil {
 		return false
 	}
 	if !errors.Is(f.machineErr, errs.ErrPreempted) || attempt.Reopened != "" {
@@ -140,7 +137,7 @@ func afterFailedAttempt(record *runstore.Record, f facts) step {
 		return step{leave, goesOn(record.ID, f.failure)}
 	case phase == needsMachine && !f.owns && (errors.Is(f.failure, errs.ErrInvalid) || errors.Is(f.failure, errs.ErrAuth)):
 		// Another client, or this one once it is set up, may be able to.
-		return step{leave, errs.Errorf("%s cannot be started here, and stays interrupted until it can or is stopped: %w", record.ID, f.failure)}
+		return step{leave, beyondClient{errs.Errorf("%s cannot be started here, and stays interrupted until it can or is stopped: %w", record.ID, f.failure)}}
 	}
 	return step{fail, f.failure}
 }

@@ -25,7 +25,8 @@ func (d *driver) restart(cause error) {
 }
 
 func (d *driver) fail(cause error) {
-	if d.record.Current() != nil && d.machine.Err() != nil && !worthReopening(&d.record, facts{machineErr: d.machine.Err(), stop: cause}) {
+	d.record.Outcome = &runstore.Outcome{ExitCode: -1}
+	if d.record.Current() != nil && d.machine.Err() != nil && !worthReopening(&d.record, facts{machineErr: d.machine.Err()}) {
 		d.record.OutputsLost = true
 		if len(d.record.Plan.Outputs) > 0 {
 			cause = errs.Errorf("%w; the outputs were not fetched", cause)

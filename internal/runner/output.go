@@ -22,13 +22,14 @@ const maxResultSize = 16 << 20
 type output struct {
 	run     *Run
 	job     Job
+	source  Output // the job, or what is kept of it
 	files   runstore.Files
 	attempt runstore.Attempt
 	number  int // of the attempt, from 1
 }
 
 func (r *Run) outputOf(record *runstore.Record, machine Machine) output {
-	return output{run: r, job: machine.Job(), files: r.folder.Files(), attempt: *record.Current(), number: len(record.Attempts)}
+	return output{run: r, job: machine.Job(), source: machine.Job(), files: r.folder.Files(), attempt: record.Attempts[len(record.Attempts)-1], number: len(record.Attempts)}
 }
 
 // copyOf returns where one of the attempt's files goes on in its local copy.
@@ -59,7 +60,7 @@ func (o output) follow(ctx context.Context, timeout time.Duration, grown chan<- 
 func (o output) pull(ctx context.Context, files ...runscript.File) (problems error) {
 	for _, file := range files {
 		to, copied := o.copyOf(file)
-		problems = errors.Join(problems, o.job.Read(ctx, file, copied, runscript.NoLimit, to))
+		problems = errors.Join(problems, o.source.Read(ctx, file, copied, runscript.NoLimit, to))
 	}
 	return problems
 }
@@ -68,7 +69,7 @@ func (o output) pull(ctx context.Context, files ...runscript.File) (problems err
 func (o output) newsPuller() func(context.Context) (time.Duration, error) {
 	var pulled runscript.Status
 	return func(ctx context.Context) (time.Duration, error) {
-		status, err := o.job.Status(ctx)
+		status, err := o.source.Status(ctx)
 		if err == nil && status.Metrics != pulled.Metrics {
 			err = o.pull(ctx, runscript.Metrics)
 		}
@@ -84,7 +85,7 @@ func (o output) newsPuller() func(context.Context) (time.Duration, error) {
 
 func (o output) pullResult(ctx context.Context) (oversized bool, err error) {
 	var result bytes.Buffer
-	err = o.job.Read(ctx, runscript.Result, 0, maxResultSize+1, &result)
+	err = o.source.Read(ctx, runscript.Result, 0, maxResultSize+1, &result)
 	if err != nil || result.Len() == 0 || result.Len() > maxResultSize {
 		return result.Len() > maxResultSize, err
 	}

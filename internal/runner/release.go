@@ -15,7 +15,7 @@ import (
 func (d *driver) release(ctx context.Context) error {
 	unconfirmed := d.cancelAll()
 	if _, err := d.unreleased(); err != nil {
-		return errors.Join(unconfirmed, errs.Errorf("release the sandboxes of %s: %w", d.id, err))
+		return errors.Join(unconfirmed, beyondClient{errs.Errorf("release the sandboxes of %s: %w", d.id, err)})
 	}
 	if unconfirmed != nil {
 		d.record.Unconfirmed = new(journal.NewFailure(unconfirmed))

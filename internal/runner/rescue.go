@@ -32,8 +32,10 @@ func (c collector) reportMissing(ctx context.Context, missing []string, status r
 		return nil
 	}
 	rescued, err := c.rescue(ctx, status.StartedAt)
-	if err != nil {
+	if err != nil && outcomeError(&c.record) == nil {
 		return errs.About("rescue what the command wrote", err)
+	} else if err != nil {
+		rescued = errs.Sprintf("What it wrote instead could not be fetched (%v)", err)
 	}
 	quoted := make([]string, len(missing))
 	for i, name := range missing {
@@ -71,7 +73,7 @@ func (c collector) rescue(ctx context.Context, startedAt int64) (errs.Text, erro
 			slices.ContainsFunc(plan.Outputs, func(output string) bool { return output == "." || filesync.Selects(output, file.Path) })
 	})
 	if len(written) == 0 {
-		return errs.Plain("It wrote no other file in its working folder"), nil
+		return errs.Plain("All that it wrote in its working folder has been fetched"), nil
 	}
 	slices.SortStableFunc(written, func(x, y filesync.File) int { return cmp.Compare(y.Modified, x.Modified) })
 	var chosen []filesync.File

@@ -13,6 +13,7 @@ import (
 	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/event"
 	"github.com/gpudev-go/gpudev/internal/checkpoint"
+	"github.com/gpudev-go/gpudev/internal/remote/filesync"
 	"github.com/gpudev-go/gpudev/internal/state/runstore"
 )
 
@@ -32,33 +33,36 @@ func (r *Runner) resumable(ref string) (runstore.Record, error) {
 	case record.Plan.Checkpoint == "":
 		return record, errs.Invalid("%s had no {RunSpec.Checkpoint}, so there is nothing to resume it from", run.id)
 	}
+	if savesOnlyChanges(&record) {
+		run.emit(event.Notice, "%s is from a release that did not note its variables: {RunSpec.Env} must give those that it needs", run.title())
+	}
 	found, err := r.checkpointOf(append(slices.Clone(record.Continues), run.id))
 	switch view := viewOf(record.Plan); {
-	case err != nil || len(found.sources) > 0:
+	case err != nil || slices.ContainsFunc(slices.Collect(maps.Keys(found.sources)), func(path string) bool { return !filesync.IsLog(path) }):
 		return record, err
-	case found.spoilt > 0:
+	case len(found.spoilt) > 0:
 		return record, errs.Invalid("the checkpoint of %s in %s has been changed or removed", run.id, view)
 	default:
 		return record, errs.Invalid("%s left no whole checkpoint in %s", run.id, view).Hint("start a new run")
 	}
 }
 
-// inherit fills the spec's zero fields from the run that it resumes.
-func (spec Spec) inherit(earlier runstore.Record) (Spec, error) {
+// filledFrom fills the spec's zero fields from the run that it resumes.
+func (spec Spec) filledFrom(earlier runstore.Record) (Spec, error) {
 	plan := earlier.Plan
 	now, was := &spec.Machine.MachineSpec, plan.Machine
 	if plan.CloneOf != "" && !earlier.Cloned {
 		was.Disk = plan.CloneOf // see cloneAgain
 	}
 	if now.GPU == "" {
-		now.GPU, now.GPUCount = was.GPU, cmp.Or(now.GPUCount, was.GPUCount)
+		now.GPU, now.GPUCount, now.Spot = was.GPU, cmp.Or(now.GPUCount, was.GPUCount), now.Spot || was.Spot
 		now.MinGPUMemoryGB, now.MaxHourlyPrice = cmp.Or(now.MinGPUMemoryGB, was.MinGPUMemoryGB), cmp.Or(now.MaxHourlyPrice, was.MaxHourlyPrice)
 	}
 	if now.Disk == "" {
 		now.Disk, now.RequireDisk = was.Disk, was.Disk != ""
 	}
 	now.Duration, now.MaxSpend = cmp.Or(now.Duration, was.Duration), cmp.Or(now.MaxSpend, was.MaxSpend)
-	now.Spot, now.Jupyter = now.Spot || was.Spot, now.Jupyter || was.Jupyter
+	now.Jupyter = now.Jupyter || was.Jupyter
 	now.Image, now.Ref = cmp.Or(now.Image, was.Image), cmp.Or(now.Ref, was.Ref)
 	now.ReadyTimeout, now.OrphanTimeout = cmp.Or(now.ReadyTimeout, was.ReadyTimeout), cmp.Or(now.OrphanTimeout, was.OrphanTimeout)
 	spec.Machine.Name = cmp.Or(spec.Machine.Name, earlier.Name)
@@ -69,18 +73,15 @@ func (spec Spec) inherit(earlier runstore.Record) (Spec, error) {
 	if spec.Outputs == nil {
 		spec.Outputs = plan.Outputs
 	}
-	if plan.OutputRoot != "" {
-		spec.OutputDir = cmp.Or(spec.OutputDir, plan.OutputDir)
-	}
 	spec.Dir, spec.Checkpoint = cmp.Or(spec.Dir, plan.Dir), cmp.Or(spec.Checkpoint, plan.Checkpoint)
 	spec.Restarts = cmp.Or(spec.Restarts, plan.Restarts, -1)
 	spec.CheckpointEvery, spec.StopGrace = cmp.Or(spec.CheckpointEvery, plan.CheckpointEvery), cmp.Or(spec.StopGrace, plan.StopGrace)
 	spec.FetchMargin, spec.CollectWithin = cmp.Or(spec.FetchMargin, plan.FetchMargin), cmp.Or(spec.CollectWithin, plan.CollectWithin)
-	return spec.inheritEnv(earlier)
+	return spec.withEnvOf(earlier)
 }
 
-// inheritEnv asks for the values that were deleted with the run's end, rather than train on without them.
-func (spec Spec) inheritEnv(earlier runstore.Record) (Spec, error) {
+// withEnvOf asks for the values that were deleted with the run's end, rather than train on without them.
+func (spec Spec) withEnvOf(earlier runstore.Record) (Spec, error) {
 	env := map[string]string{}
 	if slices.Contains(earlier.EnvNames, trialVariable) {
 		env[trialVariable] = earlier.Name
@@ -96,12 +97,9 @@ func (spec Spec) inheritEnv(earlier runstore.Record) (Spec, error) {
 	return spec, nil
 }
 
-// cloneAgain keeps a resumed trial out of the other trials' outputs, and off the disk that its sweep cloned.
+// cloneAgain keeps a resumed trial off the disk that its sweep cloned.
 func cloneAgain(record *runstore.Record, earlier runstore.Plan) {
 	plan := &record.Plan
-	if plan.OutputDir == earlier.OutputDir {
-		plan.OutputRoot = earlier.OutputRoot
-	}
 	if earlier.CloneOf != "" && plan.Machine.Disk == earlier.CloneOf {
 		plan.CloneOn, plan.CloneOf, plan.Machine.Disk = earlier.CloneOn, earlier.CloneOf, CloneName(earlier.CloneOf, record.ID)
 	}
@@ -110,7 +108,7 @@ func cloneAgain(record *runstore.Record, earlier runstore.Plan) {
 // leftCheckpoint is what is still here of ended runs' checkpoint.
 type leftCheckpoint struct {
 	sources map[string]string // where each of its paths lies
-	spoilt  int               // files that have been changed or removed since, as by another run
+	spoilt  []string          // files that have been changed or removed since, as by another run
 	runID   string
 }
 
@@ -140,15 +138,25 @@ func (r *Runner) checkpointOf(ids []string) (leftCheckpoint, error) {
 		for _, path := range checkpoint.WholeSaves(paths, spoilt) {
 			left.sources[path], left.runID = filepath.Join(view, path), cmp.Or(left.runID, id)
 		}
-		if left.spoilt += len(spoilt); len(saved) > 0 && !savesOnlyChanges(&record) {
+		if left.spoilt = append(left.spoilt, spoilt...); len(saved) > 0 && !savesOnlyChanges(&record) {
 			break
 		}
 	}
 	return left, nil
 }
 
-// inherit makes the checkpoint of the runs that this one continues its first generation.
-func (d *driver) inherit() error {
+// earlierOutputs lists where the runs that this one continues have put theirs.
+func (d *driver) earlierOutputs() (dirs []string) {
+	for _, id := range d.record.Continues {
+		if run, err := d.runner.Open(id, nil); err == nil {
+			dirs = append(dirs, run.record.Plan.OutputRoot)
+		}
+	}
+	return dirs
+}
+
+// adoptEarlier makes the checkpoint of the runs that this one continues its first generation.
+func (d *driver) adoptEarlier() error {
 	if len(d.record.Continues) == 0 || d.generations().Exist() {
 		return nil
 	}
@@ -160,8 +168,8 @@ func (d *driver) adopt(ids []string) error {
 	if err != nil {
 		return err
 	}
-	if left.spoilt > 0 {
-		d.emit(event.Warning, "%s goes without the saves that had %d files changed or removed since they were copied here", d.title(), left.spoilt)
+	if len(left.spoilt) > 0 {
+		d.emit(event.Warning, "%s goes without the saves whose files have been changed or removed since they were copied here, such as %q", d.title(), slices.Min(left.spoilt))
 	}
 	if left.runID != "" && left.runID != d.id {
 		d.emit(event.Run, "%s goes on from the checkpoint of %s", d.title(), left.runID)
@@ -174,7 +182,7 @@ func (d *driver) noteSaved() (shown bool) {
 	if d.record.Plan.Checkpoint == "" {
 		return false
 	}
-	paths, err := d.generations().Files()
+	paths, err := d.generations().Show()
 	if err != nil {
 		d.emit(event.Warning, "%s: %v. Its checkpoint stays in a hidden folder of %s", d.title(), err, d.record.Plan.OutputDir)
 		return false

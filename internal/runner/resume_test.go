@@ -24,11 +24,11 @@ func TestAResumedRunGoesOnFromTheCheckpointUnderANewLimit(t *testing.T) {
 				spec.OutputDir = t.TempDir()
 			}
 			require.ErrorIs(t, r.Run(t.Context(), spec).Err, errs.ErrSpendLimit)
-			second := r.Run(t.Context(), runner.Spec{Resume: "long"})
+			second := r.Run(t.Context(), runner.Spec{Resume: "long", OutputDir: spec.OutputDir})
 			require.ErrorIs(t, second.Err, errs.ErrSpendLimit)
 			assert.Equal(t, []float64{4, 5, 6}, second.Series()["step"])
 
-			more := runner.Spec{Resume: "long"}
+			more := runner.Spec{Resume: "long", OutputDir: spec.OutputDir}
 			more.Machine.MaxSpend = money.FromDollars(10)
 			last := r.Run(t.Context(), more)
 			require.NoError(t, last.Err)

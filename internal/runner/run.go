@@ -123,6 +123,7 @@ func (r *Run) pullLogs(ctx context.Context) (keptHere bool, _ error) {
 	record := r.Record()
 	machine, err := r.currentMachine(ctx, &record)
 	switch {
+	case errors.Is(err, errForgotten) && record.Current().Kept == runstore.OnComputer:
 	case machine == nil:
 		return false, err
 	case machine.Err() == nil:
@@ -199,7 +200,9 @@ func (r *Run) currentMachine(ctx context.Context, record *runstore.Record) (Mach
 		return nil, errForgotten
 	}
 	machine, err := r.runner.source.Find(id)
-	if err == nil {
+	if err != nil {
+		err = beyondClient{err}
+	} else {
 		err = machine.Refresh(ctx)
 	}
 	if err != nil {

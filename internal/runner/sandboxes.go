@@ -61,8 +61,19 @@ func (j sandboxJob) Status(ctx context.Context) (runscript.Status, error) {
 	return j.status(ctx, func(on remote.Facts) string { return runscript.PrintStatus(on.RunDir) })
 }
 
-func (j sandboxJob) Kept(ctx context.Context, keep string) (runscript.Status, error) {
-	return j.status(ctx, func(on remote.Facts) string { return runscript.PrintKept(path.Join(on.Home, keep)) })
+func (j sandboxJob) KeptIn(keep string) Output { return keptOutput{j, keep} }
+
+type keptOutput struct {
+	job  sandboxJob
+	keep string
+}
+
+func (k keptOutput) Status(ctx context.Context) (runscript.Status, error) {
+	return k.job.status(ctx, func(on remote.Facts) string { return runscript.PrintKept(path.Join(on.Home, k.keep)) })
+}
+
+func (k keptOutput) Read(ctx context.Context, file runscript.File, offset, limit int64, to io.Writer) error {
+	return runScript(ctx, k.job.Sandbox, to, func(on remote.Facts) string { return runscript.Read(path.Join(on.Home, k.keep), file, offset, limit) })
 }
 
 func (j sandboxJob) status(ctx context.Context, question script) (runscript.Status, error) {

@@ -1,7 +1,6 @@
 package runner
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -35,7 +34,7 @@ func (d *driver) prepare(ctx context.Context) error {
 	}
 	d.saveOrWarn()
 	d.dropHomes(len(d.record.Attempts))
-	if err := d.inherit(); err != nil {
+	if err := d.adoptEarlier(); err != nil {
 		return err
 	}
 	if err := (diskClone{d}).make(ctx); err != nil {
@@ -45,13 +44,16 @@ func (d *driver) prepare(ctx context.Context) error {
 		return err
 	}
 	d.announceStart()
+	if finished, err := d.takeUpDisk(ctx); finished || err != nil {
+		return err
+	}
 	if err := persist(ctx, d.upload); err != nil {
 		return err
 	}
 	files, entry := d.folder.Files(), d.machine.Entry()
 	d.record.Attempts = append(d.record.Attempts, runstore.Attempt{
 		Sandbox: entry.ID, Stdout: logtail.Size(files.Stdout()), Stderr: logtail.Size(files.Stderr()),
-		Margin: fetchMargin(entry.Duration, d.record.Plan.FetchMargin), Kept: keeping(entry),
+		Margin: fetchMargin(entry.Duration, d.record.Plan.FetchMargin), Kept: keeping(entry), Provider: entry.Provider,
 	})
 	return d.save()
 }
@@ -79,7 +81,7 @@ func (d *driver) upload(ctx context.Context) error {
 	}
 	if plan := d.record.Plan; plan.Dir != "" {
 		options := sandbox.TransferOptions{Options: filesync.Options{GitIgnore: true, Exclude: []string{checkpoint.FolderPattern}}}
-		for _, own := range []string{plan.OutputRoot, d.runner.store.Root()} {
+		for _, own := range append(d.earlierOutputs(), plan.OutputRoot, d.runner.store.Root()) {
 			if relative := Holds(plan.Dir, own); relative != "" && relative != "." {
 				options.Exclude = append(options.Exclude, literalPattern(relative))
 			}
@@ -121,7 +123,7 @@ func (d *driver) jobConfig() runscript.Config {
 		StopIn: max(untilLimit(&d.record, d.machine.Entry()), time.Millisecond), Grace: grace(plan, attempt.Margin),
 	}
 	if attempt.Kept != "" {
-		config.Keep, config.CollectWithin = d.keep(len(d.record.Attempts)), cmp.Or(plan.CollectWithin, keptWait)
+		config.Keep, config.CollectWithin = d.keep(len(d.record.Attempts)), keptWait(&d.record)
 	}
 	return config
 }

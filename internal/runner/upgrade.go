@@ -14,7 +14,7 @@ import (
 // In format 1 a run had no generations and no bills. Its checkpoint was the
 // files in the view that were not Stale, laid over those of the runs that it continued.
 
-// upgrade migrates a run of format 1 that is under way. Saving it takes its bills from the journal.
+// upgrade migrates a run of format 1 that is under way. Its next save takes its bills from the journal, which is not fresh yet.
 func (d *driver) upgrade() error {
 	if d.record.Format == state.Format {
 		return nil
@@ -25,7 +25,6 @@ func (d *driver) upgrade() error {
 		}
 	}
 	d.record.Format, d.record.Stale = state.Format, nil
-	d.saveOrWarn()
 	return nil
 }
 

@@ -29,6 +29,7 @@ const (
 // StoppedAt is rounded up and the others down.
 type Status struct {
 	State          State
+	ExitedZero     bool  // asked or not
 	AtLimit        bool  // the keeper's stop came first
 	Metrics, Order int64 // the sizes of those files
 
@@ -92,7 +93,7 @@ func statusOf(state State, outcome string, files map[string]fileInfo) Status {
 	_, asked := files[jobDir+"killed"]
 	_, atLimit := files["run/at-limit"]
 	status := Status{
-		State: state, AtLimit: atLimit,
+		State: state, ExitedZero: outcome == "0", AtLimit: atLimit,
 		Metrics: files[string(Metrics)].size, Order: files[string(Order)].size,
 		// A job of an earlier release has only the second.
 		StartedAt: cmp.Or(files["run/started"].modified, files["run/pid"].modified),

@@ -102,7 +102,8 @@ type Attempt struct {
 	// Margin is how long before its sandbox's deadline the command is stopped.
 	Margin time.Duration `json:"margin,omitzero"`
 	// Kept says where the attempt's files outlive its sandbox; "": they do not.
-	Kept Keeping `json:"kept,omitempty"`
+	Kept     Keeping `json:"kept,omitempty"`
+	Provider string  `json:"provider,omitempty"`
 	// Reopened is the latest of the sandboxes that were reserved to fetch them, and EndedBy why the attempt's own had ended.
 	Reopened   string           `json:"reopened,omitempty"`
 	Reopenings int              `json:"reopenings,omitzero"`

@@ -71,7 +71,7 @@ func (p *Process) run() {
 	wait := p.command.CollectWithin
 	p.machine.locked(func() {
 		p.code, p.status.EndedAt, held = code, time.Now().UnixNano(), p.machine.held
-		switch {
+		switch p.status.ExitedZero = code == 0; {
 		case p.status.StoppedAt != 0:
 			p.status.State = runscript.Killed
 		case code == 0:
@@ -202,11 +202,9 @@ func (j job) StopIn(ctx context.Context, d time.Duration) error {
 	return err
 }
 
-// Recover, Kept and Forget find nothing: a disk here has only a name.
+// Recover, KeptIn and Forget find nothing: a disk here has only a name.
 func (j job) Recover(ctx context.Context, _ string) error { return j.usable(ctx) }
 
-func (j job) Kept(ctx context.Context, _ string) (runscript.Status, error) {
-	return runscript.Status{State: runscript.Absent}, j.usable(ctx)
-}
+func (j job) KeptIn(string) runner.Output { return j }
 
 func (j job) Forget(ctx context.Context, _ string) error { return j.usable(ctx) }
