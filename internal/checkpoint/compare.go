@@ -30,11 +30,14 @@ func byPattern(all saves) map[string][]save {
 		steps[s.pattern] = append(steps[s.pattern], s)
 	}
 	for _, list := range steps {
-		slices.SortFunc(list, func(x, y save) int {
-			return cmp.Or(cmp.Compare(x.modified, y.modified), cmp.Compare(len(x.name), len(y.name)), cmp.Compare(x.name, y.name))
-		})
+		slices.SortFunc(list, byAge)
 	}
 	return steps
+}
+
+// byAge goes by the step where the times are equal, as whole seconds may be.
+func byAge(x, y save) int {
+	return cmp.Or(cmp.Compare(x.modified, y.modified), cmp.Compare(len(x.name), len(y.name)), cmp.Compare(x.name, y.name))
 }
 
 // predecessor returns the save that shows what s looks like when it is whole: its own last copy, else the step before.

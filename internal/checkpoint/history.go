@@ -44,8 +44,8 @@ func (h *history) observe(listing filesync.Listing, copied saves) saves {
 	h.unfinished, h.wasUnfinished = map[string]int64{}, h.unfinished
 	before := h.files
 	h.files = make(map[string]*sighting, len(listing.Files))
-	byAge := slices.SortedFunc(slices.Values(listing.Files), func(x, y filesync.File) int { return cmp.Compare(x.Changed, y.Changed) })
-	for _, file := range byAge {
+	oldestFirst := slices.SortedFunc(slices.Values(listing.Files), func(x, y filesync.File) int { return cmp.Compare(x.Changed, y.Changed) })
+	for _, file := range oldestFirst {
 		h.see(file, before[file.Path])
 	}
 	h.forgetOldSeries()

@@ -23,10 +23,10 @@ type update struct {
 // dropped names the saves in content that the trainer has deleted, and that a newer one there replaces.
 func (u update) dropped(content saves) (names []string) {
 	var current []save
-	newest := map[string]int64{} // by pattern
+	newest := map[string]save{} // by pattern
 	for name, s := range content {
 		if s.sameState(u.listed[name]) {
-			current, newest[s.pattern] = append(current, s), max(newest[s.pattern], s.modified)
+			current, newest[s.pattern] = append(current, s), slices.MaxFunc([]save{newest[s.pattern], s}, byAge)
 		}
 	}
 	for name, deleted := range content {
@@ -37,7 +37,7 @@ func (u update) dropped(content saves) (names []string) {
 		// One of another name must be large enough to be a save at all, which "latest" is not.
 		replaces := func(other save) bool { return other.modified >= deleted.modified && other.size >= deleted.size/2 }
 		switch {
-		case u.dropAll, hasSteps && latest >= deleted.modified:
+		case u.dropAll, hasSteps && byAge(latest, deleted) > 0:
 		case len(u.listedSteps[deleted.pattern]) > 0 || !u.settled(deleted) || !slices.ContainsFunc(current, replaces):
 			continue
 		}
