@@ -65,6 +65,6 @@ func (a *app) enable(provider string) error {
 	if provider == "" || slices.Contains(enabled, provider) {
 		return nil
 	}
-	a.providerNames = append(enabled, provider)
+	a.providerNames = slices.Concat(enabled, []string{provider})
 	return a.closeClient()
 }

@@ -207,6 +207,7 @@ func TestTheLastCopyTrustsWhatTheEndCannotHaveCut(t *testing.T) {
 		"a stop between two files":                 {half, func(at int64) Ending { return Ending{StoppedAt: at + 1e9} }, false},
 		"a kill while the second file is prepared": {half, func(at int64) Ending { return Ending{KilledAt: at + 3e9} }, false},
 		"a TERM that a launcher passes on":         {half, func(at int64) Ending { return Ending{StoppedAt: at - 5e7} }, false},
+		"a smaller save that takes its time":       {half, func(at int64) Ending { return Ending{StoppedAt: at - 3e9} }, true},
 		"a smaller save on TERM":                   {half, func(at int64) Ending { return Ending{StoppedAt: at, ExitedZero: true} }, true},
 		"a save on TERM":                           {whole, func(at int64) Ending { return Ending{StoppedAt: at} }, true},
 		"a save that outlasts a grace":             {whole, func(at int64) Ending { return Ending{StoppedAt: at - 30e9, KilledAt: at} }, false},

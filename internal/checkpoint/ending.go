@@ -1,6 +1,8 @@
 package checkpoint
 
 import (
+	"cmp"
+	"path"
 	"slices"
 	"strconv"
 	"time"
@@ -38,6 +40,8 @@ func (e Ending) trusts(s save, found comparison, period int64) bool {
 		return false
 	case e.ExitedZero && s.modified >= e.StoppedAt:
 		return true // it saved on TERM, and says that all went well
+	case e.StoppedAt > 0 && s.modified >= e.StoppedAt+cutWindow/2:
+		return !s.anySmaller(before) // it outlived TERM for longer than a launcher takes to pass that on
 	case len(before.state) == 0:
 		// With nothing to compare it with, only its time can tell whether TERM cut it off.
 		return s.modified >= e.StoppedAt || s.modified < e.StoppedAt-cutWindow
@@ -72,18 +76,18 @@ func (s save) partlyRewritten(before save, rewritten map[string]bool, period int
 }
 
 // withoutLastStep leaves, of files such as model_50.pt and model_100.pt, those of the earlier steps.
-func (s save) withoutLastStep() save {
-	roles := map[string]int{}
-	var last filesync.File
-	for _, file := range s.state {
-		if roles[role(file.Path)]++; file.Modified >= last.Modified && hasDigit(file.Path) {
-			last = file
-		}
+// ok is false unless those are all that a save of an earlier step had left.
+func (s save) withoutLastStep(copied save) (earlier save, ok bool) {
+	if len(s.state) == 0 {
+		return s, false
 	}
+	last := slices.MaxFunc(s.state, func(x, y filesync.File) int { return cmp.Compare(x.Modified, y.Modified) })
+	numbers := func(file filesync.File) []string { return digits.FindAllString(path.Base(file.Path), -1) }
+	earlier = s.without(func(file filesync.File) bool { return slices.Equal(numbers(file), numbers(last)) })
+	steps := earlier.without(func(file filesync.File) bool { return role(file.Path) != role(last.Path) })
 	// Shards are numbered one by one.
-	step, count := stepOf(last.Path), roles[role(last.Path)]
-	if number, _ := strconv.Atoi(step); count < 2 || !namesStep(last.Path) && number < 2*count {
-		return s
-	}
-	return s.without(func(file filesync.File) bool { return stepOf(file.Path) == step })
+	number, _ := strconv.Atoi(stepOf(last.Path))
+	isStep := namesStep(path.Base(last.Path)) || number > 2*len(steps.state)+1
+	_, wasCopied := versions(copied.files)[last.Path]
+	return earlier, isStep && !wasCopied && len(steps.state) > 0 && earlier.modified-steps.modified < cutWindow
 }

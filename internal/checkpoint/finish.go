@@ -58,7 +58,7 @@ func (e Ending) sort(found comparison, period int64) (trusted, doubtful saves) {
 			trusted[name] = s
 		default:
 			doubtful[name] = s
-			if earlier := s.withoutLastStep(); len(earlier.files) < len(s.files) && e.trusts(earlier, found, period) {
+			if earlier, ok := s.withoutLastStep(copied); ok && e.trusts(earlier, found, period) {
 				trusted[name] = earlier
 			}
 		}

@@ -96,15 +96,31 @@ func TestASaverThatRestsForJustUnderAPeriodIsCopied(t *testing.T) {
 }
 
 func TestAnEndCostsOnlyTheLastOfSeveralStepFiles(t *testing.T) {
+	for _, name := range []string{"model_%d.pt", "gpt2_step_%d.pt", "epoch=0-step=%d.ckpt"} {
+		onBench(t, func(b *bench) {
+			b.stopCopying()
+			b.write("config.json", "c")
+			for step := range 3 {
+				b.after(60)
+				b.write(fmt.Sprintf(name, step*50), "w")
+			}
+			view, unverified := b.finish(Ending{KilledAt: now()})
+			assert.Equal(t, content{"config.json": "c", fmt.Sprintf(name, 0): "w", fmt.Sprintf(name, 50): "w"}, view)
+			assert.Equal(t, b.content(), unverified)
+		})
+	}
+}
+
+func TestEarlierStepFilesAreNotMixedWithTheLastStepsOtherFiles(t *testing.T) {
 	onBench(t, func(b *bench) {
+		b.write("optimizer.pt", "100", "model_100.pt", "w")
+		good := b.after(6)
 		b.stopCopying()
-		for step := range 3 {
-			b.after(6)
-			b.write(fmt.Sprintf("model_%d.pt", step*50), "w")
-		}
-		view, unverified := b.finish(Ending{KilledAt: now()})
-		assert.Equal(t, content{"model_0.pt": "w", "model_50.pt": "w"}, view)
-		assert.Equal(t, b.content(), unverified)
+		b.write("optimizer.pt", "200")
+		b.after(2)
+		b.write("model_200.pt", "w")
+		view, _ := b.finish(Ending{KilledAt: now()})
+		assert.Equal(t, good, view)
 	})
 }
 

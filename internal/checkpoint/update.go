@@ -107,12 +107,16 @@ func makeWay(content, taken saves) {
 	for name, s := range content {
 		switch {
 		case taken.has(name):
-		case files[name]:
+		case liesIn(name, files):
 			delete(content, name)
 		case slices.ContainsFunc(s.files, func(file filesync.File) bool { return folders[file.Path] }):
 			content[name] = s.without(func(file filesync.File) bool { return folders[file.Path] })
 		}
 	}
+}
+
+func liesIn(name string, paths map[string]bool) bool {
+	return name != "." && (paths[name] || liesIn(path.Dir(name), paths))
 }
 
 // largestBacklog is how much of earlier steps is fetched along with the newest.

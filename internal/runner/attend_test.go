@@ -180,3 +180,23 @@ func TestAttendNamesARunWhoseJournalEntryIsDamaged(t *testing.T) {
 		assert.ErrorIs(t, r.Attend(t.Context()), damaged)
 	})
 }
+
+func TestAnAttendantThatIsInterruptedLeavesTheMachineToFinishItsSave(t *testing.T) {
+	saves := func(p *memory.Process) int {
+		p.Sleep(time.Hour)
+		time.Sleep(20 * time.Second)
+		p.WriteFile("model", "saved")
+		return 0
+	}
+	memory.Test(t, saves, func(t *testing.T, r memory.Rig) {
+		spec := onDisk()
+		spec.Machine.Duration, spec.FetchMargin = 15*time.Minute, 5*time.Minute
+		run, err := r.Submit(t.Context(), spec)
+		require.NoError(t, err)
+		ctx, interrupt := context.WithTimeout(t.Context(), 10*time.Minute+3*time.Second)
+		defer interrupt()
+		require.ErrorIs(t, r.Attend(ctx), context.DeadlineExceeded)
+		require.Equal(t, 1, r.Cloud.Account().Billing)
+		assert.Equal(t, "saved", fetched(t, run.Follow(t.Context(), nil, nil), "model"))
+	})
+}

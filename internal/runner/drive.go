@@ -65,7 +65,7 @@ func (d *driver) drive(ctx context.Context) error {
 			last = d.attempt(ctx, d.follow)
 		case collect:
 			last.failure = collector{d}.collect(windingUp)
-			if last.failure != nil && d.how.attending && d.releaseKept() {
+			if last.failure != nil && d.how.attending && d.releaseKept(ctx) {
 				return last.failure
 			}
 		case reopen:

@@ -79,9 +79,13 @@ func (d *driver) dropHomes(attempts int) {
 }
 
 // releaseKept ends a live machine whose files outlive it. An attendant's tries would else keep it billed to its deadline.
-func (d *driver) releaseKept() (released bool) {
+func (d *driver) releaseKept(ctx context.Context) (released bool) {
 	attempt := d.record.Current()
-	if attempt == nil || attempt.Kept == "" || d.machine.Err() != nil {
+	if attempt == nil || attempt.Kept == "" || d.machine.Err() != nil || d.lock.Lost() {
+		return false
+	}
+	// After an interruption or a lost link, the command may still be saving.
+	if status, err := d.machine.Job().Status(ctx); err != nil || ctx.Err() != nil || status.State == runscript.Running {
 		return false
 	}
 	_ = d.machine.Cancel() // it warns by itself

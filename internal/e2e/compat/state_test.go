@@ -33,7 +33,7 @@ func openFixture(t *testing.T, name string) *gpudev.Client {
 }
 
 func open(t *testing.T, dir string) *gpudev.Client {
-	client, err := gpudev.New(gpudev.Config{StateDir: dir, Providers: []gpudev.Provider{gpudev.Local(gpudev.LocalConfig{HourlyPrice: 4.95})}})
+	client, err := gpudev.New(gpudev.Config{StateDir: dir, NoAttendant: true, Providers: []gpudev.Provider{gpudev.Local(gpudev.LocalConfig{HourlyPrice: 4.95})}})
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, client.Close()) })
 	return client
@@ -148,4 +148,35 @@ func TestAStateFolderOfFormat1OpensWhole(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, "again\n", stdout.String())
 	})
+}
+
+func TestARunOfFormat1IsResumedWithoutWhatItsEndCutOff(t *testing.T) {
+	t.Parallel()
+	var stdout strings.Builder
+	_, err := openFixture(t, "format-1").Run(t.Context(), gpudev.RunSpec{Resume: "run-rfnz", Command: "cd ckpt; grep -H . *", Stdout: &stdout})
+	require.NoError(t, err)
+	assert.Equal(t, "config:c\nstep:1\n", stdout.String())
+}
+
+func TestAStateFolderOfFormat2OpensWhole(t *testing.T) {
+	t.Parallel()
+	ctx, client := t.Context(), openFixture(t, "format-2")
+	require.NoError(t, client.Attend(ctx))
+	for name, want := range map[string]string{"keyed": "one\ntwo\nthree\n", "uncollected": "trained\n", "preempted": "saved\n", "submitted": "started\n"} {
+		run, err := client.GetRun(ctx, name)
+		require.NoError(t, err)
+		var log strings.Builder
+		result, err := run.Follow(ctx, &log, &log)
+		require.NoError(t, err, name)
+		assert.Equal(t, want, log.String())
+		if name == "uncollected" {
+			assert.Equal(t, "42", string(result.Value))
+			assert.Equal(t, "weights\n", readFile(t, filepath.Join(result.OutputDir, "model")))
+		}
+	}
+	repeated, err := client.Submit(ctx, gpudev.RunSpec{
+		Spec: gpudev.Spec{GPU: "cpu", Name: "keyed"}, Key: "request-1", Command: "echo one; sleep 0.2; echo two >&2; sleep 0.2; echo three",
+	})
+	require.NoError(t, err)
+	assert.Equal(t, gpudev.RunSucceeded, repeated.Info().Status)
 }

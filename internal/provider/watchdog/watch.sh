@@ -21,6 +21,9 @@ while :; do
 	# now is the clock, unless that has been set back: then it goes by the uptime.
 	# Both are cut to whole seconds, so one second's difference means nothing.
 	wall=$(date +%s)
+	# A new lease begins with the owner's time. If the clock agrees with that, it has been put right.
+	get lease
+	case $v in "$lease") ;; "${wall%??}"??.*) boot=0 ;; esac
 	get /proc/uptime
 	v=${v%%.*}
 	now=$((boot + v - 1))

@@ -6,7 +6,7 @@
 //
 //	deadline          epoch seconds at which the machine ends
 //	orphan            seconds without a new lease that end it; 0: never
-//	lease             rewritten by the owner while it lives
+//	lease             rewritten by the owner while it lives, with its time
 //	release-at        epoch seconds at which an uncollected run, or a resumed bid, gives the machine back
 //	jobs/<id>/        a job, which spares an orphan until jobs/<id>/waited exists
 //
@@ -15,6 +15,7 @@ package watchdog
 
 import (
 	_ "embed"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -58,7 +59,8 @@ func Boot(config Config) string { return start(config, "") }
 
 // Renew is Boot, and also tells the watchdog that the owner lives.
 func Renew(config Config) string {
-	return start(config, strconv.FormatInt(time.Now().UnixNano(), 36))
+	now := time.Now()
+	return start(config, fmt.Sprintf("%d.%09d", now.Unix(), now.Nanosecond()))
 }
 
 // Disarm returns shell that turns the switch for a dead owner off, for good.

@@ -342,6 +342,14 @@ func TestAClockThatIsSetBackPutsNothingOff(t *testing.T) {
 		"orphan":             func(d *dog) { d.config.Orphan = limit; d.renew(); d.livesThrough(-back) },
 		"release-at, before": func(d *dog) { d.boot(); releaseIn(d, limit); d.livesThrough(-back) },
 		"release-at, after":  func(d *dog) { d.boot(); d.livesThrough(-back); releaseIn(d, limit) },
+		"from ahead, as the owner confirms": func(d *dog) {
+			d.config.Deadline = d.now.Add(limit)
+			d.boot()
+			d.livesThrough(limit / 2)
+			d.livesThrough(-limit / 2)
+			require.NoError(d.t, state.WriteFile(filepath.Join(d.config.Dir, "lease"), fmt.Appendf(nil, "%d.1\n", d.now.Unix())))
+			d.settle()
+		},
 		"and put right": func(d *dog) {
 			d.config.Lifetime = limit
 			d.boot()
