@@ -17,6 +17,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/gpudev-go/gpudev/internal/testkit"
 	"github.com/gpudev-go/gpudev/internal/testkit/newcomer"
 )
 
@@ -35,6 +36,7 @@ func call[Reply any](t require.TestingT, method, url, token, body string) (statu
 }
 
 func TestARunIsServedAcrossARestart(t *testing.T) {
+	testkit.ReleaseOnly(t)
 	const token, patience = "secret", 2 * time.Minute
 	program, user := filepath.Join(t.TempDir(), "service"), newcomer.New(t)
 	require.NoError(t, newcomer.BuildTo(program, "."))

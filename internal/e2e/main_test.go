@@ -12,7 +12,7 @@ import (
 func TestMain(m *testing.M) {
 	conformance.ServeAsOwner(func() gpudev.Provider { return gpudev.Local(gpudev.LocalConfig{}) })
 	serveAsProgram()
-	testkit.Parallel(8) // more would starve the package that is tested beside this one
+	testkit.Parallel(11) // more would starve the package that is tested beside this one
 	testkit.SampleProperties()
 	os.Exit(testkit.Isolated(m.Run))
 }

@@ -23,7 +23,7 @@ const (
 )
 
 func TestMain(m *testing.M) {
-	testkit.Parallel(4)
+	testkit.Parallel(8)
 	os.Exit(m.Run())
 }
 
@@ -42,7 +42,9 @@ func onEachShell(t *testing.T, test func(*testing.T, *sshd.Server)) {
 		"bash": {}, "dash": {Shell: "sh", Without: []string{"bash"}}, "busybox": {Busybox: true},
 	} {
 		t.Run(name, func(t *testing.T) {
-			t.Parallel()
+			if t.Parallel(); name != "bash" {
+				testkit.ReleaseOnly(t)
+			}
 			test(t, sshd.Start(t, config))
 		})
 	}
