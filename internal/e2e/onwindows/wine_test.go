@@ -27,7 +27,7 @@ func installWine(t *testing.T) wine {
 	linker := testkit.Program(t, "x86_64-w64-mingw32-ld")
 	w := wine{t.TempDir()}
 
-	build := exec.Command("go", "test", "-c", "-o", w.program())
+	build := exec.Command("go", "test", "-c", "-ldflags=-checklinkname=0", "-o", w.program())
 	build.Env = append(os.Environ(), "GOOS=windows", "CGO_ENABLED=0")
 	output(t, build)
 	output(t, w.command(nil, "wineboot", "--init"))
