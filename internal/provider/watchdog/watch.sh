@@ -21,16 +21,17 @@ while :; do
 	# now is the clock, unless that has been set back: then it goes by the uptime.
 	# Both are cut to whole seconds, so one second's difference means nothing.
 	wall=$(date +%s)
-	# A new lease begins with the owner's time. If the clock agrees with that, it has been put right.
+	# Read once a round, or a renewal between two reads is only half seen.
+	before=$lease
 	get lease
-	case $v in "$lease") ;; "${wall%??}"??.*) boot=0 ;; esac
+	lease=$v
+	# A new lease begins with the owner's time. If the clock agrees with that, it has been put right.
+	case $lease in "$before") ;; "${wall%??}"??.*) boot=0 ;; esac
 	get /proc/uptime
 	v=${v%%.*}
 	now=$((boot + v - 1))
 	[ "$wall" -gt "$now" ] && now=$wall boot=$((wall - v))
-	get lease
-	if [ "$v" != "$lease" ] || spared; then heard=$now; fi
-	lease=$v
+	if [ "$lease" != "$before" ] || spared; then heard=$now; fi
 	get deadline
 	[ "$v" -gt "$last" ] && last=$v
 	due "$last" && break

@@ -151,6 +151,25 @@ func (d *dog) tick(by time.Duration) {
 	require.NoError(d.t, state.WriteFile(filepath.Join(d.base, "uptime"), fmt.Appendf(nil, "%.2f 1.00\n", d.uptime.Seconds())))
 }
 
+// midRound calls change while the watchdog is held halfway round its loop, by a pipe in place of the uptime.
+func (d *dog) midRound(change func()) {
+	pipe, uptime := filepath.Join(d.base, "pipe"), filepath.Join(d.base, "uptime")
+	text := d.read("uptime")
+	require.NoError(d.t, syscall.Mkfifo(pipe, 0o600))
+	require.NoError(d.t, os.Rename(pipe, uptime))
+	var held *os.File
+	d.await(func() bool {
+		held, _ = os.OpenFile(uptime, os.O_WRONLY|syscall.O_NONBLOCK, 0)
+		return held != nil
+	})
+	change()
+	d.tick(0)
+	_, err := held.WriteString(text)
+	require.NoError(d.t, err)
+	require.NoError(d.t, held.Close())
+	d.settle()
+}
+
 // age lets time pass on both the uptime and a clock that is behind.
 func (d *dog) age(by time.Duration) {
 	d.tick(by)
@@ -347,8 +366,9 @@ func TestAClockThatIsSetBackPutsNothingOff(t *testing.T) {
 			d.boot()
 			d.livesThrough(limit / 2)
 			d.livesThrough(-limit / 2)
-			require.NoError(d.t, state.WriteFile(filepath.Join(d.config.Dir, "lease"), fmt.Appendf(nil, "%d.1\n", d.now.Unix())))
-			d.settle()
+			d.midRound(func() {
+				require.NoError(d.t, state.WriteFile(filepath.Join(d.config.Dir, "lease"), fmt.Appendf(nil, "%d.1\n", d.now.Unix())))
+			})
 		},
 		"and put right": func(d *dog) {
 			d.config.Lifetime = limit
