@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
-	"github.com/gpudev-go/gpudev/internal/remote/filesync/ignore"
+	"github.com/gpudev-go/gpudev/internal/project/ignore"
 )
 
 const (

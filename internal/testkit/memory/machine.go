@@ -14,8 +14,8 @@ import (
 	"time"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
+	"github.com/gpudev-go/gpudev/internal/project/ignore"
 	"github.com/gpudev-go/gpudev/internal/remote/filesync"
-	"github.com/gpudev-go/gpudev/internal/remote/filesync/ignore"
 	"github.com/gpudev-go/gpudev/internal/runner"
 	"github.com/gpudev-go/gpudev/internal/sandbox"
 	"github.com/gpudev-go/gpudev/internal/state/journal"
