@@ -63,6 +63,8 @@ type Config struct {
 	Checkpoint string // a folder to make first
 	Command    string // a shell line, unless Entry is set
 	Entry      string // a Python function, as file.py::name
+	// Args and Variables fill the entry's parameters. Variables are a trial's: they win, and need not fit one.
+	Args, Variables map[string]string
 	// StopIn is the time from the start until the keeper stops the command. 0 or less: never.
 	StopIn time.Duration
 	Grace  time.Duration // for that stop
