@@ -11,6 +11,7 @@ import (
 	"github.com/gpudev-go/gpudev/internal/runner"
 	"github.com/gpudev-go/gpudev/internal/runner/logtail"
 	"github.com/gpudev-go/gpudev/internal/sandbox"
+	"github.com/gpudev-go/gpudev/internal/state/runstore"
 )
 
 // RunSpec describes a run. Set Command or Entry.
@@ -19,17 +20,30 @@ type RunSpec struct {
 	// attempts together, and its Name names the run. NoWait and Detach are
 	// refused: see Client.StartRun.
 	Spec Spec
-	// Dir is a local folder, which is uploaded as with GitIgnore, without
-	// OutputDir, and becomes the working folder. "" uploads nothing and works in
-	// the home folder, except that Entry without a disk takes the current folder.
+	// Dir is a local folder. A snapshot of it is stored when the run is made, and
+	// every attempt gets that as its working folder. It has what GitIgnore would
+	// upload, less OutputDir and untracked credentials and virtual environments.
+	// "" uploads nothing and works in the home folder, except that Entry without
+	// a disk takes the current folder.
 	Dir string
+	// Withhold names local files that are never uploaded, even if git tracks
+	// them, such as the one that Env was read from.
+	Withhold []string
 	// Command is a shell line. It may write its result to the file
 	// $GPUDEV_RESULT, and append JSON objects to $GPUDEV_METRICS.
 	Command string
-	// Entry is a Python function without arguments, as "train.py::run". What it returns is the result.
+	// Entry is a Python function, as "train.py::run". What it returns is the
+	// result. What it declares fills the zero fields of Spec: see [DeclaredSpec].
 	Entry string
-	// Env is added to the sandbox's variables. It is kept in the state folder until the run ends.
+	// Args fills Entry's parameters by name, each converted by its annotation or
+	// default. They are stored with the run.
+	Args map[string]string
+	// Env is added to the sandbox's variables. It is kept in the state folder
+	// until the run ends, and after that only names and salted hashes are.
 	Env map[string]string
+	// Secrets names more variables, whose values [Client.SetSecret] has stored.
+	// They are read at each start, and masked in the log, result and metrics.
+	Secrets []string
 	// Outputs are paths under the working folder, or patterns such as "out/*.pt"
 	// and "**/best.*". They are fetched to the same paths under OutputDir before
 	// the release, after a failure or a stop too. A link to something that is not
@@ -49,10 +63,13 @@ type RunSpec struct {
 	// Restarts is how many replacements may follow preemptions. 0 means three; negative, none.
 	Restarts int
 	// Resume is the id or name of an ended run, whose checkpoint this one starts
-	// from. Fields that are zero here are taken from that run, except OutputDir, and
-	// Spot if GPU is set. The limits count anew. Env must name its variables
-	// again, since their values are gone.
+	// from. Otherwise it is as Rerun.
 	Resume string
+	// Rerun is the id or name of a run to repeat, with its stored code unless Dir
+	// is set. Fields that are zero here are taken from that run, except OutputDir,
+	// and Spot if GPU is set; Args and Secrets add to its own. The limits count
+	// anew. Env must name its variables again: see [Run.EnvNames].
+	Rerun string
 
 	// StopGrace is how long a command has to save between TERM and KILL. 0 means
 	// 30 seconds. It never gets more than half of the time that its sandbox has left.
@@ -81,9 +98,18 @@ func (spec RunSpec) engine(n names) runner.Spec {
 	return runner.Spec{
 		Machine: spec.Spec.engine(n), Dir: spec.Dir, Command: spec.Command, Entry: spec.Entry, Env: spec.Env,
 		Outputs: spec.Outputs, OutputDir: spec.OutputDir, Checkpoint: spec.Checkpoint, CheckpointEvery: spec.CheckpointEvery,
-		Resume: spec.Resume, Key: spec.Key, StopGrace: spec.StopGrace,
+		Args: spec.Args, Secrets: spec.Secrets, Withhold: spec.Withhold, Rerun: spec.Rerun, Resume: spec.Resume, Key: spec.Key, StopGrace: spec.StopGrace,
 		Restarts: spec.Restarts, FetchMargin: spec.FetchMargin, CollectWithin: spec.CollectWithin, Stdout: spec.Stdout, Stderr: spec.Stderr,
 	}
+}
+
+// DeclaredSpec returns the GPU, GPUCount, Image and Duration that an entry in a
+// folder declares with @app.function. The file is read, not run. A run applies
+// them by itself; this is for a quote beforehand.
+func DeclaredSpec(dir, entry string) (Spec, error) {
+	function, err := runner.ReadEntry(runner.Spec{Dir: dir, Entry: entry})
+	declared := function.Machine
+	return Spec{GPU: declared.GPU, GPUCount: declared.GPUCount, Image: declared.Image, Duration: declared.Timeout}, names(nil).public(err)
 }
 
 // Run uploads a folder, runs a command in it, fetches the outputs and releases
@@ -122,7 +148,7 @@ func (c *Client) StartRun(ctx context.Context, spec RunSpec) (*Run, error) {
 
 // Submit is [Client.StartRun] that returns as soon as the run is safely in the
 // state folder. An attendant starts it, or else [Run.Wait]. It waits for
-// capacity for up to Spec.ReadyTimeout, and Dir is read when it has a machine.
+// capacity for up to Spec.ReadyTimeout.
 func (c *Client) Submit(ctx context.Context, spec RunSpec) (*Run, error) {
 	return c.leave(ctx, spec, c.runs.Submit)
 }
@@ -194,6 +220,9 @@ func (r *Run) ID() string { return r.engine.ID() }
 // Info returns what was last seen of the run.
 func (r *Run) Info() RunInfo { return newRunInfo(r.engine.Info()) }
 
+// EnvNames lists the variables that RunSpec.Env must give again, to rerun or resume it.
+func (r *Run) EnvNames() []string { return runner.EnvNames(new(r.engine.Record())) }
+
 // Wait is [Run.Follow] without the output.
 func (r *Run) Wait(ctx context.Context) (RunResult, error) { return r.Follow(ctx, nil, nil) }
 
@@ -262,11 +291,13 @@ const (
 
 // RunInfo describes a run.
 type RunInfo struct {
-	ID, Name  string
-	Sweep     string // SweepSpec.Name, for a trial
-	Status    RunStatus
-	Command   string // RunSpec.Command or Entry
-	OutputDir string
+	ID, Name   string
+	Sweep      string // SweepSpec.Name, for a trial
+	Status     RunStatus
+	Command    string // RunSpec.Command or Entry
+	Code       Code
+	OutputDir  string
+	HasOutputs bool // it has Outputs or a Checkpoint
 
 	SandboxID     string // the latest
 	Provider, GPU string
@@ -281,7 +312,7 @@ func newRunInfo(info runner.Info) RunInfo {
 	record, plan, on := info.Record, info.Record.Plan, info.Hardware
 	return RunInfo{
 		ID: record.ID, Name: record.Name, Sweep: record.Sweep, Status: RunStatus(info.Status),
-		Command: cmp.Or(plan.Entry, plan.Command), OutputDir: plan.OutputDir,
+		Command: cmp.Or(plan.Entry, plan.Command), Code: newCode(plan.Code), OutputDir: plan.OutputDir, HasOutputs: len(plan.Outputs) > 0 || plan.Checkpoint != "",
 		SandboxID: on.Sandbox, Provider: on.Provider, GPU: on.GPU, GPUCount: on.GPUCount, Attempts: len(record.Attempts),
 		CreatedAt: record.CreatedAt, EndedAt: record.EndedAt, Spent: usd(info.Spent), MaxSpend: usd(plan.Machine.MaxSpend),
 	}
@@ -291,7 +322,8 @@ func newRunInfo(info runner.Info) RunInfo {
 type RunResult struct {
 	ID, Name string            // ID is "" if the run was never started
 	Params   map[string]string // Trial.Env
-	ExitCode int               // -1 unless the command ended by itself
+	Code     Code
+	ExitCode int // -1 unless the command ended by itself
 	Err      error
 	// Value is the entry function's return value, or the file at
 	// $GPUDEV_RESULT, of up to 16 MiB; nil if there is none. Python's NaN and
@@ -313,7 +345,7 @@ type RunResult struct {
 
 func (c *Client) result(r runner.Result) RunResult {
 	return RunResult{
-		ID: r.ID, Name: r.Name, Params: r.Params, ExitCode: r.ExitCode, Err: c.names.public(r.Err),
+		ID: r.ID, Name: r.Name, Params: r.Params, Code: newCode(r.Code), ExitCode: r.ExitCode, Err: c.names.public(r.Err),
 		Value: r.Value, Metrics: r.Metrics, MetricsThinned: r.Thinned,
 		OutputDir: r.OutputDir, Disk: r.Disk, Spent: usd(r.Spent), Took: r.Took, Attempts: r.Attempts,
 	}
@@ -327,6 +359,7 @@ func (c *Client) outcome(r runner.Result) (RunResult, error) {
 func (r RunResult) engine() runner.Result {
 	return runner.Result{
 		ID: r.ID, Name: r.Name, Params: r.Params, ExitCode: r.ExitCode, Err: r.Err,
+		Code:  runstore.Code{Snapshot: r.Code.Snapshot, Commit: r.Code.Commit, Dirty: r.Code.Dirty},
 		Value: r.Value, Metrics: r.Metrics, Thinned: r.MetricsThinned,
 		OutputDir: r.OutputDir, Disk: r.Disk, Spent: r.Spent.micros(), Took: r.Took, Attempts: r.Attempts,
 	}

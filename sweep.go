@@ -27,6 +27,8 @@ type SweepSpec struct {
 	// Name makes the sweep resumable. Run again under the same name, it skips
 	// the trials whose command has exited, picks up those that are running,
 	// starts the others from their checkpoints, and counts all that was spent before.
+	// It keeps the code that it began with. Another command, or other variables,
+	// arguments or outputs, are [ErrInvalid].
 	Name string
 	// KeepDisks keeps the clones: see RunResult.Disk. Otherwise each is deleted
 	// once its trial's outputs are safe.
@@ -68,8 +70,9 @@ type Trial struct {
 	// Name is unique in its sweep, and names its folder of outputs, so it holds
 	// none of / \ : * ? " < > |. "" means "trial-N", counted from 1.
 	Name string
-	// Env is added to the template's. It is kept with the results, and shown in
-	// their tables: secrets belong in RunSpec.Env.
+	// Env is added to the template's, and fills an Entry's parameters by name. A
+	// name such as "model.lr" is exported as model_lr. It is kept with the results,
+	// and shown in their tables: secrets belong in RunSpec.Secrets.
 	Env map[string]string
 }
 
@@ -111,7 +114,8 @@ func WriteCSV(w io.Writer, results []RunResult, metrics ...string) error {
 }
 
 // WriteJSON writes the results as an array of objects, with the keys id, name,
-// params, exit_code, error, value, metrics, output_dir, disk, spent_usd, seconds and attempts.
+// params, exit_code, error, value, metrics, output_dir, disk, spent_usd, seconds,
+// attempts, snapshot, commit and dirty.
 func WriteJSON(w io.Writer, results []RunResult) error {
 	return report.WriteJSON(w, convertAll(results, RunResult.engine))
 }

@@ -121,6 +121,13 @@ func (t *tail) String() string {
 	return strings.Join(lines, "\n")
 }
 
+// LastLines is what an ExitError keeps of a log.
+func LastLines(log *io.SectionReader) string {
+	var end tail
+	_, _ = io.Copy(&end, io.NewSectionReader(log, max(log.Size()-tailLength, 0), tailLength)) // as much as can be read
+	return end.String()
+}
+
 var colours = regexp.MustCompile("\x1b\\[[0-9;?]*[A-Za-z]")
 
 func printable(r rune) rune {

@@ -109,7 +109,7 @@ func (c collector) fetchAll(ctx context.Context) error {
 
 	// The small things come first, in case time runs out.
 	oversized, resultErr := output.pullResult(ctx)
-	metricsErr := output.pull(ctx, runscript.Metrics)
+	metricsErr := output.pullLastMetrics(ctx)
 	_ = output.pull(ctx, runscript.Order) // as with the logs, a full disk loses it rather than hold up the release
 	missing, outputsErr := c.fetchOutputs(ctx)
 	checkpointErr := c.finishCheckpoint(ctx, status)

@@ -37,30 +37,34 @@ func (r *Runner) findOrCreate(ctx context.Context, spec Spec, how launch) (*Run,
 	if run, err := r.keyed(spec, fingerprint); run != nil || err != nil {
 		return run, nil, err
 	}
-	record := runstore.Record{Submitted: how == submitted || spec.Key != "", Fingerprint: fingerprint}
-	var earlier runstore.Record
-	if spec.Resume != "" {
-		if earlier, err = r.resumable(spec.Resume); err != nil {
-			return nil, nil, err
-		}
-		if spec, err = spec.filledFrom(earlier); err != nil {
-			return nil, nil, err
-		}
-		record.Params, record.Continues = earlier.Params, append(slices.Clone(earlier.Continues), earlier.ID)
-	}
-	if record.Plan, _, err = r.Plan(ctx, spec, how != attached); err != nil {
+	wanted, err := r.repeatOf(spec)
+	if err != nil {
 		return nil, nil, err
 	}
-	if record.ID, record.Name = runstore.KeyedID(spec.Key), spec.Machine.Name; spec.Key == "" {
-		if record.ID, err = r.NewID(); err != nil {
+	planned, err := r.Plan(ctx, wanted.Spec, how != attached)
+	if err == nil {
+		_, err = planned.CheckEntry(wanted.params)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	release, err := r.StoreCode(ctx, &planned.Plan, r.reuseOf(&wanted), spec.Machine.OnEvent)
+	if err != nil {
+		return nil, nil, err
+	}
+	defer release()
+	id := runstore.KeyedID(spec.Key)
+	if spec.Key == "" {
+		if id, err = r.NewID(); err != nil {
 			return nil, nil, err
 		}
 	}
-	cloneAgain(&record, earlier.Plan)
+	record := wanted.record(id, planned.Plan)
+	record.Submitted, record.Fingerprint = how == submitted || spec.Key != "", fingerprint
 
 	// Another call with the same key may be storing it.
 	for start := time.Now(); ; {
-		run, lock, err := r.Create(record, spec.Env, spec.Machine.OnEvent)
+		run, lock, err := r.Create(record, wanted.Env, wanted.isTrial(), spec.Machine.OnEvent)
 		if !errors.Is(err, errTaken) {
 			return run, lock, err
 		}
@@ -100,8 +104,12 @@ func (spec Spec) fingerprint() (string, error) {
 		Machine: spec.Machine.MachineSpec, Dir: dir, Command: spec.Command, Entry: spec.Entry, Outputs: spec.Outputs, OutputDir: outputDir,
 		Checkpoint: spec.Checkpoint, Restarts: spec.Restarts, CheckpointEvery: spec.CheckpointEvery,
 		CollectWithin: spec.CollectWithin, StopGrace: spec.StopGrace, FetchMargin: spec.FetchMargin,
+		Args: spec.Args, Secrets: spec.Secrets, Withhold: spec.Withhold,
 	})
 	parts := []string{spec.Key, spec.Machine.Name, spec.Resume, string(text)}
+	if spec.Rerun != "" {
+		parts = append(parts, "=rerun", spec.Rerun)
+	}
 	for _, name := range slices.Sorted(maps.Keys(spec.Env)) {
 		parts = append(parts, name, spec.Env[name])
 	}
@@ -116,10 +124,11 @@ func (r *Runner) NewID() (string, error) {
 
 var errTaken = errors.New("another run has its id")
 
-// Create stores a new run, and returns it with its lock.
-func (r *Runner) Create(record runstore.Record, env map[string]string, onEvent event.Listener) (*Run, *runstore.Lock, error) {
+// Create stores a new run, and returns it with its lock. env is its spec's, to which the record's Params are added.
+func (r *Runner) Create(record runstore.Record, env map[string]string, trial bool, onEvent event.Listener) (*Run, *runstore.Lock, error) {
 	folder, _ := r.store.Folder(record.ID)
-	record.Format, record.CreatedAt, record.EnvNames = state.Format, time.Now(), slices.Sorted(maps.Keys(env))
+	record.Format, record.CreatedAt = state.Format, time.Now()
+	env = noteVariables(&record, env, trial)
 	record.Plan.OutputDir = cmp.Or(record.Plan.OutputDir, folder.Files().Outputs())
 	lock, err := folder.TryLock()
 	if lock == nil {

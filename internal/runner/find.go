@@ -30,7 +30,7 @@ func (r *Runner) find(ref string) (*Run, error) {
 }
 
 func (r *Runner) latestNamed(name string) (*Run, error) {
-	runs, err := r.stored(false)
+	runs, err := r.Stored(false)
 	for _, run := range slices.Backward(runs) {
 		if name != "" && run.record.Name == name {
 			return run, nil
@@ -46,7 +46,7 @@ func (r *Runner) List(ctx context.Context, wanted []Status) ([]*Run, error) {
 			return nil, errs.Invalid("no run has the status %.40q", status).Hint("write one of %v", statuses)
 		}
 	}
-	runs, err := r.stored(len(wanted) > 0 && !slices.ContainsFunc(wanted, Status.Ended))
+	runs, err := r.Stored(len(wanted) > 0 && !slices.ContainsFunc(wanted, Status.Ended))
 	runs, _ = wait.Gather(runs, func(run *Run) ([]*Run, error) {
 		run.Look(ctx)
 		if len(wanted) > 0 && !slices.Contains(wanted, run.Info().Status) {
@@ -57,7 +57,8 @@ func (r *Runner) List(ctx context.Context, wanted []Status) ([]*Run, error) {
 	return runs, err
 }
 
-func (r *Runner) stored(activeOnly bool) ([]*Run, error) {
+// Stored is List without a look at any run.
+func (r *Runner) Stored(activeOnly bool) ([]*Run, error) {
 	ids, err := r.store.IDs(activeOnly)
 	var runs []*Run
 	for _, id := range ids {

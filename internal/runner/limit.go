@@ -65,7 +65,7 @@ func limitError(record *runstore.Record, entry journal.Entry) error {
 
 // Extended tells a run's machine of its later deadline, since the run may have no driver to do that.
 func (r *Runner) Extended(ctx context.Context, sandboxID string) {
-	runs, _ := r.stored(true) // a run that cannot be read keeps its earlier stop
+	runs, _ := r.Stored(true) // a run that cannot be read keeps its earlier stop
 	for _, run := range runs {
 		record := run.Record()
 		if phaseOf(&record) != running || record.Current().Sandbox != sandboxID {

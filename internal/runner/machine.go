@@ -45,6 +45,7 @@ type Machine interface {
 	Cancel() error
 
 	Upload(ctx context.Context, local, remote string, options sandbox.TransferOptions) (filesync.Result, error)
+	UploadStored(ctx context.Context, name, remote string, files []filesync.Stored) error
 	Download(ctx context.Context, remote, local string, options sandbox.TransferOptions) (filesync.Result, error)
 	ListFiles(ctx context.Context, remote string, options filesync.Options) (filesync.Listing, error)
 	Fetch(ctx context.Context, remote, local string, files []filesync.File) (changed []string, _ error)

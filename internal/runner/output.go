@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"io"
 	"os"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 	"github.com/gpudev-go/gpudev/internal/base/wait"
 	"github.com/gpudev-go/gpudev/internal/remote"
 	"github.com/gpudev-go/gpudev/internal/runner/logtail"
+	"github.com/gpudev-go/gpudev/internal/runner/mask"
 	"github.com/gpudev-go/gpudev/internal/runner/runscript"
 	"github.com/gpudev-go/gpudev/internal/state"
 	"github.com/gpudev-go/gpudev/internal/state/runstore"
@@ -26,10 +28,25 @@ type output struct {
 	files   runstore.Files
 	attempt runstore.Attempt
 	number  int // of the attempt, from 1
+	secrets []string
 }
 
 func (r *Run) outputOf(record *runstore.Record, machine Machine) output {
-	return output{run: r, job: machine.Job(), source: machine.Job(), files: r.folder.Files(), attempt: record.Attempts[len(record.Attempts)-1], number: len(record.Attempts)}
+	return output{
+		run: r, job: machine.Job(), source: machine.Job(), files: r.folder.Files(),
+		attempt: record.Attempts[len(record.Attempts)-1], number: len(record.Attempts), secrets: r.secretsToMask(record.Plan.Secrets),
+	}
+}
+
+// masked hides the run's secrets on the way to one of its files. What it holds back is copied again next time, unless it is flushed.
+func (o output) masked(file runscript.File, to io.Writer) *mask.Writer {
+	switch file {
+	case runscript.Stdout, runscript.Stderr:
+		return &mask.Writer{Patterns: mask.ForText(o.secrets), To: to}
+	case runscript.Order:
+		return &mask.Writer{To: to}
+	}
+	return &mask.Writer{Patterns: mask.ForJSON(o.secrets), To: to}
 }
 
 // copyOf returns where one of the attempt's files goes on in its local copy.
@@ -49,20 +66,53 @@ func (o output) copyOf(file runscript.File) (to *fileWriter, copied int64) {
 
 // follow appends to the logs, from where they end. With a timeout of 0, the machine may be out of reach for any time.
 func (o output) follow(ctx context.Context, timeout time.Duration, grown chan<- struct{}) (over bool, err error) {
+	var writers []*mask.Writer
 	logTo := func(file runscript.File) remote.Log {
 		to, copied := o.copyOf(file)
-		return remote.Log{To: &runLog{run: o.run, to: to, grown: grown}, Offset: copied}
+		writer := o.masked(file, &runLog{run: o.run, to: to, grown: grown})
+		writers = append(writers, writer)
+		return remote.Log{To: writer, Offset: copied}
 	}
-	return o.job.Follow(ctx, &remote.Follower{Stdout: logTo(runscript.Stdout), Stderr: logTo(runscript.Stderr), Timeout: timeout})
+	over, err = o.job.Follow(ctx, &remote.Follower{Stdout: logTo(runscript.Stdout), Stderr: logTo(runscript.Stderr), Timeout: timeout})
+	if !over {
+		return false, err
+	}
+	for _, writer := range writers {
+		_ = writer.Flush() // a runLog never fails
+	}
+	if exit, failed := errors.AsType[*remote.ExitError](err); failed && len(o.secrets) > 0 {
+		exit.Stderr = o.lastLines()
+	}
+	return true, err
+}
+
+// lastLines reads the masked copy of stderr, since the machine's own excerpt may begin in the middle of a secret.
+func (o output) lastLines() string {
+	file, err := os.Open(o.files.Stderr())
+	if err != nil {
+		return ""
+	}
+	defer func() { _ = file.Close() }()
+	return remote.LastLines(io.NewSectionReader(file, o.attempt.Stderr, logtail.Size(o.files.Stderr())-o.attempt.Stderr))
 }
 
 // pull copies what files have gained, and waits for no more.
 func (o output) pull(ctx context.Context, files ...runscript.File) (problems error) {
 	for _, file := range files {
 		to, copied := o.copyOf(file)
-		problems = errors.Join(problems, o.source.Read(ctx, file, copied, runscript.NoLimit, to))
+		problems = errors.Join(problems, o.source.Read(ctx, file, copied, runscript.NoLimit, o.masked(file, to)))
 	}
 	return problems
+}
+
+// pullLastMetrics is for a command that has ended.
+func (o output) pullLastMetrics(ctx context.Context) error {
+	to, copied := o.copyOf(runscript.Metrics)
+	masked := o.masked(runscript.Metrics, to)
+	if err := o.source.Read(ctx, runscript.Metrics, copied, runscript.NoLimit, masked); err != nil {
+		return err
+	}
+	return masked.Flush()
 }
 
 // newsPuller returns a step that pulls the metrics and the logs' order, if they have grown.
@@ -89,7 +139,7 @@ func (o output) pullResult(ctx context.Context) (oversized bool, err error) {
 	if err != nil || result.Len() == 0 || result.Len() > maxResultSize {
 		return result.Len() > maxResultSize, err
 	}
-	return false, state.WriteFile(o.files.Result(), result.Bytes())
+	return false, state.WriteFile(o.files.Result(), mask.ForJSON(o.secrets).Apply(result.Bytes()))
 }
 
 // runLog gives a log up, rather than the run, when the state folder cannot take it.

@@ -21,6 +21,7 @@ const maxMetricsSize = 64 << 20
 type Result struct {
 	ID, Name  string
 	Params    map[string]string
+	Code      runstore.Code
 	ExitCode  int
 	Err       error
 	Value     json.RawMessage
@@ -49,7 +50,7 @@ func (r *Run) resultWith(unfinished error) Result {
 func (r *Run) Result() Result {
 	record := r.Record()
 	result := Result{
-		ID: record.ID, Name: record.Name, Params: maps.Clone(record.Params), ExitCode: -1, Err: errorOf(&record),
+		ID: record.ID, Name: record.Name, Params: maps.Clone(record.Params), Code: record.Plan.Code, ExitCode: -1, Err: errorOf(&record),
 		OutputDir: record.Plan.OutputDir, Spent: r.usage(&record).spent, Attempts: len(record.Attempts),
 		Took: r.took(&record),
 	}

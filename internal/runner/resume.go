@@ -8,7 +8,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/event"
@@ -16,9 +15,6 @@ import (
 	"github.com/gpudev-go/gpudev/internal/remote/filesync"
 	"github.com/gpudev-go/gpudev/internal/state/runstore"
 )
-
-// trialVariable is set by a sweep, and holds the run's name.
-const trialVariable = "GPUDEV_TRIAL"
 
 // resumable returns the record of an ended run whose checkpoint is still here.
 func (r *Runner) resumable(ref string) (runstore.Record, error) {
@@ -33,9 +29,6 @@ func (r *Runner) resumable(ref string) (runstore.Record, error) {
 	case record.Plan.Checkpoint == "":
 		return record, errs.Invalid("%s had no {RunSpec.Checkpoint}, so there is nothing to resume it from", run.id)
 	}
-	if savesOnlyChanges(&record) {
-		run.emit(event.Notice, "%s is from a release that did not note its variables: {RunSpec.Env} must give those that it needs", run.title())
-	}
 	found, err := r.checkpointOf(append(slices.Clone(record.Continues), run.id))
 	switch view := viewOf(record.Plan); {
 	case err != nil || slices.ContainsFunc(slices.Collect(maps.Keys(found.sources)), func(path string) bool { return !filesync.IsLog(path) }):
@@ -44,64 +37,6 @@ func (r *Runner) resumable(ref string) (runstore.Record, error) {
 		return record, errs.Invalid("the checkpoint of %s in %s has been changed or removed", run.id, view)
 	default:
 		return record, errs.Invalid("%s left no whole checkpoint in %s", run.id, view).Hint("start a new run")
-	}
-}
-
-// filledFrom fills the spec's zero fields from the run that it resumes.
-func (spec Spec) filledFrom(earlier runstore.Record) (Spec, error) {
-	plan := earlier.Plan
-	now, was := &spec.Machine.MachineSpec, plan.Machine
-	if plan.CloneOf != "" && !earlier.Cloned {
-		was.Disk = plan.CloneOf // see cloneAgain
-	}
-	if now.GPU == "" {
-		now.GPU, now.GPUCount, now.Spot = was.GPU, cmp.Or(now.GPUCount, was.GPUCount), now.Spot || was.Spot
-		now.MinGPUMemoryGB, now.MaxHourlyPrice = cmp.Or(now.MinGPUMemoryGB, was.MinGPUMemoryGB), cmp.Or(now.MaxHourlyPrice, was.MaxHourlyPrice)
-	}
-	if now.Disk == "" {
-		now.Disk, now.RequireDisk = was.Disk, was.Disk != ""
-	}
-	now.Duration, now.MaxSpend = cmp.Or(now.Duration, was.Duration), cmp.Or(now.MaxSpend, was.MaxSpend)
-	now.Jupyter = now.Jupyter || was.Jupyter
-	now.Image, now.Ref = cmp.Or(now.Image, was.Image), cmp.Or(now.Ref, was.Ref)
-	now.ReadyTimeout, now.OrphanTimeout = cmp.Or(now.ReadyTimeout, was.ReadyTimeout), cmp.Or(now.OrphanTimeout, was.OrphanTimeout)
-	spec.Machine.Name = cmp.Or(spec.Machine.Name, earlier.Name)
-
-	if spec.Command == "" && spec.Entry == "" {
-		spec.Command, spec.Entry = plan.Command, plan.Entry
-	}
-	if spec.Outputs == nil {
-		spec.Outputs = plan.Outputs
-	}
-	spec.Dir, spec.Checkpoint = cmp.Or(spec.Dir, plan.Dir), cmp.Or(spec.Checkpoint, plan.Checkpoint)
-	spec.Restarts = cmp.Or(spec.Restarts, plan.Restarts, -1)
-	spec.CheckpointEvery, spec.StopGrace = cmp.Or(spec.CheckpointEvery, plan.CheckpointEvery), cmp.Or(spec.StopGrace, plan.StopGrace)
-	spec.FetchMargin, spec.CollectWithin = cmp.Or(spec.FetchMargin, plan.FetchMargin), cmp.Or(spec.CollectWithin, plan.CollectWithin)
-	return spec.withEnvOf(earlier)
-}
-
-// withEnvOf asks for the values that were deleted with the run's end, rather than train on without them.
-func (spec Spec) withEnvOf(earlier runstore.Record) (Spec, error) {
-	env := map[string]string{}
-	if slices.Contains(earlier.EnvNames, trialVariable) {
-		env[trialVariable] = earlier.Name
-	}
-	maps.Copy(env, earlier.Params)
-	maps.Copy(env, spec.Env)
-	spec.Env = env
-	missing := slices.DeleteFunc(slices.Clone(earlier.EnvNames), func(name string) bool { _, given := env[name]; return given })
-	if len(missing) > 0 {
-		return spec, errs.Invalid("{RunSpec.Env} lacks %s, which %s had", strings.Join(missing, ", "), earlier.ID).
-			Hint("give them again: a run's variables are deleted when it ends")
-	}
-	return spec, nil
-}
-
-// cloneAgain keeps a resumed trial off the disk that its sweep cloned.
-func cloneAgain(record *runstore.Record, earlier runstore.Plan) {
-	plan := &record.Plan
-	if earlier.CloneOf != "" && plan.Machine.Disk == earlier.CloneOf {
-		plan.CloneOn, plan.CloneOf, plan.Machine.Disk = earlier.CloneOn, earlier.CloneOf, CloneName(earlier.CloneOf, record.ID)
 	}
 }
 
@@ -143,16 +78,6 @@ func (r *Runner) checkpointOf(ids []string) (leftCheckpoint, error) {
 		}
 	}
 	return left, nil
-}
-
-// earlierOutputs lists where the runs that this one continues have put theirs.
-func (d *driver) earlierOutputs() (dirs []string) {
-	for _, id := range d.record.Continues {
-		if run, err := d.runner.Open(id, nil); err == nil {
-			dirs = append(dirs, run.record.Plan.OutputRoot)
-		}
-	}
-	return dirs
 }
 
 // adoptEarlier makes the checkpoint of the runs that this one continues its first generation.

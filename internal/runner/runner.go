@@ -2,7 +2,8 @@
 //
 // A Run is a handle on a stored run. Of all that attach to it, in any process,
 // the holder of its lock is the driver: it asks next what to do, does that, and
-// saves the record. It reaches the world through a Source and a Store alone.
+// saves the record. It reaches the world through a Source and a Store,
+// and reads code and secrets from the state folder.
 package runner
 
 import (
@@ -17,21 +18,25 @@ import (
 	"github.com/gpudev-go/gpudev/internal/base/lifecycle"
 	"github.com/gpudev-go/gpudev/internal/base/wait"
 	"github.com/gpudev-go/gpudev/internal/sandbox"
+	"github.com/gpudev-go/gpudev/internal/state/secrets"
+	"github.com/gpudev-go/gpudev/internal/store"
 )
 
 // Runner starts runs and finds them again.
 type Runner struct {
-	source Source
-	store  Store
-	group  *lifecycle.Group
+	source  Source
+	store   Store
+	group   *lifecycle.Group
+	files   store.Store
+	secrets secrets.Store
 
 	// LeaveAttendant, if set before the first call, is called whenever a run is left going.
 	LeaveAttendant func() error
 }
 
 // New touches nothing. The callers of the Runner's methods have entered group; those of a Run's need not.
-func New(source Source, store Store, group *lifecycle.Group) *Runner {
-	return &Runner{source: source, store: store, group: group}
+func New(source Source, records Store, group *lifecycle.Group) *Runner {
+	return &Runner{source: source, store: records, group: group, files: store.Open(records.Root()), secrets: secrets.Open(records.Root())}
 }
 
 // Run returns once the run has ended and been collected. The end of ctx stops it.

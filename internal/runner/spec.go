@@ -4,16 +4,18 @@ import (
 	"cmp"
 	"context"
 	"io"
+	"maps"
 	"os"
 	"path"
 	"path/filepath"
-	"regexp"
+	"slices"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/money"
-	"github.com/gpudev-go/gpudev/internal/remote"
+	"github.com/gpudev-go/gpudev/internal/runner/pyentry"
 	"github.com/gpudev-go/gpudev/internal/sandbox"
 	"github.com/gpudev-go/gpudev/internal/state/runstore"
 )
@@ -22,16 +24,20 @@ import (
 type Spec struct {
 	Machine             sandbox.Spec
 	Dir, Command, Entry string
-	Env                 map[string]string
+	Env, Args           map[string]string
+	Secrets, Withhold   []string
 	Outputs             []string
 	OutputDir           string
 	Checkpoint          string
 	Restarts            int
-	Key, Resume         string
+	Key, Resume, Rerun  string
 
 	CheckpointEvery, FetchMargin, CollectWithin, StopGrace time.Duration
 
 	Stdout, Stderr io.Writer
+
+	// Code, if set, is an earlier snapshot of Dir, which need no longer exist.
+	Code runstore.Code
 }
 
 const (
@@ -41,27 +47,53 @@ const (
 	maxKeyLength           = 1024
 )
 
-var entryForm = regexp.MustCompile(`^(.+)::([\pL_][\pL\pN_]*)$`)
+// Planned is a plan that lacks only its code: see StoreCode.
+type Planned struct {
+	runstore.Plan
+	Best  money.Rate // of the offers
+	entry pyentry.Function
+}
 
-// Plan checks a spec, down to whether its limit buys any time, and returns the best offer's rate too.
-func (r *Runner) Plan(ctx context.Context, spec Spec, unattended bool) (plan runstore.Plan, best money.Rate, err error) {
-	if plan, err = spec.plan(); err != nil {
-		return plan, best, err
+// DeclaredDuration is the time that the plan's entry asks for, or 0.
+func (p Planned) DeclaredDuration() time.Duration { return p.entry.Machine.Timeout }
+
+// Plan checks a spec, down to whether its limit buys any time.
+func (r *Runner) Plan(ctx context.Context, spec Spec, unattended bool) (p Planned, err error) {
+	if err := cmp.Or(spec.validate(), checkCommand(spec.Command, spec.Env, "RunSpec.Env")); err != nil {
+		return p, err
+	}
+	if spec.Code.Snapshot == "" {
+		p.entry, err = ReadEntry(spec)
+	} else {
+		p.entry, err = r.readStoredEntry(spec.Entry, spec.Code)
+	}
+	if err != nil {
+		return p, err
+	}
+	if p.entry.Notice != "" {
+		r.Notice(spec.Machine.OnEvent, "%s", p.entry.Notice)
+	}
+	spec.Machine.MachineSpec = withDeclared(spec.Machine.MachineSpec, p.entry.Machine)
+	if p.Plan, err = spec.plan(); err != nil {
+		return p, err
+	}
+	if _, err := r.readSecrets(p.Secrets); err != nil {
+		return p, err
 	}
 	spec.Machine.Detach = unattended
-	if plan.Providers, best, err = r.source.Check(ctx, spec.Machine); err != nil {
-		return plan, best, err
+	if p.Providers, p.Best, err = r.source.Check(ctx, spec.Machine); err != nil {
+		return p, err
 	}
 	// A restart may be made by a client that has other providers, or none named.
-	if len(plan.Providers) == 1 && !strings.Contains(plan.Machine.GPU, "/") {
-		plan.Machine.GPU = plan.Providers[0] + "/" + strings.TrimSpace(plan.Machine.GPU)
+	if len(p.Providers) == 1 && !strings.Contains(p.Machine.GPU, "/") {
+		p.Machine.GPU = p.Providers[0] + "/" + strings.TrimSpace(p.Machine.GPU)
 	}
-	if plan.OutputDir != "" {
-		if err := checkWritable(plan.OutputDir); err != nil {
-			return plan, best, errs.Invalid("{RunSpec.OutputDir} cannot take the outputs: %w", err)
+	if p.OutputDir != "" {
+		if err := checkWritable(p.OutputDir); err != nil {
+			return p, errs.Invalid("{RunSpec.OutputDir} cannot take the outputs: %w", err)
 		}
 	}
-	return plan, best, nil
+	return p, nil
 }
 
 // DiskProvider names the provider that has a plan's disk.
@@ -70,7 +102,7 @@ func (r *Runner) DiskProvider(ctx context.Context, plan runstore.Plan) (string, 
 }
 
 func (spec Spec) plan() (plan runstore.Plan, err error) {
-	if err := cmp.Or(spec.Machine.Validate(), spec.validate(), CheckCommand(spec.Command, spec.Env, "RunSpec.Env")); err != nil {
+	if err := spec.Machine.Validate(); err != nil {
 		return plan, err
 	}
 	plan = runstore.Plan{
@@ -78,6 +110,7 @@ func (spec Spec) plan() (plan runstore.Plan, err error) {
 		Restarts: max(cmp.Or(spec.Restarts, defaultRestarts), 0), FetchMargin: spec.FetchMargin,
 		CheckpointEvery: cmp.Or(spec.CheckpointEvery, defaultCheckpointEvery),
 		CollectWithin:   spec.CollectWithin, StopGrace: spec.StopGrace,
+		Code: spec.Code, Args: maps.Clone(spec.Args), Secrets: slices.Compact(slices.Sorted(slices.Values(spec.Secrets))),
 	}
 	plan.Machine.Duration = cmp.Or(plan.Machine.Duration, defaultDuration)
 	for _, output := range spec.Outputs {
@@ -95,6 +128,14 @@ func (spec Spec) plan() (plan runstore.Plan, err error) {
 		return plan, errs.Invalid("{RunSpec.OutputDir}: %w", err)
 	}
 	plan.OutputRoot = plan.OutputDir
+	for _, name := range spec.Withhold {
+		if name, err = absolutePath(name); err != nil {
+			return plan, errs.Invalid("{RunSpec.Withhold}: %w", err)
+		}
+		if !slices.Contains(plan.Withhold, name) {
+			plan.Withhold = append(plan.Withhold, name)
+		}
+	}
 	plan.Dir, err = spec.sourceDir()
 	return plan, err
 }
@@ -103,8 +144,10 @@ func (spec Spec) validate() error {
 	switch {
 	case (strings.TrimSpace(spec.Command) == "") == (spec.Entry == ""):
 		return errs.Invalid(`a run needs either {RunSpec.Command} ("python train.py"), or else {RunSpec.Entry} ("train.py::run")`)
-	case spec.Entry != "" && !entryForm.MatchString(spec.Entry):
-		return errs.Invalid("{RunSpec.Entry} is %.80q", spec.Entry).Hint(`write a file and a function, as in "train.py::run"`)
+	case pyentry.Mistyped(spec.Command) != "":
+		return errs.Invalid("%.80q is no command", spec.Command).Hint("for a Python function, {RunSpec.Entry} has two colons: %s", pyentry.Mistyped(spec.Command))
+	case spec.Entry == "" && len(spec.Args) > 0:
+		return errs.Invalid("{RunSpec.Args} fills the parameters of {RunSpec.Entry}, and this is a command").Hint("write its arguments after it")
 	case spec.Machine.NoWait:
 		return errs.Invalid("a run takes no {Spec.NoWait}").Hint("to leave a run, use {Client.StartRun}")
 	case spec.Machine.Detach:
@@ -120,19 +163,21 @@ func (spec Spec) validate() error {
 	case spec.Checkpoint != "" && path.Clean(spec.Checkpoint) == ".":
 		return errs.Invalid("{RunSpec.Checkpoint} is the whole working folder").Hint(`name a folder in it, such as "checkpoints"`)
 	}
-	return nil
-}
-
-// CheckCommand refuses a command or variables that no shell can carry. It never quotes a value.
-func CheckCommand(command string, env map[string]string, field errs.Name) error {
-	request := remote.Request{Script: command, EnvField: field}
-	for name, value := range env {
-		if strings.Contains(name, "=") {
-			return errs.Invalid(`a key of %s holds "="`, field).Hint("the key is the variable's name alone")
+	for _, name := range spec.Secrets {
+		if _, both := spec.Env[name]; both {
+			return errs.Invalid("%s is in both {RunSpec.Env} and {RunSpec.Secrets}", name)
 		}
-		request.Env = append(request.Env, name+"="+value)
 	}
-	return request.Validate()
+	for name, value := range spec.Args {
+		if name == "" || strings.ContainsAny(name, "=\x00") || strings.ContainsRune(value, 0) || !utf8.ValidString(name+"="+value) {
+			return errs.Invalid(`%.80q of {RunSpec.Args} needs a name without "=", and a value in UTF-8 without a NUL byte`, name)
+		}
+	}
+	if spec.Entry == "" {
+		return nil
+	}
+	_, _, err := pyentry.Split(spec.Entry)
+	return err
 }
 
 func (spec Spec) sourceDir() (string, error) {
@@ -143,7 +188,7 @@ func (spec Spec) sourceDir() (string, error) {
 		return "", nil
 	}
 	dir, err := absolutePath(spec.Dir)
-	if err == nil {
+	if err == nil && spec.Code.Snapshot == "" {
 		_, err = os.ReadDir(dir)
 	}
 	if err != nil {
@@ -151,15 +196,6 @@ func (spec Spec) sourceDir() (string, error) {
 	}
 	if home, err := absolutePath("~"); err == nil && Holds(dir, home) != "" {
 		return "", errs.Invalid("{RunSpec.Dir} %s holds your home folder, where keys are kept", dir).Hint("give the folder of the code")
-	}
-	if parts := entryForm.FindStringSubmatch(spec.Entry); parts != nil {
-		file, err := workPath("RunSpec.Entry", parts[1])
-		if err != nil {
-			return "", err
-		}
-		if _, err := os.Stat(filepath.Join(dir, file)); err != nil {
-			return "", errs.Invalid("{RunSpec.Entry} names a file that {RunSpec.Dir} lacks: %w", err)
-		}
 	}
 	return dir, nil
 }

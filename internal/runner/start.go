@@ -3,7 +3,6 @@ package runner
 import (
 	"context"
 	"fmt"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,28 +11,28 @@ import (
 	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/event"
 	"github.com/gpudev-go/gpudev/internal/base/human"
-	"github.com/gpudev-go/gpudev/internal/checkpoint"
 	"github.com/gpudev-go/gpudev/internal/provider/catalog"
 	"github.com/gpudev-go/gpudev/internal/remote/filesync"
 	"github.com/gpudev-go/gpudev/internal/runner/logtail"
 	"github.com/gpudev-go/gpudev/internal/runner/runscript"
-	"github.com/gpudev-go/gpudev/internal/sandbox"
 	"github.com/gpudev-go/gpudev/internal/state/runstore"
 )
 
 // prepare ends with a recorded attempt on a machine that has the code and the checkpoint.
 func (d *driver) prepare(ctx context.Context) error {
-	if dir := d.record.Plan.Dir; dir != "" {
-		if _, err := os.Stat(dir); err != nil {
-			return errs.Invalid("{RunSpec.Dir} is needed for each start: %w", err)
-		}
-	}
 	// A disk is free, and a bill is known, only once the machines before are gone.
 	if err := d.waitOut(ctx, errs.ErrUnconfirmed, d.cancelAll); err != nil {
 		return err
 	}
 	d.saveOrWarn()
 	d.dropHomes(len(d.record.Attempts))
+	code, err := d.code(ctx)
+	if err != nil {
+		return err
+	}
+	if _, err := d.runner.readSecrets(d.record.Plan.Secrets); err != nil {
+		return err
+	}
 	if err := d.adoptEarlier(); err != nil {
 		return err
 	}
@@ -47,7 +46,7 @@ func (d *driver) prepare(ctx context.Context) error {
 	if finished, err := d.takeUpDisk(ctx); finished || err != nil {
 		return err
 	}
-	if err := persist(ctx, d.upload); err != nil {
+	if err := persist(ctx, func(ctx context.Context) error { return d.upload(ctx, code) }); err != nil {
 		return err
 	}
 	files, entry := d.folder.Files(), d.machine.Entry()
@@ -74,19 +73,13 @@ func (d *driver) announceStart() {
 	d.emit(event.Run, "%s", strings.Join(parts, "  "))
 }
 
-func (d *driver) upload(ctx context.Context) error {
+func (d *driver) upload(ctx context.Context, code []filesync.Stored) error {
 	doubted, err := d.salvageCheckpoint(ctx)
 	if err != nil {
 		return err
 	}
 	if plan := d.record.Plan; plan.Dir != "" {
-		options := sandbox.TransferOptions{Options: filesync.Options{GitIgnore: true, Exclude: []string{checkpoint.FolderPattern}}}
-		for _, own := range append(d.earlierOutputs(), plan.OutputRoot, d.runner.store.Root()) {
-			if relative := Holds(plan.Dir, own); relative != "" && relative != "." {
-				options.Exclude = append(options.Exclude, literalPattern(relative))
-			}
-		}
-		if _, err := d.machine.Upload(ctx, plan.Dir, workDir(&d.record), options); err != nil {
+		if err := d.machine.UploadStored(ctx, plan.Dir, workDir(&d.record), code); err != nil {
 			return err
 		}
 	}
@@ -105,9 +98,13 @@ func (d *driver) start(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	secrets, err := d.secretEnv()
+	if err != nil {
+		return err
+	}
 	command := Command{Config: d.jobConfig(), Dir: workDir(&d.record), Env: slices.Concat([]string{
 		"PYTHONUNBUFFERED=1", "GPUDEV_RUN_ID=" + d.id, "GPUDEV_ATTEMPT=" + strconv.Itoa(len(d.record.Attempts)),
-	}, env)}
+	}, env, secrets)}
 	if err := persist(ctx, func(ctx context.Context) error { return d.machine.Job().Start(ctx, command) }); err != nil {
 		return err
 	}
@@ -120,6 +117,7 @@ func (d *driver) jobConfig() runscript.Config {
 	plan, attempt := d.record.Plan, d.record.Current()
 	config := runscript.Config{
 		Checkpoint: plan.Checkpoint, Command: plan.Command, Entry: plan.Entry, CollectWithin: plan.CollectWithin,
+		//ARGS
 		StopIn: max(untilLimit(&d.record, d.machine.Entry()), time.Millisecond), Grace: grace(plan, attempt.Margin),
 	}
 	if attempt.Kept != "" {

@@ -25,6 +25,8 @@ type Folder interface {
 	Load() (*runstore.Record, error)
 	Save(record *runstore.Record) error
 	Env() ([]string, error)
+	SentSecrets() ([]string, error)
+	SaveSentSecrets(values []string) error
 	Files() runstore.Files
 
 	TryLock() (*runstore.Lock, error)

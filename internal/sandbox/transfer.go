@@ -30,6 +30,15 @@ func (s *Sandbox) Upload(ctx context.Context, local, remote string, options Tran
 	return s.transfer(ctx, direction{"upload", "local", "remote", (*filesync.Syncer).Upload}, local, remote, options)
 }
 
+// UploadStored is Upload for a list of files. name stands for it in events.
+func (s *Sandbox) UploadStored(ctx context.Context, name, remote string, files []filesync.Stored) error {
+	upload := func(syncer *filesync.Syncer, ctx context.Context, from, to string, options filesync.Options) (filesync.Result, error) {
+		return syncer.UploadStored(ctx, from, to, files, options)
+	}
+	_, err := s.transfer(ctx, direction{"upload", "local", "remote", upload}, name, remote, TransferOptions{})
+	return err
+}
+
 // Download copies a file or folder from the sandbox.
 func (s *Sandbox) Download(ctx context.Context, remote, local string, options TransferOptions) (filesync.Result, error) {
 	return s.transfer(ctx, direction{"download", "remote", "local", (*filesync.Syncer).Download}, remote, local, options)

@@ -71,8 +71,17 @@ func ReadJSON[T any](path string) (T, error) {
 // Lock waits for the exclusive lock on path, which goroutines and processes
 // share alike. A process's locks end with it.
 func Lock(ctx context.Context, path string) (unlock func(), err error) {
+	return await(ctx, path, (*flock.Flock).TryLock)
+}
+
+// LockShared is Lock for any number of holders, who together keep Lock out.
+func LockShared(ctx context.Context, path string) (unlock func(), err error) {
+	return await(ctx, path, (*flock.Flock).TryRLock)
+}
+
+func await(ctx context.Context, path string, take func(*flock.Flock) (bool, error)) (unlock func(), err error) {
 	for {
-		unlock, err := TryLock(path)
+		unlock, err := try(path, take)
 		if unlock != nil || err != nil {
 			return unlock, err
 		}
@@ -85,12 +94,14 @@ func Lock(ctx context.Context, path string) (unlock func(), err error) {
 }
 
 // TryLock is Lock without the wait: unlock is nil if another has the lock.
-func TryLock(path string) (unlock func(), err error) {
+func TryLock(path string) (unlock func(), err error) { return try(path, (*flock.Flock).TryLock) }
+
+func try(path string, take func(*flock.Flock) (bool, error)) (unlock func(), err error) {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return nil, err
 	}
 	lock := flock.New(path)
-	got, err := lock.TryLock()
+	got, err := take(lock)
 	if err != nil {
 		return nil, errs.Errorf("lock %s: %w", path, err)
 	}

@@ -57,7 +57,7 @@ func folderName(text string) string {
 }
 
 // checkTrials returns a copy of the trials, in which each has a name.
-func checkTrials(given []Trial) ([]Trial, error) {
+func checkTrials(given []Trial, secrets []string) ([]Trial, error) {
 	trials := make([]Trial, len(given))
 	taken := make(map[string]bool, len(given))
 	for i, trial := range given {
@@ -72,7 +72,7 @@ func checkTrials(given []Trial) ([]Trial, error) {
 		if taken[strings.ToLower(trial.Name)] {
 			return nil, errs.Invalid("two of {SweepSpec.Trials} are named %q, and would share a folder of outputs", trial.Name)
 		}
-		if err := runner.CheckCommand("", trial.Env, "Trial.Env"); err != nil {
+		if err := runner.CheckParams(trial.Env, secrets); err != nil {
 			return nil, errs.Errorf("trial %d of {SweepSpec.Trials}: %w", i+1, err)
 		}
 		taken[strings.ToLower(trial.Name)] = true

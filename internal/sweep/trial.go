@@ -3,7 +3,6 @@ package sweep
 import (
 	"context"
 	"io"
-	"maps"
 	"path/filepath"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
@@ -62,12 +61,12 @@ func (s *sweep) runTrial(ctx context.Context, t *trial) {
 func (s *sweep) createRun(t *trial) (*runner.Run, *runstore.Lock, error) {
 	id, err := s.runner.NewID()
 	if err == nil && s.memory != nil {
-		err = errs.About("store the run", s.memory.Save(runstore.Trial{Name: t.Name, Work: s.work(t), Runs: append(t.earlier, id)}))
+		err = errs.About("store the run", s.memory.Save(runstore.Trial{Name: t.Name, Runs: append(t.earlier, id)}))
 	}
 	if err != nil {
 		return nil, nil, err
 	}
-	plan := s.plan
+	plan := s.plan.Plan
 	plan.Machine.MaxSpend = t.allowance
 	if plan.OutputDir != "" {
 		plan.OutputDir = filepath.Join(plan.OutputDir, t.Name)
@@ -76,16 +75,13 @@ func (s *sweep) createRun(t *trial) (*runner.Run, *runstore.Lock, error) {
 		plan.CloneOf, plan.KeepClone = base, s.spec.KeepDisks
 		plan.Machine.Disk, plan.Machine.RequireDisk = runner.CloneName(base, id), true
 	}
-	env := map[string]string{"GPUDEV_TRIAL": t.Name}
-	maps.Copy(env, s.spec.Run.Env)
-	maps.Copy(env, t.Env)
 	record := runstore.Record{ID: id, Name: t.Name, Sweep: s.spec.Name, Params: t.Env, Plan: plan, Continues: t.continues}
-	return s.runner.Create(record, env, s.spec.Run.Machine.OnEvent)
+	return s.runner.Create(record, s.spec.Run.Env, true, s.spec.Run.Machine.OnEvent)
 }
 
 // inherit lets the trial's next run go on from the checkpoint of one that has ended.
 func (s *sweep) inherit(t *trial, ended *runstore.Record) {
-	if len(ended.Saved) > 0 && ended.Plan.Checkpoint == s.plan.Checkpoint {
+	if len(ended.Saved) > 0 {
 		t.continues = append(t.continues, ended.ID)
 	}
 }

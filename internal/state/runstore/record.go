@@ -6,6 +6,7 @@ import (
 
 	"github.com/gpudev-go/gpudev/internal/base/money"
 	"github.com/gpudev-go/gpudev/internal/state/journal"
+	"github.com/gpudev-go/gpudev/internal/store"
 )
 
 // Record is a run's plan and how far it has got: enough for any process to
@@ -21,7 +22,11 @@ type Record struct {
 	CreatedAt time.Time         `json:"created_at"`
 	Plan      Plan              `json:"plan"`
 
-	EnvNames []string `json:"env_names,omitempty"` // these outlast the values, for a resume
+	// EnvNames lists all its variables, and EnvHashes those of its spec. They outlast the values.
+	EnvNames  []string          `json:"env_names,omitempty"`
+	EnvHashes map[string]string `json:"env_hashes,omitempty"`
+	EnvSalt   string            `json:"env_salt,omitempty"` // "": the hashes are not known
+
 	// Submitted says that whoever drives the run may start it. Any other is given up with the call that made it.
 	Submitted bool `json:"submitted,omitzero"`
 	// Fingerprint is a Key of what was asked for under an idempotency key.
@@ -77,6 +82,11 @@ type Plan struct {
 	Checkpoint string              `json:"checkpoint,omitempty"`
 	Restarts   int                 `json:"restarts"`
 
+	Code     Code              `json:"code,omitzero"` // of Dir
+	Withhold []string          `json:"withhold,omitempty"`
+	Args     map[string]string `json:"args,omitempty"`
+	Secrets  []string          `json:"secrets,omitempty"` // names, sorted
+
 	CheckpointEvery time.Duration `json:"checkpoint_every"`
 	CollectWithin   time.Duration `json:"collect_within"`      // 0: by how long it ran; negative: until the deadline
 	StopGrace       time.Duration `json:"stop_grace,omitzero"` // 0: the default
@@ -88,6 +98,14 @@ type Plan struct {
 	CloneOn   string `json:"clone_on,omitempty"` // the provider of both disks
 	CloneOf   string `json:"clone_of,omitempty"`
 	KeepClone bool   `json:"keep_clone,omitzero"`
+}
+
+// Code is a snapshot of a folder.
+type Code struct {
+	Snapshot string     `json:"snapshot"`
+	Tree     store.Hash `json:"tree"`
+	Commit   string     `json:"commit,omitempty"`
+	Dirty    bool       `json:"dirty,omitzero"`
 }
 
 // Attempt is one start of the command. It is recorded before the command may start.

@@ -12,6 +12,7 @@
 //	runs/<id>/spare             room for the record on a full disk, until it ends
 //	runs/<id>/stop              asks that process to stop it
 //	runs/active/<id>            there until it ends, so that nothing need read the history
+//	secrets/.sent/<id>          the secrets that it has been given, until it ends
 //	sweeps/<key>/<key>.json     the runs of one trial of a named sweep
 package runstore
 
@@ -27,6 +28,7 @@ import (
 	"time"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
+	"github.com/gpudev-go/gpudev/internal/base/tree"
 	"github.com/gpudev-go/gpudev/internal/base/wait"
 	"github.com/gpudev-go/gpudev/internal/state"
 )
@@ -101,7 +103,7 @@ const spareSize = 256 << 10
 
 // Discard removes what only a run under way needs.
 func (f Folder) Discard() {
-	for _, path := range []string{f.Path("env.json"), f.Path("spare"), f.activeMark()} {
+	for _, path := range []string{f.Path("env.json"), f.sentSecrets(), f.Path("spare"), f.activeMark()} {
 		_ = os.Remove(path)
 	}
 }
@@ -156,6 +158,36 @@ func (f Folder) Env() ([]string, error) {
 		env = append(env, name+"="+string(value))
 	}
 	return env, err
+}
+
+func (f Folder) sentSecrets() string { return filepath.Join(f.store.Root(), "secrets", ".sent", f.ID) }
+
+// SentSecrets returns the values that the run's log must not show. They are kept with the secrets, not with the run.
+func (f Folder) SentSecrets() ([]string, error) {
+	text, err := os.ReadFile(f.sentSecrets())
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	return strings.FieldsFunc(string(text), func(r rune) bool { return r == 0 }), err
+}
+
+// SaveSentSecrets replaces them.
+func (f Folder) SaveSentSecrets(values []string) error {
+	return state.WriteFile(f.sentSecrets(), []byte(strings.Join(values, "\x00")))
+}
+
+// Remove deletes a run that has ended. The record goes last, so that a failure leaves a run that can be removed again.
+func (f Folder) Remove() error {
+	files, err := os.ReadDir(f.Path(""))
+	for _, file := range files {
+		if file.Name() != "run.json" {
+			err = errors.Join(err, tree.Remove(f.Path(file.Name())))
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return os.RemoveAll(f.Path(""))
 }
 
 // Save replaces the record. Only the holder of the lock calls it.

@@ -16,9 +16,7 @@ type Sweep struct{ dir string }
 
 // Trial is what a sweep remembers of one trial. Its JSON is part of the state format.
 type Trial struct {
-	Name string `json:"name"`
-	// Work is a Key of the command and the trial's variables.
-	Work string   `json:"work"`
+	Name string   `json:"name"`
 	Runs []string `json:"runs"` // oldest first
 }
 
@@ -50,6 +48,15 @@ func (s Sweep) Trials() (map[string]Trial, error) {
 		trials[trial.Name], err = trial, errors.Join(err, readErr)
 	}
 	return trials, err
+}
+
+// Forget removes all trials. Only the holder of the lock calls it.
+func (s Sweep) Forget() error {
+	paths, err := fs.Glob(os.DirFS(s.dir), "*.json")
+	for _, path := range paths {
+		err = errors.Join(err, os.Remove(filepath.Join(s.dir, path)))
+	}
+	return err
 }
 
 // Save stores a trial in a file of its own, so that the cost does not grow with the sweep.

@@ -113,10 +113,19 @@ func WriteJSON(w io.Writer, results []runner.Result) error {
 		Spent     float64           `json:"spent_usd"`
 		Seconds   float64           `json:"seconds"`
 		Attempts  int               `json:"attempts"`
+		Snapshot  string            `json:"snapshot,omitempty"`
+		Commit    string            `json:"commit,omitempty"`
+		Dirty     *bool             `json:"dirty,omitempty"`
 	}
 	rows := make([]row, len(results))
 	for i, r := range results {
-		rows[i] = row{r.ID, r.Name, r.Params, r.ExitCode, errorText(r.Err), r.Value, r.Metrics, r.OutputDir, r.Disk, r.Spent.Dollars(), r.Took.Seconds(), r.Attempts}
+		rows[i] = row{
+			r.ID, r.Name, r.Params, r.ExitCode, errorText(r.Err), r.Value, r.Metrics, r.OutputDir, r.Disk, r.Spent.Dollars(), r.Took.Seconds(), r.Attempts,
+			r.Code.Snapshot, r.Code.Commit, nil,
+		}
+		if r.Code.Commit != "" || r.Code.Dirty {
+			rows[i].Dirty = &r.Code.Dirty
+		}
 	}
 	encoder := json.NewEncoder(w)
 	encoder.SetIndent("", "  ")

@@ -157,6 +157,20 @@ func (m *Machine) Upload(ctx context.Context, local, remote string, options sand
 	return filesync.Result{}, err
 }
 
+// UploadStored implements runner.Machine.
+func (m *Machine) UploadStored(ctx context.Context, _, remote string, files []filesync.Stored) error {
+	for _, file := range files {
+		if file.Mode.IsRegular() {
+			text, err := os.ReadFile(file.Copy)
+			if err != nil {
+				return err
+			}
+			m.write(path.Join(remote, file.Path), string(text))
+		}
+	}
+	return m.usable(ctx)
+}
+
 // Download implements runner.Machine.
 func (m *Machine) Download(ctx context.Context, remote, local string, options sandbox.TransferOptions) (result filesync.Result, err error) {
 	m.locked(func() { err = m.cloud.faults.Download })

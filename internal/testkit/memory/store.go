@@ -69,7 +69,7 @@ type folder struct {
 
 	mu              sync.Mutex
 	record          []byte // as JSON, so that only what a file would keep is kept
-	env             []string
+	env, secrets    []string
 	driven, stopped bool
 	changed         chan struct{} // closed, and replaced, at each change
 }
@@ -108,6 +108,17 @@ func (f *folder) Load() (record *runstore.Record, err error) {
 }
 
 func (f *folder) Env() ([]string, error) { return f.env, nil }
+
+func (f *folder) SentSecrets() ([]string, error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return slices.Clone(f.secrets), nil
+}
+
+func (f *folder) SaveSentSecrets(values []string) error {
+	f.change(func() { f.secrets = values })
+	return nil
+}
 
 func (f *folder) Files() runstore.Files { return runstore.Files{Dir: filepath.Join(f.store.Dir, f.id)} }
 

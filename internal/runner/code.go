@@ -1,0 +1,148 @@
+package runner
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"regexp"
+
+	"github.com/gpudev-go/gpudev/internal/base/errs"
+	"github.com/gpudev-go/gpudev/internal/base/event"
+	"github.com/gpudev-go/gpudev/internal/checkpoint"
+	"github.com/gpudev-go/gpudev/internal/project"
+	"github.com/gpudev-go/gpudev/internal/remote/filesync"
+	"github.com/gpudev-go/gpudev/internal/runner/pyentry"
+	"github.com/gpudev-go/gpudev/internal/snapshot"
+	"github.com/gpudev-go/gpudev/internal/state/runstore"
+	"github.com/gpudev-go/gpudev/internal/store"
+)
+
+// Reuse says how a plan follows from earlier runs.
+type Reuse struct {
+	Outputs []string  // their folders of outputs, which are not code
+	Who     string    // what uses their code, for the notice that its folder has changed
+	Hint    errs.Text // how to use the folder instead
+}
+
+// StoreCode gives a plan a snapshot of its folder, unless it has an earlier run's. Until release is
+// called, that is safe from pruning without a record that names it.
+func (r *Runner) StoreCode(ctx context.Context, plan *runstore.Plan, reuse Reuse, onEvent event.Listener) (release func(), _ error) {
+	if plan.Dir == "" {
+		return func() {}, nil
+	}
+	source := r.codeSource(plan, reuse.Outputs)
+	source.Notice = func(text errs.Text) { r.Notice(onEvent, "%v", text) }
+	writer, err := r.files.Write(ctx)
+	if err != nil {
+		return nil, errs.About("store the code", err)
+	}
+	defer writer.Close()
+	if plan.Code.Snapshot == "" {
+		taken, err := snapshot.Take(ctx, writer, source)
+		if err != nil {
+			return nil, errs.Errorf("store the code of %s: %w", plan.Dir, err)
+		}
+		plan.Code = runstore.Code{Snapshot: taken.ID, Tree: taken.Tree, Commit: taken.Git.Commit, Dirty: taken.Git.Dirty}
+		return writer.Pin(plan.Code.Tree)
+	}
+
+	if _, err := r.openCode(ctx, plan); err != nil {
+		return nil, err
+	}
+	if changes, err := snapshot.Changes(ctx, r.files, source, plan.Code.Tree); err != nil {
+		r.Notice(onEvent, "%s uses its stored code, %s. Its folder cannot be compared with that: %v", reuse.Who, plan.Code.Snapshot, err)
+	} else if len(changes) > 0 {
+		r.Notice(onEvent, "%s uses its stored code, %s, though %s has changed since: %s. %v", reuse.Who, plan.Code.Snapshot, plan.Dir, snapshot.List(changes), reuse.Hint)
+	}
+	return writer.Pin(plan.Code.Tree)
+}
+
+// Notice posts an event that belongs to no one run.
+func (r *Runner) Notice(onEvent event.Listener, format string, args ...any) {
+	r.group.Post(event.New(event.Notice, format, args...), onEvent)
+}
+
+// programFile finds the files that a shell line runs as programs, and not those that it only mentions.
+var programFile = regexp.MustCompile(`(?:^|[;&|(\n])\s*(?:\w+=\S*\s+)*(?:(?:python[\d.]*|torchrun|bash|sh)\s+(?:-\S+\s+)*([\w./-]+\.(?:py|sh))|(\./[\w./-]+))`)
+
+func (r *Runner) codeSource(plan *runstore.Plan, earlierOutputs []string) snapshot.Source {
+	options := project.Options{Exclude: []string{checkpoint.FolderPattern}, Withhold: plan.Withhold}
+	for _, own := range append([]string{plan.OutputRoot, r.store.Root()}, earlierOutputs...) {
+		if relative := Holds(plan.Dir, own); own != "" && relative != "" && relative != "." {
+			options.Exclude = append(options.Exclude, literalPattern(relative))
+		}
+	}
+	entry, _, _ := pyentry.Split(plan.Entry) // "" for a command
+	programs := []string{entry}
+	for _, match := range programFile.FindAllStringSubmatch(plan.Command, -1) {
+		programs = append(programs, match[1]+match[2])
+	}
+	for _, name := range programs {
+		if info, err := os.Stat(filepath.Join(plan.Dir, name)); err == nil && info.Mode().IsRegular() && filepath.IsLocal(name) {
+			options.Always = append(options.Always, path.Clean(name))
+		}
+	}
+	return snapshot.Source{Dir: plan.Dir, Options: options}
+}
+
+func (r *Runner) openCode(ctx context.Context, plan *runstore.Plan) (store.Tree, error) {
+	tree, err := snapshot.Open(ctx, r.files, plan.Code.Tree, plan.Dir)
+	if errors.Is(err, store.ErrDamaged) {
+		return nil, errs.Invalid("the stored code %s cannot be used: %w", plan.Code.Snapshot, err).Hint("put that file back, or start anew from {RunSpec.Dir}")
+	}
+	return tree, err
+}
+
+// readStored returns one file of a snapshot, through its links.
+func (r *Runner) readStored(code runstore.Code, name string) ([]byte, error) {
+	tree, err := r.files.ReadTree(code.Tree)
+	if err != nil {
+		return nil, err
+	}
+	if entry, found := tree.Find(name); found {
+		return r.files.Read(entry.Content)
+	}
+	return nil, &fs.PathError{Op: "open", Path: name, Err: fs.ErrNotExist}
+}
+
+// code lists what to upload. A run that was stored without a snapshot gets one now.
+func (d *driver) code(ctx context.Context) ([]filesync.Stored, error) {
+	plan := &d.record.Plan
+	if plan.Dir == "" {
+		return nil, nil
+	}
+	if plan.Code.Snapshot == "" {
+		if _, err := os.Stat(plan.Dir); err != nil {
+			return nil, errs.Invalid("{RunSpec.Dir} is needed to start it: %w", err)
+		}
+		release, err := d.runner.StoreCode(ctx, plan, Reuse{Outputs: d.runner.outputsOf(d.record.Continues)}, d.onEvent)
+		if err != nil {
+			return nil, err
+		}
+		defer release()
+		if err := d.save(); err != nil {
+			return nil, err
+		}
+	}
+	tree, err := d.runner.openCode(ctx, plan)
+	files := make([]filesync.Stored, len(tree))
+	for i, e := range tree {
+		files[i] = filesync.Stored{
+			Path: e.Path, Mode: e.Mode, Size: e.Size, ModTime: e.ModTime, Link: e.Link, Copy: d.runner.files.Path(e.Content), SHA256: e.Content,
+		}
+	}
+	return files, err
+}
+
+// outputsOf lists where some runs have put theirs.
+func (r *Runner) outputsOf(ids []string) (dirs []string) {
+	for _, id := range ids {
+		if run, err := r.Open(id, nil); err == nil {
+			dirs = append(dirs, run.record.Plan.OutputRoot)
+		}
+	}
+	return dirs
+}

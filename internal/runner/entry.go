@@ -1,0 +1,80 @@
+package runner
+
+import (
+	"cmp"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/gpudev-go/gpudev/internal/base/errs"
+	"github.com/gpudev-go/gpudev/internal/runner/pyentry"
+	"github.com/gpudev-go/gpudev/internal/state/journal"
+	"github.com/gpudev-go/gpudev/internal/state/runstore"
+)
+
+// ReadEntry returns what the spec's folder shows of its entry. That is nothing for a command, or an entry on a disk.
+func ReadEntry(spec Spec) (pyentry.Function, error) {
+	dir, err := spec.sourceDir()
+	if err != nil || dir == "" {
+		return pyentry.Function{}, err
+	}
+	return readEntry(spec.Entry, func(file string) ([]byte, error) {
+		name := filepath.Join(dir, file)
+		info, err := os.Stat(name)
+		if err != nil {
+			return nil, errs.Invalid("{RunSpec.Entry} names a file that {RunSpec.Dir} lacks: %w", err)
+		}
+		if !info.Mode().IsRegular() || info.Size() > largestEntry {
+			return nil, errs.Invalid("{RunSpec.Entry} names %s, which is not a Python file", name)
+		}
+		return os.ReadFile(name)
+	})
+}
+
+// largestEntry keeps a model's weights from being read as source.
+const largestEntry = 64 << 20
+
+func (r *Runner) readStoredEntry(entry string, code runstore.Code) (pyentry.Function, error) {
+	return readEntry(entry, func(file string) ([]byte, error) {
+		source, err := r.readStored(code, file)
+		if errors.Is(err, fs.ErrNotExist) {
+			return nil, errs.Invalid("{RunSpec.Entry} names %s, which the stored code lacks", file).Hint("give {RunSpec.Dir} too")
+		}
+		return source, nil // damage is repaired, or reported, with that of the other files
+	})
+}
+
+// readEntry takes a nil source for one that cannot be seen.
+func readEntry(entry string, read func(file string) ([]byte, error)) (pyentry.Function, error) {
+	if entry == "" {
+		return pyentry.Function{}, nil
+	}
+	file, name, err := pyentry.Split(entry)
+	if err == nil {
+		file, err = workPath("RunSpec.Entry", file)
+	}
+	if err != nil {
+		return pyentry.Function{}, err
+	}
+	source, err := read(file)
+	if source == nil {
+		return pyentry.Function{}, err
+	}
+	return pyentry.Read(source, file, name)
+}
+
+// withDeclared fills in what a spec leaves out. A count goes with the GPU that it was declared for.
+func withDeclared(machine journal.MachineSpec, declared pyentry.Machine) journal.MachineSpec {
+	if machine.GPU == "" {
+		machine.GPU, machine.GPUCount = declared.GPU, cmp.Or(machine.GPUCount, declared.GPUCount)
+	}
+	machine.Image, machine.Duration = cmp.Or(machine.Image, declared.Image), cmp.Or(machine.Duration, declared.Timeout)
+	return machine
+}
+
+// CheckEntry refuses what the plan's entry is sure to fail on, given a trial's variables or none.
+// unused names those that it seems to have no use for.
+func (p Planned) CheckEntry(variables map[string]string) (unused []string, _ error) {
+	return p.entry.Check(p.Args, variables)
+}

@@ -1,0 +1,162 @@
+package runner
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/gpudev-go/gpudev/internal/base/errs"
+	"github.com/gpudev-go/gpudev/internal/state/runstore"
+)
+
+// repeat is a spec, filled in from the run that it resumes or reruns, if any.
+type repeat struct {
+	Spec
+	earlier runstore.Record
+	params  map[string]string
+}
+
+func (r *Runner) repeatOf(spec Spec) (_ repeat, err error) {
+	p := repeat{Spec: spec}
+	switch {
+	case spec.Resume != "" && spec.Rerun != "":
+		return p, errs.Invalid("{RunSpec.Resume} and {RunSpec.Rerun} rule each other out")
+	case spec.Resume != "":
+		p.earlier, err = r.resumable(spec.Resume)
+	case spec.Rerun != "":
+		p.earlier, err = r.rerunnable(spec)
+	default:
+		return p, nil
+	}
+	if err != nil {
+		return p, err
+	}
+	p.fillMachine()
+	p.fillWork()
+	if err := p.fillVariables(); err != nil {
+		return p, err
+	}
+	id := p.earlier.ID
+	if savesOnlyChanges(&p.earlier) {
+		r.Notice(spec.Machine.OnEvent, "%s is from a release that did not note its variables: {RunSpec.Env} must give those that it needs", id)
+	}
+	if changed := CompareEnv(&p.earlier, p.Env).Changed; len(changed) > 0 {
+		r.Notice(spec.Machine.OnEvent, "{RunSpec.Env} has another value for %s than %s had", strings.Join(changed, ", "), id)
+	}
+	if spec.Dir == "" && p.Dir != "" && p.Code.Snapshot == "" {
+		r.Notice(spec.Machine.OnEvent, "%s did not store its code, so %s is taken as it is now", id, p.Dir)
+	}
+	return p, nil
+}
+
+func (r *Runner) rerunnable(spec Spec) (runstore.Record, error) {
+	run, err := r.find(spec.Rerun)
+	if err != nil {
+		return runstore.Record{}, err
+	}
+	record := run.Record()
+	if record.Plan.Dir != "" && record.Plan.Code.Snapshot == "" && spec.Dir == "" {
+		return record, errs.Invalid("%s is from a release that did not store its code", run.id).Hint("give {RunSpec.Dir}, which was %s", record.Plan.Dir)
+	}
+	if n := len(record.Continues); n > 0 {
+		r.Notice(spec.Machine.OnEvent, "%s went on from the checkpoint of %s, and its rerun starts without one", run.id, record.Continues[n-1])
+	}
+	return record, nil
+}
+
+func (p *repeat) fillMachine() {
+	plan := p.earlier.Plan
+	now, was := &p.Machine.MachineSpec, plan.Machine
+	if plan.CloneOf != "" && (!p.earlier.Cloned || p.Rerun != "") {
+		was.Disk = plan.CloneOf // see record
+	}
+	if now.GPU == "" {
+		now.GPU, now.GPUCount, now.Spot = was.GPU, cmp.Or(now.GPUCount, was.GPUCount), now.Spot || was.Spot
+		now.MinGPUMemoryGB, now.MaxHourlyPrice = cmp.Or(now.MinGPUMemoryGB, was.MinGPUMemoryGB), cmp.Or(now.MaxHourlyPrice, was.MaxHourlyPrice)
+	}
+	if now.Disk == "" {
+		now.Disk, now.RequireDisk = was.Disk, was.Disk != ""
+	}
+	now.Duration, now.MaxSpend = cmp.Or(now.Duration, was.Duration), cmp.Or(now.MaxSpend, was.MaxSpend)
+	now.Jupyter = now.Jupyter || was.Jupyter
+	now.Image, now.Ref = cmp.Or(now.Image, was.Image), cmp.Or(now.Ref, was.Ref)
+	now.ReadyTimeout, now.OrphanTimeout = cmp.Or(now.ReadyTimeout, was.ReadyTimeout), cmp.Or(now.OrphanTimeout, was.OrphanTimeout)
+}
+
+func (p *repeat) fillWork() {
+	plan := p.earlier.Plan
+	if p.Command == "" && p.Entry == "" {
+		p.Command, p.Entry = plan.Command, plan.Entry
+	}
+	if p.Outputs == nil {
+		p.Outputs = plan.Outputs
+	}
+	if p.Dir == "" {
+		p.Dir, p.Code = plan.Dir, plan.Code
+	}
+	p.Withhold = slices.Concat(plan.Withhold, p.Withhold)
+	p.Checkpoint, p.Restarts = cmp.Or(p.Checkpoint, plan.Checkpoint), cmp.Or(p.Restarts, plan.Restarts, -1)
+	p.CheckpointEvery, p.StopGrace = cmp.Or(p.CheckpointEvery, plan.CheckpointEvery), cmp.Or(p.StopGrace, plan.StopGrace)
+	p.FetchMargin, p.CollectWithin = cmp.Or(p.FetchMargin, plan.FetchMargin), cmp.Or(p.CollectWithin, plan.CollectWithin)
+}
+
+// fillVariables merges by name. It asks for the values that were deleted with the run's end, rather than train on without them.
+func (p *repeat) fillVariables() error {
+	plan := p.earlier.Plan
+	p.params, p.Env, p.Args = maps.Clone(p.earlier.Params), maps.Clone(p.Env), maps.Clone(p.Args)
+	// A trial's variable would win over both, and must say what was used.
+	for param := range p.params {
+		for _, given := range []map[string]string{p.Env, p.Args} {
+			for name, value := range given {
+				if strings.EqualFold(ExportedName(name), ExportedName(param)) {
+					p.params[param] = value
+					delete(given, name)
+				}
+			}
+		}
+	}
+	if maps.Equal(p.params, p.earlier.Params) {
+		p.Machine.Name = cmp.Or(p.Machine.Name, p.earlier.Name)
+	}
+	if p.Entry == plan.Entry {
+		args := map[string]string{}
+		maps.Copy(args, plan.Args)
+		maps.Copy(args, p.Args)
+		p.Args = args
+	}
+	inEnv := func(name string) bool { _, given := p.Env[name]; return given }
+	p.Secrets = slices.Concat(slices.DeleteFunc(slices.Clone(plan.Secrets), inEnv), p.Secrets)
+	missing := slices.DeleteFunc(EnvNames(&p.earlier), func(name string) bool { return inEnv(name) || slices.Contains(p.Secrets, name) })
+	if len(missing) > 0 {
+		return errs.Invalid("{RunSpec.Env} lacks %s, which %s had", strings.Join(missing, ", "), p.earlier.ID).
+			Hint("give them again: a run's variables are deleted when it ends")
+	}
+	return CheckParams(p.params, p.Secrets)
+}
+
+// record starts the new run's. It keeps a trial off the disk that its sweep cloned.
+func (p *repeat) record(id string, plan runstore.Plan) runstore.Record {
+	record := runstore.Record{ID: id, Name: p.Machine.Name, Params: p.params}
+	if p.Resume != "" {
+		record.Continues = append(slices.Clone(p.earlier.Continues), p.earlier.ID)
+	}
+	if was := p.earlier.Plan; was.CloneOf != "" && plan.Machine.Disk == was.CloneOf {
+		plan.CloneOn, plan.CloneOf, plan.Machine.Disk = was.CloneOn, was.CloneOf, CloneName(was.CloneOf, id)
+	}
+	record.Plan = plan
+	return record
+}
+
+func (p *repeat) isTrial() bool { return slices.Contains(p.earlier.EnvNames, trialVariable) }
+
+func (r *Runner) reuseOf(p *repeat) Reuse {
+	who := "The rerun of " + p.earlier.ID
+	if p.Resume != "" {
+		who = "The resume of " + p.earlier.ID
+	}
+	return Reuse{
+		Outputs: append(r.outputsOf(p.earlier.Continues), p.earlier.Plan.OutputRoot),
+		Who:     who, Hint: errs.Sprintf("Give {RunSpec.Dir} to run that as it is now"),
+	}
+}
