@@ -25,7 +25,7 @@ func (f *machineFlags) register(cmd *cobra.Command) {
 	flags.SortFlags = false
 	flags.StringVar(&f.spec.GPU, "gpu", "", "the `type`: h100, vastai/rtx4090, cpu, cheapest, fastest or auto")
 	flags.Var(countFlag{&f.spec.GPUCount, 1}, "gpu-count", "GPUs in the machine (default 1)")
-	flags.Var(gigabytesFlag{countFlag{&f.spec.MinGPUMemoryGB, 1}}, "min-gpu-memory", "rule out cards with less memory")
+	flags.Var(gigabytesFlag{&f.spec.MinGPUMemoryGB}, "min-gpu-memory", "rule out cards with less memory")
 	flags.BoolVar(&f.spec.Spot, "spot", false, "take a cheaper machine that may be taken back")
 	flags.StringVar(&f.spec.Image, "image", "", "the container `image`, or "+gpudev.ImageCUDAPyTorch+" or "+gpudev.ImageROCmPyTorch)
 	flags.StringVar(&f.spec.Disk, "disk", "", "the `name` of a persistent home folder, made on first use")
@@ -34,7 +34,7 @@ func (f *machineFlags) register(cmd *cobra.Command) {
 	flags.StringVar(&f.spec.Name, "name", "", "a `name` to find it by")
 	flags.Var((*durationFlag)(&f.spec.Duration), "duration", "end after this long, such as 90m or 1.5h")
 	flags.Var((*limitFlag)(&f.spec.MaxSpend), "max-spend", "end before this much is spent")
-	flags.Var((*limitFlag)(&f.spec.MaxHourlyPrice), "max-hourly-price", "take no machine that costs more an hour")
+	flags.Var(hourlyFlag{(*limitFlag)(&f.spec.MaxHourlyPrice)}, "max-hourly-price", "take no machine that costs more an hour")
 	flags.Var((*durationFlag)(&f.spec.ReadyTimeout), "ready-timeout", "wait this long for a machine (default 30m)")
 	flags.BoolVar(&f.quoteOnly, "quote-only", false, "show the machine and its price, and spend nothing")
 	flags.BoolVarP(&f.yes, "yes", "y", false, "do not ask before spending")

@@ -17,26 +17,84 @@ import (
 )
 
 func TestAmountsReadAsPeopleTypeThem(t *testing.T) {
-	for text, want := range map[string]gpudev.USD{"5": 5, "5.00": 5, "$5": 5, " $ 0.50": 0.5, "5$": 5, "5 USD": 5, "US$5.": 5, "$1,250.75": 1250.75} {
+	for text, want := range map[string]gpudev.USD{
+		"5": 5, "5.00": 5, "$5": 5, " $ 0.50": 0.5, "5$": 5, "5 USD": 5, "US$5.": 5, "$1,250.75": 1250.75,
+		".5": 0.5, "$.50": 0.5, "5.": 5, "2\u00a0usd": 2,
+	} {
 		got, err := parseDollars(text)
 		assert.NoError(t, err, text)
 		assert.Equal(t, want, got, text)
 	}
-	for _, text := range []string{"", "$", ".50", "5,00", "0,500", "-5", "NaN", "Inf", "1e3", "€5", "5 5", strings.Repeat("9", 400)} {
+	for _, text := range []string{"", "$", ".", "5,00", "0,500", "-5", "NaN", "Inf", "1e3", "€5", "5 5", strings.Repeat("9", 400)} {
 		_, err := parseDollars(text)
 		assert.Error(t, err, text)
 	}
 }
 
 func TestTimesReadAsPeopleTypeThem(t *testing.T) {
-	for _, text := range []string{"90m", "1.5h", "1h30m", "1h 30m", "1 hour, 30 minutes", "90 MIN", "5400s", ".0625d"} {
+	for _, text := range []string{
+		"90m", "1.5h", "1h30m", "1h 30m", "1 hour, 30 minutes", "90 MIN", "5400s", ".0625d",
+		"1h30", "1 h 30", "1 hour and 30 min", "01:30:00", "1:30:00", "00:90:00", "0-1:30", "0-01:30:00", "89m60s",
+	} {
 		got, err := parseDuration(text)
 		assert.NoError(t, err, text)
 		assert.Equal(t, 90*time.Minute, got, text)
 	}
-	for _, text := range []string{"", "90", "1h30", "1:30", "-1h", "0s", "1,5h", "h", "2 months", "366d", strings.Repeat("9", 400) + "h"} {
+	for text, want := range map[string]time.Duration{
+		"1w": week, "2 weeks": 2 * week, "1w2": 9 * day, "2 days": 2 * day, "1d12": 36 * time.Hour, "1m30": 90 * time.Second,
+		"1-12:00:00": 36 * time.Hour, "1-12": 36 * time.Hour, "48:00:00": 2 * day, "1h05": 65 * time.Minute,
+	} {
+		got, err := parseDuration(text)
+		assert.NoError(t, err, text)
+		assert.Equal(t, want, got, text)
+	}
+	_, err := parseDuration("1:30")
+	assert.ErrorContains(t, err, "minutes and seconds in Slurm; write 1h30m or 1m30s")
+	for _, text := range []string{"", "90", "1h90", "1h.5", "1s5", "1 30m", "1h 2 3", "1:2:3:4", "00:00:00", "53w", "-1h", "0s", "1,5h", "h", "2 months", "366d", strings.Repeat("9", 400) + "h"} {
 		_, err := parseDuration(text)
 		assert.Error(t, err, text)
+	}
+}
+
+func TestAnHourlyPriceMayNameTheHourAndATotalMayNot(t *testing.T) {
+	for _, text := range []string{"$2/hr", "2/h", "2/hour", "2 USD / H", "$2.00 per hour", "2 dollars an hour"} {
+		var limit limitFlag
+		require.NoError(t, hourlyFlag{&limit}.Set(text), text)
+		require.EqualValues(t, 2, limit, text)
+		require.ErrorContains(t, limit.Set(text), "goes in --max-hourly-price", text)
+		s, err := readSettings([]string{"local=" + text})
+		require.NoError(t, err, text)
+		require.EqualValues(t, 2, s.local.HourlyPrice, text)
+		require.Empty(t, s.doubts)
+	}
+	for _, text := range []string{"2/min", "2/day", "/h", "0/h", "2/h/h"} {
+		require.Error(t, hourlyFlag{new(limitFlag)}.Set(text), text)
+	}
+}
+
+func TestAPriceThatAShellMayHaveCutGetsAWarning(t *testing.T) {
+	s, err := readSettings([]string{"local=.95"})
+	require.NoError(t, err)
+	require.EqualValues(t, 0.95, s.local.HourlyPrice)
+	require.Len(t, s.doubts, 1)
+}
+
+func TestSizesReadAsPeopleTypeThem(t *testing.T) {
+	var size int
+	for text, want := range map[string]int{
+		"80": 80, "80Gi": 80, "80GiB": 80, "80 GB": 80, "80g": 80, " 80 gigs": 80, "79.6G": 80, "81920MB": 80, "81559 MiB": 80, "1.5TB": 1500, "1Ti": 1024,
+	} {
+		require.NoError(t, gigabytesFlag{&size}.Set(text), text)
+		require.Equal(t, want, size, text)
+	}
+	for _, text := range []string{"", "GB", "0", "-80", "80KB", "80i", "1,5TB", strings.Repeat("9", 400)} {
+		require.Error(t, gigabytesFlag{&size}.Set(text), text)
+	}
+	for text, want := range map[string]string{"64Gi": "64Gi", "64 GiB": "64Gi", "64gb": "64G", "512m": "512M", "68719476736": "68719476736", "1e11": "1e11"} {
+		t.Setenv("GPUDEV_KUBERNETES_MEMORY", text)
+		s, err := readSettings(nil)
+		require.NoError(t, err)
+		require.Equal(t, want, s.kube.Memory)
 	}
 }
 

@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"slices"
 	"strconv"
@@ -21,6 +22,7 @@ type settings struct {
 	kube     kube.Config
 
 	noAttendant bool
+	doubts      []string // warnings about values that were accepted
 }
 
 // variable is an environment variable, and the field that it sets, as the library's errors name it.
@@ -39,9 +41,9 @@ func (s *settings) variables() []variable {
 	return []variable{
 		{"GPUDEV_NO_ATTENDANT", "Config.NoAttendant", into(&s.noAttendant, parseSwitch)},
 		{keyOnMachineVariable, "HotAisleConfig.KeyOnMachine", into(&s.hotAisle.KeyOnMachine, parseSwitch)},
-		{"GPUDEV_RUNPOD_CONTAINER_GB", "RunPodConfig.ContainerGB", gigabytesFlag{countFlag{&s.runPod.ContainerGB, 1}}.Set},
-		{"GPUDEV_RUNPOD_DISK_GB", "RunPodConfig.DiskGB", gigabytesFlag{countFlag{&s.runPod.DiskGB, 1}}.Set},
-		{"GPUDEV_VASTAI_CONTAINER_GB", "VastAIConfig.ContainerGB", gigabytesFlag{countFlag{&s.vastAI.ContainerGB, 1}}.Set},
+		{"GPUDEV_RUNPOD_CONTAINER_GB", "RunPodConfig.ContainerGB", gigabytesFlag{&s.runPod.ContainerGB}.Set},
+		{"GPUDEV_RUNPOD_DISK_GB", "RunPodConfig.DiskGB", gigabytesFlag{&s.runPod.DiskGB}.Set},
+		{"GPUDEV_VASTAI_CONTAINER_GB", "VastAIConfig.ContainerGB", gigabytesFlag{&s.vastAI.ContainerGB}.Set},
 		{"GPUDEV_KUBERNETES_CONTEXT", "kube.Config.Context", into(&k.Context, parseText)},
 		{"GPUDEV_KUBERNETES_NAMESPACE", "kube.Config.Namespace", into(&k.Namespace, parseText)},
 		{"GPUDEV_KUBERNETES_USER", "kube.Config.User", into(&k.User, parseText)},
@@ -49,13 +51,13 @@ func (s *settings) variables() []variable {
 		{"GPUDEV_KUBERNETES_PULL_SECRETS", "kube.Config.PullSecrets", into(&k.PullSecrets, parseList)},
 		{"GPUDEV_KUBERNETES_RUN_AS_USER", "kube.Config.RunAsUser", into(&k.RunAsUser, parseUserID)},
 		{"GPUDEV_KUBERNETES_CPU", "kube.Config.CPU", into(&k.CPU, parseText)},
-		{"GPUDEV_KUBERNETES_MEMORY", "kube.Config.Memory", into(&k.Memory, parseText)},
+		{"GPUDEV_KUBERNETES_MEMORY", "kube.Config.Memory", into(&k.Memory, parseQuantity)},
 		{"GPUDEV_KUBERNETES_MAX_DURATION", "kube.Config.MaxDuration", into(&k.MaxDuration, parseDuration)},
 		{"GPUDEV_KUBERNETES_TOLERATIONS", "kube.Config.Tolerations", into(&k.Tolerations, parseList)},
 		{"GPUDEV_KUBERNETES_PRIORITY_CLASS", "kube.Config.PriorityClass", into(&k.PriorityClass, parseText)},
 		{"GPUDEV_KUBERNETES_RUNTIME_CLASS", "kube.Config.RuntimeClass", into(&k.RuntimeClass, parseText)},
 		{"GPUDEV_KUBERNETES_STORAGE_CLASS", "kube.Config.StorageClass", into(&k.StorageClass, parseText)},
-		{"GPUDEV_KUBERNETES_DISK_SIZE", "kube.Config.DiskSize", into(&k.DiskSize, parseText)},
+		{"GPUDEV_KUBERNETES_DISK_SIZE", "kube.Config.DiskSize", into(&k.DiskSize, parseQuantity)},
 	}
 }
 
@@ -104,7 +106,7 @@ func (s *settings) addPrices(source, list string) error {
 		}
 		what, amount, _ := strings.Cut(strings.ToLower(entry), "=")
 		provider, gpu, _ := strings.Cut(strings.TrimSpace(what), "/")
-		price, err := parseDollars(strings.TrimSuffix(amount, "/h"))
+		price, err := parseHourly(amount)
 		switch {
 		case err == nil && provider == "local" && gpu == "":
 			s.local.HourlyPrice = price
@@ -114,6 +116,10 @@ func (s *settings) addPrices(source, list string) error {
 			s.kube.Prices[catalogName(gpu)] = price
 		default:
 			return usagef("%s has %.80q; write dollars an hour as osdc/h100=4.95, kubernetes/a100=2.10 or local=4.95", source, entry)
+		}
+		// Too low a price lets a limit be overspent.
+		if strings.HasPrefix(amount, ".") {
+			s.doubts = append(s.doubts, fmt.Sprintf("! %.80q is read as %v/h. If you wrote a $ in it, use single quotes: a shell turns $4.95 into .95.", entry, price))
 		}
 	}
 	return nil

@@ -35,7 +35,8 @@ func TestAMistakeIsNamedBeforeAnythingIsReserved(t *testing.T) {
 		"run --gpu h10 true":                   `--gpu "h10" is unknown; did you mean "H100"?`,
 		"run --gpu-count 0 true":               "--gpu-count",
 		"run --max-spend 0 true":               "above 0",
-		"run --max-spend .50 true":             "the shell eats",
+		"run --max-spend $2/hr true":           "goes in --max-hourly-price",
+		"run --duration 1:30 true":             "1h30m or 1m30s",
 		"run --duration 90 true":               "with its unit",
 		"run --output ../x true":               `--output has "../x"`,
 		"run --dir nowhere true":               "--dir",
@@ -81,6 +82,16 @@ func TestAUsersWordsArePrintedUnchanged(t *testing.T) {
 	require.Contains(t, string(output), "(MaxSpend-test) failed")
 	require.Contains(t, string(output), `"{Spec.GPU}/Spec.Disk", which --output names`)
 	require.NotContains(t, string(output), "--max-spend")
+
+	output, _ = u.command("run", "--env-file", "MaxSpend.env", "true").CombinedOutput()
+	require.Contains(t, string(output), "open MaxSpend.env:")
+}
+
+func TestValuesAreTakenAsPeopleTypeThem(t *testing.T) {
+	u := newUser(t)
+	const line = "reserve --quote-only --json --price local=$.25/hr --max-spend .5 --max-hourly-price $2/hr --duration 01:30:00 --ready-timeout 1h30"
+	require.Subset(t, decode[record](t, u.ok(strings.Fields(line)...).stdout), record{"hourly_usd": 0.25, "seconds": 5400.0})
+	require.Contains(t, u.exits(2, "reserve", "--gpu", "t4", "--min-gpu-memory", "80Gi").stderr, "--min-gpu-memory is 80")
 }
 
 func TestATrialsLimitIsNamedByTheFlagThatSetIt(t *testing.T) {
