@@ -39,7 +39,8 @@ type Spec struct {
 	RequireDisk bool
 	// Spot asks for a cheaper machine that may be taken back: see ErrPreempted.
 	Spot bool
-	// Name is a label by which Get finds the sandbox while it lives.
+	// Name is a label by which Get finds the sandbox while it lives. Several
+	// may share one, which Get then refuses: see Client.ReserveUnique.
 	Name string
 	// Image is ImageCUDAPyTorch, ImageROCmPyTorch or any container image
 	// reference. "" is the provider's default.
@@ -187,6 +188,19 @@ func (c *Client) Reserve(ctx context.Context, spec Spec) (*Sandbox, error) {
 			return nil, err
 		}
 		return c.sandboxes.Reserve(callCtx, ctx, spec.engine(c.names))
+	})
+	return c.handle(s), err
+}
+
+// ReserveUnique is [Client.Reserve], but returns [ErrInvalid], naming the other,
+// if a live sandbox has Spec.Name. Of several such calls at once on one state
+// folder, one gets the name.
+func (c *Client) ReserveUnique(ctx context.Context, spec Spec) (*Sandbox, error) {
+	s, err := call(ctx, c, func(callCtx context.Context) (*sandbox.Sandbox, error) {
+		if err := spec.checkLimits(); err != nil {
+			return nil, err
+		}
+		return c.sandboxes.ReserveUnique(callCtx, ctx, spec.engine(c.names))
 	})
 	return c.handle(s), err
 }

@@ -46,7 +46,7 @@ func (a *app) reserve(ctx context.Context, machine *machineFlags, asJSON bool) e
 		return err
 	}
 	defer a.onInterrupt(ctx, "Cancelling the request…")()
-	sb, err := client.Reserve(ctx, machine.spec)
+	sb, err := client.ReserveUnique(ctx, machine.spec)
 	if err != nil {
 		return err
 	}

@@ -36,6 +36,31 @@ func TestASandboxOutlivesReserveUntilItIsCancelled(t *testing.T) {
 	u.exits(125, "exec", id, "true")
 }
 
+func TestReserveRefusesTheNameOfALiveSandbox(t *testing.T) {
+	u := newUser(t)
+	rivals := make([]*session, 3)
+	for i := range rivals {
+		rivals[i] = u.start("reserve", "--name", "dev")
+	}
+	var refusals []string
+	for _, s := range rivals {
+		<-s.drained
+		if code := exitStatus(t, s.cmd.Wait()); code != 0 {
+			require.Equal(t, exitUsage, code, s.String())
+			refusals = append(refusals, s.String())
+		}
+	}
+	id := u.only("list", "--all")["id"].(string)
+	require.Len(t, refusals, 2)
+	for _, refusal := range append(refusals, u.exits(2, "reserve", "--name", "dev").stderr) {
+		require.Contains(t, refusal, `--name "dev" is taken by the live sandbox `+id[:8]+" on local")
+	}
+
+	u.ok("run", "--name", "dev", "true")
+	u.ok("cancel", "dev")
+	u.ok("cancel", u.id("reserve", "--name", "dev"))
+}
+
 func expiry(t *testing.T, sandbox record) time.Time {
 	at, err := time.Parse(time.RFC3339, sandbox["expires_at"].(string))
 	require.NoError(t, err)

@@ -23,11 +23,7 @@ func (m *Manager) Get(ctx context.Context, ref string) (*Sandbox, error) {
 		return s, s.Refresh(ctx)
 	}
 
-	live, problem := m.find(ctx, provider.Filter{})
-	matches := slices.DeleteFunc(live, func(s *Sandbox) bool {
-		state := s.State()
-		return state.Entry.Name != ref || state.Status().Ended()
-	})
+	matches, problem := m.named(ctx, ref)
 	if len(matches) == 0 {
 		matches, problem = m.find(ctx, provider.Filter{Prefix: strings.ToLower(ref), Ended: true})
 	}
@@ -44,6 +40,15 @@ func (m *Manager) Get(ctx context.Context, ref string) (*Sandbox, error) {
 		return nil, errs.Errorf("look for sandbox %q: %w", ref, problem)
 	}
 	return nil, errs.Errorf("%w: no sandbox has the id or name %q", errs.ErrNotFound, ref).Hint("{Client.List} shows the live ones")
+}
+
+// named returns the live sandboxes of this name. It may return some beside an error.
+func (m *Manager) named(ctx context.Context, name string) ([]*Sandbox, error) {
+	found, err := m.find(ctx, provider.Filter{})
+	return slices.DeleteFunc(found, func(s *Sandbox) bool {
+		state := s.State()
+		return state.Entry.Name != name || state.Status().Ended()
+	}), err
 }
 
 // List returns the sandboxes with any of these statuses, else the live ones. It may return some beside an error.
