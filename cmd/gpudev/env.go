@@ -1,14 +1,12 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 	"maps"
 	"os"
 	"regexp"
 	"slices"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 
@@ -38,7 +36,7 @@ func (f *envFlags) read() (map[string]string, error) {
 		if err != nil {
 			return nil, usagef("--env-file: %w", err)
 		}
-		found, err := parseEnv(lines)
+		found, err := parseEnv(lines, os.LookupEnv)
 		if err != nil {
 			return nil, usagef("--env-file %s, %w", path, err)
 		}
@@ -67,84 +65,5 @@ func (f *envFlags) withholdAccountKeys(path string, env map[string]string) {
 			fmt.Fprintf(os.Stderr, "! %s in %s is left out, as it opens your whole account; --env %[1]s passes your own on.\n", name, human.Line(path))
 			delete(env, name)
 		}
-	}
-}
-
-var exportPrefix = regexp.MustCompile(`^export[\s\pZ]+([^=\s\pZ])`)
-
-// parseEnv reads the lines of a .env file. It expands nothing.
-func parseEnv(lines []string) (map[string]string, error) {
-	env := map[string]string{}
-	for i := 0; i < len(lines); i++ {
-		if line := strings.TrimSpace(lines[i]); line == "" || line[0] == '#' {
-			continue
-		}
-		name, value, more, err := parseAssignment(lines[i], lines[i+1:])
-		if err == nil && (!utf8.ValidString(value) || strings.ContainsRune(value, utf8.RuneError)) {
-			err = errors.New("the value is not UTF-8; save the file as UTF-8")
-		}
-		if err != nil {
-			return nil, fmt.Errorf("line %d: %w", i+1, err)
-		}
-		env[name] = value
-		i += more
-	}
-	return env, nil
-}
-
-// parseAssignment also returns how many of the following lines the value took.
-func parseAssignment(line string, following []string) (name, value string, more int, err error) {
-	before, rest, found := strings.Cut(line, "=")
-	name = trailingComment.ReplaceAllString(before, "")
-	found = found && name == before
-	name = exportPrefix.ReplaceAllString(strings.TrimSpace(name), "$1")
-	if !found {
-		if value, found = os.LookupEnv(name); !found {
-			err = errors.New("there is no =; write NAME=VALUE, and put a value of several lines in quotes")
-		}
-		return name, value, 0, err
-	}
-	if !variableName.MatchString(name) {
-		return "", "", 0, errors.New("the text before the = is no name; " + nameRule)
-	}
-	switch first, _ := utf8.DecodeRuneInString(strings.TrimSpace(rest)); first {
-	case '"', '\'':
-		value, more, err = parseQuoted(rest[strings.IndexRune(rest, first):], following)
-	case '“', '”', '„', '‘', '’':
-		err = errors.New(`the value starts with a curly quote; use " or '`)
-	default:
-		value = strings.TrimSpace(trailingComment.ReplaceAllString(rest, ""))
-	}
-	return name, value, more, err
-}
-
-var (
-	trailingComment = regexp.MustCompile(`[\s\pZ]#.*`)
-	escapes         = map[byte]byte{'n': '\n', 'r': '\r', 't': '\t', '"': '"', '\\': '\\', '$': '$'}
-)
-
-func parseQuoted(text string, following []string) (_ string, more int, _ error) {
-	var value strings.Builder
-	quote, line := text[0], text[1:]
-	for {
-		for i := 0; i < len(line); i++ {
-			switch c := line[i]; {
-			case c == quote:
-				if rest := strings.TrimSpace(line[i+1:]); rest != "" && rest[0] != '#' {
-					return "", 0, errors.New(`text follows the closing quote; is a quote missing, or one inside not written as \"?`)
-				}
-				return value.String(), more, nil
-			case c == '\\' && quote == '"' && i+1 < len(line) && escapes[line[i+1]] != 0:
-				i++
-				value.WriteByte(escapes[line[i]])
-			default:
-				value.WriteByte(c)
-			}
-		}
-		if more == len(following) {
-			return "", 0, errors.New("the quote is never closed")
-		}
-		value.WriteByte('\n')
-		line, more = following[more], more+1
 	}
 }

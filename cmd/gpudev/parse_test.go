@@ -147,8 +147,47 @@ export INHERITED # a=b
 	}
 }
 
+func TestAnExportLineReadsAsInAShell(t *testing.T) {
+	t.Setenv("A", "own")
+	for file, want := range map[string][2]string{
+		"export A=1 B=2":                       {"1", "2"},
+		"export\tA=1\u00a0 B=2 # C=3":          {"1", "2"},
+		`export A="1 C=3" B='2; #'`:            {"1 C=3", "2; #"},
+		"export A= B=x=2":                      {"", "x=2"},
+		"export A = x=1\nB = 2":                {"x=1", "2"},
+		"export A=1; B=2":                      {"1", "2"},
+		"export A=1;export B=2;":               {"1", "2"},
+		"export A=1 && export B=2":             {"1", "2"},
+		"export A=1 \\\n  B=2":                 {"1", "2"},
+		"export A='1\n1' B=\"2\n2\"":           {"1\n1", "2\n2"},
+		"A=1\nB=2\nexport A B":                 {"1", "2"},
+		"A=1\nexport A\nexport B=2 A":          {"1", "2"},
+		"A=1; export A\nB='2'; export B":       {"1", "2"},
+		"export B=2 A":                         {"own", "2"},
+		`A="1" B=2`:                            {"1", "2"},
+		`export A='it'\''s' B=a\ b"c d"`:       {"it's", "a bc d"},
+		`export A=$HOME B=C:\data`:             {"$HOME", `C:\data`},
+		"A=hello world\nexport B=hello world":  {"hello world", "hello world"},
+		"export A=it's\nexport B=it's":         {"it's", "it's"},
+		"export A={\"a\":1}\nexport B=x;y":     {`{"a":1}`, "x;y"},
+		"A=host=db user=me\nB=-Xmx1g -Dx=1":    {"host=db user=me", "-Xmx1g -Dx=1"},
+		"A=db://h;name=x\nB=python t.py lr=1;": {"db://h;name=x", "python t.py lr=1;"},
+	} {
+		got, err := readEnvFile(t, []byte(file))
+		assert.NoError(t, err, file)
+		assert.Equal(t, map[string]string{"A": want[0], "B": want[1]}, got, file)
+	}
+	for _, line := range []string{"A=1 B=2", "A=1; B=2", `A=1 B="2 3"`} {
+		_, err := readEnvFile(t, []byte(line))
+		assert.ErrorContains(t, err, "line 1: this may be one variable or several", line)
+	}
+}
+
 func TestAnEnvFileErrorNamesTheLineAndNeverAValue(t *testing.T) {
-	for _, line := range []string{"hunter2", "KEY: hunter2", "hunter2/x=", "=hunter2", `K="hunter2`, "K='a'hunter2", "K=“hunter2”", "K=hunter2\xe9"} {
+	for _, line := range []string{
+		"hunter2", "KEY: hunter2", "hunter2/x=", "=hunter2", `K="hunter2`, "K='a'hunter2", "K=“hunter2”", "K=hunter2\xe9",
+		"K=1 L=hunter2", "export K=1 hunter2 L=2", "export K=1 L='hunter2", "export K=1 L=“hunter2”", "export K=1 L=hunter2\xe9", "export hunter2",
+	} {
 		_, err := readEnvFile(t, []byte("A='1\n2'\n"+line+"\nB=2\n"))
 		require.ErrorContains(t, err, ".env, line 3: ", line)
 		require.NotContains(t, err.Error(), "hunter2")
