@@ -29,6 +29,8 @@ type app struct {
 	client         *gpudev.Client
 	chosenBy       string // what named the providers
 
+	providersFromProject bool // gpudev.toml has set $GPUDEV_PROVIDER
+
 	mu         sync.Mutex
 	show       func(gpudev.Event)
 	unreleased map[string]bool // sandboxes that events have named, and not as ended

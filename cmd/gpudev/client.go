@@ -50,6 +50,8 @@ func (a *app) chooseProviders() error {
 	if len(names) == 0 {
 		if a.chosenBy = providerVariable; len(splitList(os.Getenv(providerVariable))) == 0 {
 			a.chosenBy = byDefault
+		} else if a.providersFromProject {
+			a.chosenBy = projectFileName
 		}
 		return nil
 	}

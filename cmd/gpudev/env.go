@@ -9,16 +9,43 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/gpudev-go/gpudev/internal/base/human"
 )
 
 // envFlags are --env and --env-file. No error of theirs holds a value, which may be a secret.
-type envFlags struct{ entries, files []string }
+type envFlags struct {
+	entries, files   []string
+	filesFromProject bool // gpudev.toml named the files
+
+	project      map[string]string // gpudev.toml's [env]
+	mergeProject bool              // read includes it
+}
 
 func (f *envFlags) register(cmd *cobra.Command) {
 	cmd.Flags().StringArrayVarP(&f.entries, "env", "e", nil, "set `NAME=VALUE`; NAME alone passes on your own; repeatable")
 	cmd.Flags().StringArrayVar(&f.files, "env-file", nil, "read NAME=VALUE lines from a `file`; repeatable")
+	flag := cmd.Flags().Lookup("env")
+	flag.Value, flag.DefValue = envValue{flag.Value, flag.Value.(pflag.SliceValue), f}, ""
+}
+
+// envValue is the value of --env, through which a command's envFlags are found.
+type envValue struct {
+	pflag.Value
+	pflag.SliceValue
+	flags *envFlags
+}
+
+func envFlagsOf(cmd *cobra.Command) *envFlags { return cmd.Flag("env").Value.(envValue).flags }
+
+func (f *envFlags) setProject(entries []string, merge bool) {
+	f.project, f.mergeProject = map[string]string{}, merge
+	for _, entry := range entries {
+		name, value, _ := strings.Cut(entry, "=")
+		f.project[name] = value
+	}
+	f.withholdAccountKeys(projectFileName, f.project)
 }
 
 var variableName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
@@ -28,15 +55,27 @@ const nameRule = "a name has letters, digits and _, and does not start with a di
 // accountKeys often share a .env with a program's own variables, and a machine's host can read what it is given.
 var accountKeys = []string{"RUNPOD_API_KEY", "VAST_API_KEY", "HOTAISLE_API_TOKEN", "HOTAISLE_API_KEY"}
 
-// read lets later files win over earlier ones, and --env over all.
+// read lets files win over gpudev.toml and over earlier files, and --env over all.
 func (f *envFlags) read() (map[string]string, error) {
 	env := map[string]string{}
+	if f.mergeProject {
+		maps.Copy(env, f.project)
+	}
+	own := os.LookupEnv
+	if f.filesFromProject {
+		own = func(string) (string, bool) { return "", false }
+	}
 	for _, path := range f.files {
 		lines, err := readLines(path)
 		if err != nil {
 			return nil, usagef("--env-file: %w", err)
 		}
-		found, err := parseEnv(lines, os.LookupEnv)
+		found, err := parseEnv(lines, own)
+		if err != nil && f.filesFromProject {
+			if _, ownErr := parseEnv(lines, os.LookupEnv); ownErr == nil {
+				err = fmt.Errorf("%w; it passes on your own variables only if you type --env-file", err)
+			}
+		}
 		if err != nil {
 			return nil, usagef("--env-file %s, %w", path, err)
 		}

@@ -30,7 +30,9 @@ func (a *app) rootCommand() *cobra.Command {
 	root.Long = `Run code on a GPU machine, within a dollar limit, and give the machine back.
 
 Machines come from the providers that --provider or $GPUDEV_PROVIDER names; else
-from OSDC, if its gpu-dev command is set up; else from this computer.`
+from OSDC, if its gpu-dev command is set up; else from this computer.
+
+A gpudev.toml in the project's folder gives defaults for the flags.`
 	root.Example = `  gpudev run --gpu h100 train.py::run --max-spend 5.00
   gpudev run --gpu vastai/rtx4090 --output model.pt -- python train.py
   gpudev reserve --gpu h100 --duration 2h --name dev && gpudev ssh dev`
@@ -39,6 +41,7 @@ from OSDC, if its gpu-dev command is set up; else from this computer.`
 	root.SetVersionTemplate("gpudev {{.Version}}\n")
 	root.SetOut(a.stdout)
 	root.SetFlagErrorFunc(flagError)
+	root.PersistentPreRunE = a.useProjectFile
 
 	flags := root.PersistentFlags()
 	flags.StringSliceVar(&a.providerNames, "provider", nil, "use these `names`: "+strings.Join(providerNames, ", "))

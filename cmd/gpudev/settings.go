@@ -82,10 +82,15 @@ func parseUserID(text string) (int64, error) {
 	return id, nil
 }
 
-// readSettings lets the prices that are given win over those of the environment.
-func readSettings(prices []string) (*settings, error) {
+func newSettings() *settings {
 	s := &settings{}
 	s.osdc.Prices, s.kube.Prices = map[string]gpudev.USD{}, map[string]gpudev.USD{}
+	return s
+}
+
+// readSettings lets the prices that are given win over those of the environment.
+func readSettings(prices []string) (*settings, error) {
+	s := newSettings()
 	for _, v := range s.variables() {
 		if text := strings.TrimSpace(os.Getenv(v.name)); text != "" {
 			if err := v.set(text); err != nil {
@@ -125,10 +130,15 @@ func (s *settings) addPrices(source, list string) error {
 	return nil
 }
 
-// catalogName lets a later price replace one under another spelling.
+var withoutSeparators = strings.NewReplacer("-", "", "_", "", " ", "")
+
+// catalogName gives the spellings of a card one name.
 func catalogName(name string) string {
+	same := func(known string) bool {
+		return strings.EqualFold(withoutSeparators.Replace(known), withoutSeparators.Replace(name))
+	}
 	for _, gpu := range gpudev.Catalog() {
-		if slices.ContainsFunc(append(gpu.Aliases, gpu.Name), func(known string) bool { return strings.EqualFold(known, name) }) {
+		if slices.ContainsFunc(append(gpu.Aliases, gpu.Name), same) {
 			return gpu.Name
 		}
 	}

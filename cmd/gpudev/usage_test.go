@@ -100,3 +100,28 @@ func TestATrialsLimitIsNamedByTheFlagThatSetIt(t *testing.T) {
 	require.Contains(t, u.exits(2, strings.Fields(sweep+"--trial-max-spend 1 --max-spend 100 true")...).stderr, ": --trial-max-spend of $1.00")
 	require.Contains(t, u.exits(2, strings.Fields(sweep+"--max-spend 1 true")...).stderr, ": --max-spend of $1.00")
 }
+
+func TestARunTakesItsDefaultsFromTheProjectFile(t *testing.T) {
+	u := newUser(t)
+	u.write(projectFileName, "provider = 'local'\nname = 'mine'\noutput = 'out'\noutput-dir = 'got'\n[env]\nLR = 1e-4\n")
+	require.Regexp(t, "^Using gpudev.toml\n", u.ok("run", "echo $LR > out").stderr)
+	require.Equal(t, "1e-4\n", u.read("got/out"))
+	require.Equal(t, "mine", u.only("runs")["name"])
+	require.Contains(t, u.ok("whoami").stdout, "by gpudev.toml")
+
+	u.write(projectFileName, "\ngpu = 'h10'\n")
+	require.Contains(t, u.exits(2, "run", "true").stderr, `--gpu (gpudev.toml, line 2) "h10" is unknown`)
+}
+
+func TestABrokenProjectFileKeepsNoMachineFromEnding(t *testing.T) {
+	u := newUser(t)
+	id := u.id("reserve")
+	u.write(projectFileName, "gpu = h100\n")
+	require.Contains(t, u.exits(2, "reserve").stderr, "gpudev.toml, line 1: ")
+	require.Empty(t, u.ok("version").stderr)
+	require.Contains(t, u.exits(1, "stop", "nobody").stderr, "not found")
+	for _, line := range []string{"list", "reap", "cancel " + id} {
+		require.Contains(t, u.ok(strings.Fields(line)...).stderr, "Going on without gpudev.toml, line 1: ")
+	}
+	u.requireNothingRuns()
+}
