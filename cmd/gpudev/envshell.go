@@ -23,7 +23,7 @@ type shellWord struct {
 }
 
 var (
-	betweenWords = regexp.MustCompile(`^(?:[\s\pZ;]|&&)*`)
+	betweenWords = regexp.MustCompile(`^(?:[\s\pZ\v\x85;]|&&)*`) // all that ends a word
 	exportWord   = regexp.MustCompile(`^export[\s\pZ]`)
 	assignedName = regexp.MustCompile(`^([A-Za-z_][A-Za-z0-9_]*)=`)
 )
@@ -82,7 +82,7 @@ func (s *shellWords) readWord(line string, following []string) (rest string, err
 			line = after
 			s.more += more
 		// Any other backslash stays, as in a Windows path.
-		case c == '\\' && len(line) > 1 && strings.Contains(` ;'"`, line[1:2]):
+		case c == '\\' && len(line) > 1 && strings.ContainsAny(line[1:2], ` ;'"`):
 			text.WriteByte(line[1])
 			line = line[2:]
 		default:

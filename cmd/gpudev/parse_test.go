@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/text/encoding/unicode"
+	"pgregory.net/rapid"
 
 	"github.com/gpudev-go/gpudev"
 )
@@ -155,6 +156,7 @@ func TestAnExportLineReadsAsInAShell(t *testing.T) {
 		`export A="1 C=3" B='2; #'`:            {"1 C=3", "2; #"},
 		"export A= B=x=2":                      {"", "x=2"},
 		"export A = x=1\nB = 2":                {"x=1", "2"},
+		"export A=1\v\u0085B=2":                {"1", "2"},
 		"export A=1; B=2":                      {"1", "2"},
 		"export A=1;export B=2;":               {"1", "2"},
 		"export A=1 && export B=2":             {"1", "2"},
@@ -181,6 +183,19 @@ func TestAnExportLineReadsAsInAShell(t *testing.T) {
 		_, err := readEnvFile(t, []byte(line))
 		assert.ErrorContains(t, err, "line 1: this may be one variable or several", line)
 	}
+}
+
+func TestAnyTextIsReadOrRefused(t *testing.T) {
+	pieces := []string{"export ", "A", "=", "1", " ", "\v", "\u2028", ";", "&&", "#", "'", `"`, `\`, "\n", "\xe9", "[", "]", "{", "}", ".", ","}
+	rapid.Check(t, func(t *rapid.T) {
+		lines := strings.Split(strings.Join(rapid.SliceOfN(rapid.SampledFrom(pieces), 0, 20).Draw(t, "text"), ""), "\n")
+		if _, err := parseEnv(lines, os.LookupEnv); err != nil {
+			require.Regexp(t, `^line [1-9]`, err)
+		}
+		if _, err := parseTOML(lines); err != nil {
+			require.Regexp(t, `^line [1-9]`, err)
+		}
+	})
 }
 
 func TestAnEnvFileErrorNamesTheLineAndNeverAValue(t *testing.T) {
