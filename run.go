@@ -33,7 +33,7 @@ type RunSpec struct {
 	// $GPUDEV_RESULT, and append JSON objects to $GPUDEV_METRICS.
 	Command string
 	// Entry is a Python function, as "train.py::run". What it returns is the
-	// result. What it declares fills the zero fields of Spec: see [DeclaredSpec].
+	// result. What it declares fills the zero fields of Spec: see [Client.DeclaredSpec].
 	Entry string
 	// Args fills Entry's parameters by name, each converted by its annotation or
 	// default. They are stored with the run.
@@ -106,10 +106,10 @@ func (spec RunSpec) engine(n names) runner.Spec {
 // DeclaredSpec returns the GPU, GPUCount, Image and Duration that an entry in a
 // folder declares with @app.function. The file is read, not run. A run applies
 // them by itself; this is for a quote beforehand.
-func DeclaredSpec(dir, entry string) (Spec, error) {
+func (c *Client) DeclaredSpec(dir, entry string) (Spec, error) {
 	function, err := runner.ReadEntry(runner.Spec{Dir: dir, Entry: entry})
 	declared := function.Machine
-	return Spec{GPU: declared.GPU, GPUCount: declared.GPUCount, Image: declared.Image, Duration: declared.Timeout}, names(nil).public(err)
+	return Spec{GPU: declared.GPU, GPUCount: declared.GPUCount, Image: declared.Image, Duration: declared.Timeout}, c.names.public(err)
 }
 
 // Run uploads a folder, runs a command in it, fetches the outputs and releases
@@ -222,6 +222,12 @@ func (r *Run) Info() RunInfo { return newRunInfo(r.engine.Info()) }
 
 // EnvNames lists the variables that RunSpec.Env must give again, to rerun or resume it.
 func (r *Run) EnvNames() []string { return runner.EnvNames(new(r.engine.Record())) }
+
+// HadEnv reports whether one of EnvNames had this value, by its salted hash.
+func (r *Run) HadEnv(name, value string) bool {
+	changes := runner.CompareEnv(new(r.engine.Record()), map[string]string{name: value})
+	return changes.Changed == nil && changes.Added == nil
+}
 
 // Wait is [Run.Follow] without the output.
 func (r *Run) Wait(ctx context.Context) (RunResult, error) { return r.Follow(ctx, nil, nil) }

@@ -26,6 +26,7 @@ type app struct {
 
 	stdout, stderr *stream
 	interrupt      context.CancelCauseFunc
+	sayDoubts      sync.Once // about the settings, however often a client is made
 	client         *gpudev.Client
 	chosenBy       string // what named the providers
 

@@ -30,9 +30,11 @@ func (a *app) open() (*gpudev.Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	for _, doubt := range slices.Compact(s.doubts) {
-		a.say("%s", doubt)
-	}
+	a.sayDoubts.Do(func() {
+		for _, doubt := range slices.Compact(s.doubts) {
+			a.say("%s", doubt)
+		}
+	})
 	config := gpudev.Config{OnEvent: a.hear, Names: a.names, NoAttendant: s.noAttendant, Standby: []gpudev.Provider{
 		gpudev.Local(s.local), gpudev.OSDC(s.osdc), kube.Provider(s.kube),
 		gpudev.RunPod(s.runPod), gpudev.VastAI(s.vastAI), gpudev.HotAisle(s.hotAisle),

@@ -97,10 +97,13 @@ func (f *envFlags) read() (map[string]string, error) {
 	return env, nil
 }
 
+func (f *envFlags) typed(name string) bool {
+	return slices.ContainsFunc(f.entries, func(entry string) bool { return strings.HasPrefix(entry+"=", name+"=") })
+}
+
 func (f *envFlags) withholdAccountKeys(path string, env map[string]string) {
 	for _, name := range accountKeys {
-		given := slices.ContainsFunc(f.entries, func(entry string) bool { return strings.HasPrefix(entry+"=", name+"=") })
-		if env[name] != "" && !given {
+		if env[name] != "" && !f.typed(name) {
 			fmt.Fprintf(os.Stderr, "! %s in %s is left out, as it opens your whole account; --env %[1]s passes your own on.\n", name, human.Line(path))
 			delete(env, name)
 		}

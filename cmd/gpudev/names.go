@@ -25,6 +25,9 @@ func libraryNames() map[string]string {
 		"RunSpec.Command":         "a command",
 		"RunSpec.Entry":           "FILE::FUNCTION",
 		"RunSpec.Env":             "--env",
+		"RunSpec.Args":            "--arg",
+		"RunSpec.Secrets":         "--secret",
+		"RunSpec.Withhold":        "--env-file",
 		"RunSpec.Outputs":         "--output",
 		"RunSpec.OutputDir":       "--output-dir",
 		"RunSpec.Checkpoint":      "--checkpoint",
@@ -56,7 +59,7 @@ func libraryNames() map[string]string {
 		"kube.Config.Prices":      "--price kubernetes/GPU=DOLLARS (or GPUDEV_PRICES)",
 
 		// Messages offer these as the alternative to a variable or a command.
-		"Config.StateDir": "", "Run.Wait": "", "kube.Config.Kubeconfig": "",
+		"Config.StateDir": "", "Run.Wait": "", "Client.SetSecret": "", "kube.Config.Kubeconfig": "",
 		"RunPodConfig.APIKey": "", "VastAIConfig.APIKey": "", "HotAisleConfig.APIKey": "", "HotAisleConfig.Team": "",
 		"OSDCConfig.GitHubUser": "", "OSDCConfig.Region": "", "OSDCConfig.TunnelURL": "",
 	}

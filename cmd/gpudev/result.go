@@ -36,6 +36,9 @@ fetched, and its machine is released. The exit status is 1 unless it succeeded.`
 				return err
 			}
 			a.sayOutputs(result.OutputDir)
+			if len(args) == 1 && !asJSON {
+				a.sayCode(result.Code)
+			}
 			switch {
 			case len(args) == 2:
 				err = a.printMember(result, args[1], asJSON)
@@ -52,6 +55,18 @@ fetched, and its machine is released. The exit status is 1 unless it succeeded.`
 	cmd.Flags().BoolVar(&wait, "wait", false, "wait for a run that has not ended")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print the whole record as JSON; with KEY, that value as JSON")
 	return cmd
+}
+
+func (a *app) sayCode(code gpudev.Code) {
+	switch {
+	case code.Snapshot == "":
+	case code.Commit == "":
+		a.say("Code: snapshot %s", code.Snapshot)
+	case code.Dirty:
+		a.say("Code: snapshot %s, commit %.12s with uncommitted changes (dirty)", code.Snapshot, code.Commit)
+	default:
+		a.say("Code: snapshot %s, commit %.12s", code.Snapshot, code.Commit)
+	}
 }
 
 // finalResult returns an error only if the run has not ended.

@@ -19,8 +19,9 @@ func (a *app) runCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "run [flags] (FILE::FUNCTION | 'SHELL LINE' | -- COMMAND [ARG...])",
 		Short: "Run this folder's code on a machine, and give the machine back",
-		Long: `Upload this folder, less what .gitignore names, and run a Python function or a
-command in it. Then fetch the outputs and release the machine.
+		Long: `Store a snapshot of this folder, upload it, and run a Python function or a
+command in it. Then fetch the outputs and release the machine. What git or a
+.gpudevignore ignores stays here, and so do untracked credentials.
 
 The program's output goes to stdout and stderr, gpudev's own lines go to stderr,
 and the exit status is the program's. On a terminal, a paid machine is quoted
@@ -37,6 +38,9 @@ the result. JSON objects appended to the file $GPUDEV_METRICS are the telemetry.
 			}
 			if err := work.read(cmd, args); err != nil {
 				return err
+			}
+			if err := a.declare(cmd, &work); err != nil {
+				return fromProgram(err)
 			}
 			return fromProgram(a.run(cmd.Context(), &work, detach, asJSON))
 		},

@@ -51,6 +51,7 @@ func (a *app) runsCommand() *cobra.Command {
 	}
 	cmd.Flags().StringSliceVar(&names, "status", nil, "only runs with one of these `statuses`, such as active")
 	shown.register(cmd)
+	cmd.AddCommand(a.pruneCommand())
 	return cmd
 }
 
@@ -78,6 +79,9 @@ type runRow struct {
 	EndedAt   time.Time        `json:"ended_at,omitzero"`
 	Spent     gpudev.USD       `json:"spent_usd"`
 	MaxSpend  gpudev.USD       `json:"max_spend_usd,omitzero"`
+	Snapshot  string           `json:"snapshot,omitempty"`
+	Commit    string           `json:"commit,omitempty"`
+	Dirty     bool             `json:"dirty"`
 }
 
 func newRunRow(info gpudev.RunInfo) runRow {
@@ -85,6 +89,7 @@ func newRunRow(info gpudev.RunInfo) runRow {
 		ID: info.ID, Name: info.Name, Sweep: info.Sweep, Status: info.Status, Command: info.Command, OutputDir: info.OutputDir,
 		SandboxID: info.SandboxID, Provider: info.Provider, GPU: info.GPU, GPUCount: info.GPUCount, Attempts: info.Attempts,
 		CreatedAt: info.CreatedAt, EndedAt: info.EndedAt, Spent: info.Spent, MaxSpend: info.MaxSpend,
+		Snapshot: info.Code.Snapshot, Commit: info.Code.Commit, Dirty: info.Code.Dirty,
 	}
 }
 

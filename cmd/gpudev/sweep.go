@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -30,7 +31,8 @@ func (a *app) sweepCommand() *cobra.Command {
 		Use:   "sweep --grid NAME=A,B [flags] (FILE::FUNCTION | 'SHELL LINE' | -- COMMAND [ARG...])",
 		Short: "Run once for each point of a grid, and rank the results",
 		Long: `Do what "run" does for each combination of the --grid values, which a trial gets
-as environment variables. The status goes to stderr, and a ranked table to stdout.
+as environment variables, and as the function's parameters of those names. The
+status goes to stderr, and a ranked table to stdout.
 
 Each trial gets a clone of the --disk, and a folder of its own for its outputs.
 Ctrl-C stops the trials, fetches their outputs and releases their machines.
@@ -39,6 +41,10 @@ The exit status is 1 unless every trial succeeded.`,
   gpudev sweep --grid SEED=1,2,3 --max-spend 20 'python train.py --seed $SEED'`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if err := f.read(cmd, args); err != nil {
+				return err
+			}
+			// A sweep that is resumed has its own code, whatever has become of the folder.
+			if err := a.declare(cmd, &f.workFlags); err != nil && f.spec.Name == "" {
 				return err
 			}
 			return a.sweep(cmd.Context(), f)
@@ -75,6 +81,8 @@ func (f *sweepFlags) read(cmd *cobra.Command, args []string) (err error) {
 	return f.workFlags.read(cmd, args)
 }
 
+var gridName = regexp.MustCompile(`^[A-Za-z_][\w.-]*$`)
+
 func parseGrid(entries []string) ([]gpudev.Trial, error) {
 	if len(entries) == 0 {
 		return nil, usagef("a sweep needs a --grid, such as --grid LR=0.01,0.001")
@@ -88,8 +96,8 @@ func parseGrid(entries []string) ([]gpudev.Trial, error) {
 		records, err := reader.ReadAll()
 		values := slices.Concat(records...)
 		switch {
-		case !variableName.MatchString(name):
-			return nil, usagef("--grid %.80q is not NAME=A,B,C; %s", entry, nameRule)
+		case !gridName.MatchString(name):
+			return nil, usagef("--grid %.80q is not NAME=A,B,C; a name has letters, digits, _, . and -, and starts with a letter or _", entry)
 		case axes[name] != nil:
 			return nil, usagef("--grid has %s twice; give all its values at once, as %[1]s=A,B", name)
 		case err != nil || len(values) == 0 || slices.Contains(values, ""):

@@ -22,7 +22,10 @@ type workFlags struct {
 	machineFlags
 	env      envFlags
 	run      gpudev.RunSpec
+	args     []string
 	noUpload bool
+
+	inheritsOutputs bool // from the run that it repeats
 }
 
 func (f *workFlags) register(cmd *cobra.Command) {
@@ -30,6 +33,8 @@ func (f *workFlags) register(cmd *cobra.Command) {
 	f.env.register(cmd)
 	f.run.Restarts = 3
 	flags := cmd.Flags()
+	flags.StringArrayVar(&f.run.Secrets, "secret", nil, "pass on the secret of this `name` as a variable; repeatable")
+	flags.StringArrayVar(&f.args, "arg", nil, "give the function's parameter a value, as `NAME=VALUE`; repeatable")
 	flags.StringVar(&f.run.Dir, "dir", ".", "the code's `folder`")
 	flags.BoolVar(&f.noUpload, "no-upload", false, "upload nothing, and work in the home folder")
 	flags.StringArrayVarP(&f.run.Outputs, "output", "o", nil, "fetch this `path` or pattern at the end, however the run ends; repeatable")
@@ -64,10 +69,65 @@ func (f *workFlags) read(cmd *cobra.Command, args []string) (err error) {
 	} else {
 		err = f.readCommand(cmd, args)
 	}
-	if err == nil {
-		f.run.Env, err = f.env.read()
+	if err != nil {
+		return err
+	}
+	return f.readVariables()
+}
+
+func (f *workFlags) readVariables() (err error) {
+	f.run.Args, f.run.Withhold = map[string]string{}, f.env.files
+	for _, arg := range f.args {
+		name, value, found := strings.Cut(arg, "=")
+		if !found || name == "" {
+			return usagef("--arg %.80q is not NAME=VALUE", arg)
+		}
+		f.run.Args[name] = value
+	}
+	for i, name := range f.run.Secrets {
+		if !variableName.MatchString(name) {
+			return usagef("--secret number %d is not a name alone; `gpudev secrets set NAME` stores the value", i+1)
+		}
+	}
+	f.run.Env, err = f.env.read()
+	// An env file often has the same variable, and a secret is the more deliberate of the two.
+	for _, name := range f.run.Secrets {
+		if !f.env.typed(name) {
+			delete(f.run.Env, name)
+		}
 	}
 	return err
+}
+
+// declare lets the entry's decorator win over gpudev.toml and the defaults, but not over a typed flag.
+func (a *app) declare(cmd *cobra.Command, f *workFlags) error {
+	if f.run.Entry == "" || f.run.Dir == "" {
+		return nil
+	}
+	client, err := a.open()
+	if err != nil {
+		return err
+	}
+	declared, err := client.DeclaredSpec(f.run.Dir, f.run.Entry)
+	wins := func(flag, field string, set bool) bool {
+		if set = set && !cmd.Flags().Changed(flag); set {
+			a.names[field] = "--" + flag + " (declared by " + f.run.Entry + ")"
+		}
+		return set
+	}
+	if wins("gpu", "Spec.GPU", declared.GPU != "") {
+		f.spec.GPU = declared.GPU
+		if wins("gpu-count", "Spec.GPUCount", declared.GPUCount != 0) {
+			f.spec.GPUCount = declared.GPUCount
+		}
+	}
+	if wins("image", "Spec.Image", declared.Image != "") {
+		f.spec.Image = declared.Image
+	}
+	if wins("duration", "Spec.Duration", declared.Duration != 0) {
+		f.spec.Duration = declared.Duration
+	}
+	return errors.Join(err, a.closeClient()) // the next one has the new names
 }
 
 // isEntry is false for a shell line such as "pytest a.py::test".
@@ -81,11 +141,9 @@ func (f *workFlags) readEntry(args []string) error {
 	file, _, _ := strings.Cut(args[0], "::")
 	switch {
 	case len(args) > 1:
-		return usagef("%s takes no arguments; pass settings with --env, or run a command after --", args[0])
+		return usagef("%s takes no arguments; pass settings with --arg NAME=VALUE, or run a command after --", args[0])
 	case f.noUpload && f.spec.Disk == "":
 		return usagef("with --no-upload, %s has to be on a --disk", file)
-	case !f.noUpload && filepath.IsLocal(file) && !exists(filepath.Join(f.run.Dir, file)):
-		return usagef("there is no %s; run from the code's folder, or give that with --dir", filepath.Join(f.run.Dir, file))
 	}
 	return nil
 }
@@ -142,7 +200,7 @@ var unfitForFolder = regexp.MustCompile(`[^\pL\pN_=,-]+`)
 // placeOutputs gives the outputs a folder of their own, so that no run replaces
 // another's. tidy removes it again if it is empty.
 func (f *workFlags) placeOutputs() (tidy func(), err error) {
-	if f.run.OutputDir != "" || len(f.run.Outputs) == 0 && f.run.Checkpoint == "" && f.run.Resume == "" {
+	if f.run.OutputDir != "" || len(f.run.Outputs) == 0 && f.run.Checkpoint == "" && !f.inheritsOutputs {
 		return func() {}, nil
 	}
 	name := time.Now().Format("2006-01-02_150405")

@@ -158,17 +158,17 @@ func TestACommandKilledByItsMachineGoingDownIsRestarted(t *testing.T) {
 
 func TestAClientThatCannotRestartARunLeavesItToOneThatCan(t *testing.T) {
 	r := newRig(t, &script{name: "one"}, &script{name: "two"})
-	dir := filepath.Join(folders.New(t, folders.Content{"code/a": ""}), "code")
+	require.NoError(t, r.SetSecret("TOKEN", "first"))
 	run, err := r.StartRun(t.Context(), gpudev.RunSpec{
-		Spec: gpudev.Spec{GPU: "cheapest", Spot: true}, Dir: dir, Command: `[ $GPUDEV_ATTEMPT = 2 ] || sleep 600`,
+		Spec: gpudev.Spec{GPU: "cheapest", Spot: true}, Secrets: []string{"TOKEN"}, Command: `[ $TOKEN = second ] || sleep 600`,
 	})
 	require.NoError(t, err)
 	require.NoError(t, r.cloud.Preempt(run.Info().SandboxID))
 
-	require.NoError(t, os.Rename(dir, dir+"-moved"))
+	require.NoError(t, r.DeleteSecret("TOKEN"))
 	_, err = run.Wait(t.Context())
 	require.ErrorContains(t, err, "stays interrupted")
-	require.NoError(t, os.Rename(dir+"-moved", dir))
+	require.NoError(t, r.SetSecret("TOKEN", "second"))
 
 	elsewhere, err := r.client(gpudev.Config{Providers: []gpudev.Provider{gpudev.Local(gpudev.LocalConfig{})}}).GetRun(t.Context(), run.ID())
 	require.NoError(t, err)

@@ -21,10 +21,11 @@ import (
 // saveStep writes a checkpoint file too long ago for a stop to have cut it off.
 const saveStep = `save() { mkdir -p "$(dirname "ckpt/$1")"; echo "$2" > next; touch -t 202001010000 next; mv next "ckpt/$1"; }; `
 
-// oneTrial takes its script from a variable of the template, which may change between calls.
-func oneTrial(name, outputDir, script string) gpudev.SweepSpec {
+// oneTrial takes its script from a secret, which may change between calls.
+func (b *runBench) oneTrial(name, outputDir, script string) gpudev.SweepSpec {
+	require.NoError(b.t, b.SetSecret("SCRIPT", script))
 	return gpudev.SweepSpec{Name: name, Trials: []gpudev.Trial{{Name: "a"}}, Run: gpudev.RunSpec{
-		Command: saveStep + `eval "$SCRIPT"`, Env: map[string]string{"SCRIPT": script},
+		Command: saveStep + `eval "$SCRIPT"`, Secrets: []string{"SCRIPT"},
 		Checkpoint: "ckpt", CheckpointEvery: time.Hour, OutputDir: outputDir,
 	}}
 }
@@ -50,7 +51,7 @@ func (b *runBench) interruptSweep(spec gpudev.SweepSpec) gpudev.RunResult {
 func (b *runBench) restoredBy(outputDir string) []string {
 	b.t.Helper()
 	var stdout transcript
-	spec := oneTrial("s", outputDir, `cd ckpt; find . -mindepth 1 -type d; find . -type f -exec grep -H . {} +`)
+	spec := b.oneTrial("s", outputDir, `cd ckpt; find . -mindepth 1 -type d; find . -type f -exec grep -H . {} +`)
 	spec.Run.Stdout = &stdout
 	_, err := b.Sweep(b.t.Context(), spec)
 	require.NoError(b.t, err)
@@ -67,8 +68,8 @@ func TestAStoppedTrialGoesOnFromItsCheckpoint(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			b := newRunBench(t, 0)
 			b.out = folders.New(t, folders.Content{"a/ckpt/step-99/model": "another's"})
-			b.interruptSweep(oneTrial("s", outputDir(b), `save config c; save step 1; echo ready; sleep 600`))
-			b.interruptSweep(oneTrial("s", outputDir(b), `save step "$(cat ckpt/step)+2"; rm -f ckpt/config; echo ready; sleep 600`))
+			b.interruptSweep(b.oneTrial("s", outputDir(b), `save config c; save step 1; echo ready; sleep 600`))
+			b.interruptSweep(b.oneTrial("s", outputDir(b), `save step "$(cat ckpt/step)+2"; rm -f ckpt/config; echo ready; sleep 600`))
 			assert.ElementsMatch(t, []string{"step:1+2"}, b.restoredBy(outputDir(b)))
 		})
 	}
@@ -76,7 +77,7 @@ func TestAStoppedTrialGoesOnFromItsCheckpoint(t *testing.T) {
 
 func TestAStoppedTrialDoesNotGoOnFromWhatTheStopCutOff(t *testing.T) {
 	b := newRunBench(t, 0)
-	stopped := b.interruptSweep(oneTrial("s", b.out, `save step-1/model whole; mkdir ckpt/step-2; printf ha > ckpt/step-2/model
+	stopped := b.interruptSweep(b.oneTrial("s", b.out, `save step-1/model whole; mkdir ckpt/step-2; printf ha > ckpt/step-2/model
 		echo ready; while sleep 0.1; do touch ckpt/step-2/model; done`))
 	assert.Equal(t, "ha", b.output("a/ckpt.unverified-"+stopped.ID+"/step-2/model"))
 	assert.ElementsMatch(t, []string{"step-1", "step-1/model:whole"}, b.restoredBy(b.out))
@@ -84,8 +85,8 @@ func TestAStoppedTrialDoesNotGoOnFromWhatTheStopCutOff(t *testing.T) {
 
 func TestAStoppedTrialDoesNotGoOnFromAnotherSweepsCheckpoint(t *testing.T) {
 	b := newRunBench(t, 0)
-	b.interruptSweep(oneTrial("s", b.out, `save config c; save model mine; echo ready; sleep 600`))
-	_, err := b.Sweep(t.Context(), oneTrial("other", b.out, `save model theirs; save more theirs`))
+	b.interruptSweep(b.oneTrial("s", b.out, `save config c; save model mine; echo ready; sleep 600`))
+	_, err := b.Sweep(t.Context(), b.oneTrial("other", b.out, `save model theirs; save more theirs`))
 	require.NoError(t, err)
 	assert.Empty(t, b.restoredBy(b.out))
 	b.until("the warning", b.events.has("changed or removed"))
@@ -104,15 +105,13 @@ func TestAResumedSweepRepeatsATrialThatWasOverButNotFinished(t *testing.T) {
 			b := newRunBench(t, 0)
 			o := orchestration{
 				StateDir: b.stateDir, Name: "s", Trials: []gpudev.Trial{{Name: "a"}}, OutputDir: b.out,
-				Command: saveStep + `[ -e ckpt/step ] || { save step 7; sleep "$NAP"; exit 1; }; cp ckpt/step "$GPUDEV_RESULT"`,
-				Env:     map[string]string{"NAP": "600"},
+				Command: saveStep + `[ -e ckpt/step ] || { save step 7; sleep 600; exit 1; }; cp ckpt/step "$GPUDEV_RESULT"`,
 			}
 			kill := o.start(t)
 			b.until("the checkpoint", func() bool { return b.output("a/ckpt/step") != "" })
 			kill()
 			befall(b, b.run("a"))
 
-			o.Env["NAP"] = "0"
 			results, err := b.Sweep(t.Context(), o.spec())
 			require.NoError(t, err)
 			assert.Equal(t, "7", string(results[0].Value))
@@ -122,7 +121,7 @@ func TestAResumedSweepRepeatsATrialThatWasOverButNotFinished(t *testing.T) {
 
 func TestOutputsInTheStateFolderMoveWithIt(t *testing.T) {
 	b := newRunBench(t, 0)
-	stopped := b.interruptSweep(oneTrial("s", "", `save step 1; echo ready; sleep 600`))
+	stopped := b.interruptSweep(b.oneTrial("s", "", `save step 1; echo ready; sleep 600`))
 	require.NoError(t, b.Close())
 	before := b.stateDir
 	b.stateDir = filepath.Join(t.TempDir(), "moved")

@@ -100,7 +100,7 @@ func TestACancelledSweepCollectsWhatRunsAndIsResumedByName(t *testing.T) {
 	b := newRunBench(t, 0)
 	var output transcript
 	spec := gpudev.SweepSpec{Name: "my sweep/1", Trials: numberedTrials(3), Parallel: 1, Run: gpudev.RunSpec{
-		Command: `echo "ran $N" | tee log; [ $N = 0 ] || sleep $NAP`, Env: map[string]string{"NAP": "600"},
+		Command: `echo "ran $N" | tee log; [ $N = 0 ] || [ -e "$AWAKE" ] || sleep 600`, Env: map[string]string{"AWAKE": filepath.Join(t.TempDir(), "awake")},
 		Outputs: []string{"log"}, OutputDir: b.out, Stdout: &output,
 	}}
 	ctx, cancel := context.WithCancel(t.Context())
@@ -118,7 +118,7 @@ func TestACancelledSweepCollectsWhatRunsAndIsResumedByName(t *testing.T) {
 	require.ErrorIs(t, first[2].Err, context.Canceled)
 	assert.Empty(t, first[2].ID)
 
-	spec.Run.Env["NAP"] = "0"
+	require.NoError(t, os.WriteFile(spec.Run.Env["AWAKE"], nil, 0o644))
 	second, err := b.Sweep(t.Context(), spec)
 	require.NoError(t, err)
 	assert.Equal(t, first[0].ID, second[0].ID)

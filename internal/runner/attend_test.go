@@ -89,9 +89,9 @@ func TestARepeatedKeyGivesTheSameRun(t *testing.T) {
 func TestARunWhoseClientDiedBeforeTheStartIsSettledButASubmittedOneIsNot(t *testing.T) {
 	for _, attend := range []bool{false, true} {
 		memory.Test(t, memory.Trainer(1, nil), func(t *testing.T, r memory.Rig) {
-			plan, _, err := r.Plan(t.Context(), training(), false)
+			plan, err := r.Plan(t.Context(), training(), false)
 			require.NoError(t, err)
-			_, lock, err := r.Create(runstore.Record{ID: "run-dead", Plan: plan}, nil, nil)
+			_, lock, err := r.Create(runstore.Record{ID: "run-dead", Plan: plan.Plan}, nil, false, nil)
 			require.NoError(t, err)
 			lock.Unlock()
 			submitted, err := r.Submit(t.Context(), training())

@@ -33,6 +33,9 @@ func (r *Runner) StoreCode(ctx context.Context, plan *runstore.Plan, reuse Reuse
 	if plan.Dir == "" {
 		return func() {}, nil
 	}
+	if Holds(plan.Dir, r.store.Root()) == "." {
+		return nil, errs.Invalid("{RunSpec.Dir} is the state folder, where keys are kept").Hint("give the folder of the code")
+	}
 	source := r.codeSource(plan, reuse.Outputs)
 	source.Notice = func(text errs.Text) { r.Notice(onEvent, "%v", text) }
 	writer, err := r.files.Write(ctx)

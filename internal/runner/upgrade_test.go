@@ -18,13 +18,13 @@ func TestARunOfFormat1GoesOnFromTheFilesThatWereItsOwn(t *testing.T) {
 	memory.Test(t, memory.Trainer(3, nil), func(t *testing.T, r memory.Rig) {
 		spec := training()
 		spec.OutputDir = folders.New(t, folders.Content{"ckpt/step": "2", "ckpt/old": "another run's", "ckpt/.gpudev-1.part": ""})
-		plan, _, err := r.Plan(t.Context(), spec, false)
+		plan, err := r.Plan(t.Context(), spec, false)
 		require.NoError(t, err)
 		old, err := os.Stat(filepath.Join(spec.OutputDir, "ckpt/old"))
 		require.NoError(t, err)
 		folder, _ := r.Store.Folder("run-old1")
 		require.NoError(t, folder.Create(&runstore.Record{
-			ID: "run-old1", Plan: plan, Stale: map[string]runstore.Stamp{"old": {Size: old.Size(), ModTime: old.ModTime().UnixNano()}},
+			ID: "run-old1", Plan: plan.Plan, Stale: map[string]runstore.Stamp{"old": {Size: old.Size(), ModTime: old.ModTime().UnixNano()}},
 		}, nil))
 
 		run, err := r.Get(t.Context(), "run-old1")

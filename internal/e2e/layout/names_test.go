@@ -49,7 +49,7 @@ func exists(name string) bool {
 // libraryOnly holds the names in messages that no use of the command can bring about.
 var libraryOnly = []string{
 	"Client.StartRun", "Config.Signers", "Config.Standby", "Cmd.Dir", "Run.Follow", "Spec.NoWait", "RunSpec.Stdout",
-	"Client.Submit", "RunSpec.Key", "RunSpec.Resume", "OSDCConfig.Environment",
+	"Client.Submit", "RunSpec.Key", "RunSpec.Resume", "RunSpec.Rerun", "OSDCConfig.Environment",
 }
 
 func TestEveryNameInAMessageIsRealAndTheCommandHasAWordForIt(t *testing.T) {
