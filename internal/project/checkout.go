@@ -1,7 +1,7 @@
 package project
 
 import (
-	"path"
+	"path/filepath"
 	"slices"
 	"sort"
 	"strings"
@@ -85,8 +85,10 @@ func (f *folder) lookUp(key, name string) (found *tracked) {
 	return found
 }
 
-// tracks reports whether the folder's own checkout tracks a path in it.
-func (f *folder) tracks(name string) bool {
-	name = path.Clean(name)
+// tracks reports whether the folder's own checkout tracks the file that a path in it leads to.
+func (f *folder) tracks(path string) bool {
+	real, _ := filepath.EvalSymlinks(f.local(path))
+	name, _ := filepath.Rel(f.local(""), real) // after a failure it is "", which nothing tracks
+	name = filepath.ToSlash(name)
 	return f.lookUp(f.checkout.keyOf(name), name) != nil
 }

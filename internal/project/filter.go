@@ -1,8 +1,6 @@
 package project
 
-import (
-	"path"
-)
+import "path"
 
 // Filter applies the rules of List to a walk that the caller makes. It holds nothing back by name.
 type Filter struct {
@@ -31,19 +29,31 @@ func NewFilter(dir string, exclude []string) (*Filter, error) {
 
 // Enter reads the rules of a folder, after those of its parent. The first is ".". Has reports whether the folder holds a name.
 func (f *Filter) Enter(dir string, has func(name string) bool) error {
-	inner, c := f.top, choice{}
-	if dir != "." {
-		outer := f.entered[path.Dir(dir)]
-		c = outer.choose(path.Base(dir), dir, true)
-		inner = outer.child(path.Base(dir), c)
-	}
+	inner, c := f.inherit(dir)
 	f.entered[dir] = inner
 	return inner.enter(c, has)
 }
 
-// Choose judges a slash-separated path in a folder that was entered.
+// inherit returns the rules that a folder has from above.
+func (f *Filter) inherit(dir string) (*folder, choice) {
+	if dir == "." {
+		return f.top, choice{}
+	}
+	outer := f.rulesIn(path.Dir(dir))
+	c := outer.choose(path.Base(dir), dir, true)
+	return outer.child(path.Base(dir), c), c
+}
+
+func (f *Filter) rulesIn(dir string) *folder {
+	if f.entered[dir] == nil {
+		f.entered[dir], _ = f.inherit(dir)
+	}
+	return f.entered[dir]
+}
+
+// Choose judges a slash-separated path, which need not exist.
 func (f *Filter) Choose(name string, isFolder bool) Choice {
-	switch c := f.entered[path.Dir(name)].choose(path.Base(name), name, isFolder); {
+	switch c := f.rulesIn(path.Dir(name)).choose(path.Base(name), name, isFolder); {
 	case c.sent():
 		return Send
 	case c.search:

@@ -40,6 +40,7 @@ type folder struct {
 
 	excluded bool // only what a "!" line names is sent
 	ignored  bool // only that, and what is tracked
+	held     bool // it is ignored because it is held back
 	released bool // it would be held back, but a "!" line names it: all is sent
 	foreign  bool // it is in a repository that the outermost does not track
 }
@@ -157,7 +158,7 @@ func (f *folder) useRepo(repo *gitrepo.Repo) (err error) {
 }
 
 func (f *folder) readIgnoreFiles(has func(name string) bool) error {
-	if has(gitIgnoreFile) && !f.ignored {
+	if has(gitIgnoreFile) {
 		// Git does not follow a link here.
 		if info, err := os.Lstat(f.local(gitIgnoreFile)); err == nil && info.Mode().IsRegular() {
 			if err := f.addGitRules(f.local(gitIgnoreFile)); err != nil {
@@ -191,7 +192,7 @@ type choice struct {
 	// A folder that is excluded or ignored may still be searched, and is then sent if something in it is.
 	excluded, ignored, search bool
 
-	named, vouched bool     // by any "!" line; by one of .gpudevignore, or by git
+	named, vouched bool     // by a "!" line; by one of .gpudevignore, or by git
 	entry          *tracked // nil if git does not track this very path
 }
 
@@ -211,7 +212,8 @@ func (f *folder) choose(name, path string, isFolder bool) (c choice) {
 	case verdict == ignore.Ignored, key == gitFolder && (verdict == ignore.Undecided || f.holdsBack):
 		return choice{excluded: true}
 	case verdict != ignore.Undecided, own == ignore.Named:
-		c.named = true
+		c.named = verdict == ignore.Named || own == ignore.Named
+	case own == ignore.Covered && !f.held:
 	case own == ignore.Ignored, f.excluded:
 		c.excluded = true
 	case !c.vouched:

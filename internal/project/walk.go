@@ -176,7 +176,7 @@ func (n *node) hold(f *folder, c choice, reason Reason, names []name) {
 	}) {
 		n.held = append(n.held, Held{path.Clean(f.path), reason})
 	}
-	f.ignored, n.optional = true, true
+	f.ignored, f.held, n.optional = true, true, true
 }
 
 // unreadable returns nil for a folder that has gone, or from which nothing would be sent.

@@ -10,7 +10,7 @@ import (
 // setting is one line of a config file. Its section and key are in lower case.
 type setting struct{ section, subsection, key, value string }
 
-func parseConfig(file []byte) ([]setting, error) {
+func parseConfig(path string, file []byte) ([]setting, error) {
 	all := strings.ReplaceAll(string(human.Decode(file)), "\r\n", "\n") + "\n"
 	var settings []setting
 	var s setting
@@ -33,7 +33,7 @@ func parseConfig(file []byte) ([]setting, error) {
 			settings = append(settings, s)
 		}
 		if !ok {
-			return nil, errs.Invalid("line %d is not in git's config syntax", 1+strings.Count(all[:start], "\n"))
+			return nil, errs.Invalid("%s, line %d: this is not git's config syntax", path, 1+strings.Count(all[:start], "\n"))
 		}
 	}
 }

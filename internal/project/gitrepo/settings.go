@@ -73,13 +73,14 @@ func (r *Repo) readSettings() error {
 func userConfigs() []string {
 	var paths []string
 	if !isTrue(os.Getenv("GIT_CONFIG_NOSYSTEM")) {
-		if path, isSet := os.LookupEnv("GIT_CONFIG_SYSTEM"); isSet {
+		switch path, isSet := os.LookupEnv("GIT_CONFIG_SYSTEM"); {
+		case isSet:
 			paths = []string{path}
-		} else if runtime.GOOS == "windows" {
+		case runtime.GOOS == "windows":
 			paths = []string{filepath.Join(os.Getenv("ProgramFiles"), "Git", "etc", "gitconfig")}
-		} else if runtime.GOOS == "darwin" {
+		case runtime.GOOS == "darwin":
 			paths = []string{"/etc/gitconfig", "/usr/local/etc/gitconfig", "/opt/homebrew/etc/gitconfig"}
-		} else {
+		default:
 			paths = []string{"/etc/gitconfig"}
 		}
 	}
@@ -135,9 +136,9 @@ func (c *config) read(path string, depth int) error {
 	if err != nil {
 		return err
 	}
-	settings, err := parseConfig(data)
+	settings, err := parseConfig(path, data)
 	if err != nil {
-		return errs.Errorf("%s: %w", path, err)
+		return err
 	}
 	for _, s := range settings {
 		if s.subsection == "" {

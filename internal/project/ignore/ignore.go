@@ -89,8 +89,9 @@ type Verdict uint8
 const (
 	Undecided Verdict = iota
 	Ignored
-	Kept  // by a "!" line of stars alone, such as "!*/", which singles nothing out
-	Named // by any other "!" line
+	Kept    // by a "!" line of stars alone, such as "!*/", which singles nothing out
+	Covered // by a "!" line for all that a folder holds, such as "!data/**"
+	Named   // by any other "!" line
 )
 
 // Judge judges a slash-separated path, relative to the rules' folder. It does
@@ -111,6 +112,8 @@ func (r Rules) Judge(path string, isFolder bool) Verdict {
 			return Ignored
 		case strings.Trim(strings.Join(p.segments, ""), "*") == "":
 			return Kept
+		case strings.Trim(p.segments[len(p.segments)-1], "*") == "":
+			return Covered
 		default:
 			return Named
 		}
