@@ -42,14 +42,21 @@ func applyAll[Options any, Option ~func(*Options)](opts []Option) (options Optio
 
 // Exclude leaves out what matches the patterns, which are lines of a
 // .gitignore file in the source folder. An excluded folder is never walked.
+// "./data" is the top-level data, like "/data".
 // The patterns win over [GitIgnore], so "!data.csv" brings that file back.
 func Exclude(patterns ...string) TransferOption {
 	return func(o *transferOptions) { o.Exclude = append(o.Exclude, patterns...) }
 }
 
-// GitIgnore leaves out .git, and what the source's .gitignore files, those
-// above it in its repository, and .git/info/exclude ignore. Git is not asked,
-// so a tracked file that matches a pattern is left out too.
+// GitIgnore leaves out .git, and what git ignores. It needs no git program.
+//
+// An upload sends what git tracks, and obeys .gitignore files,
+// .git/info/exclude and your global ignore file. A submodule follows its own
+// rules. A .gpudevignore file leaves out more, or with "!" brings a file back.
+// Unlike a run, an upload holds back no credentials.
+//
+// A download reads only .gitignore files and .git/info/exclude, so it leaves
+// out a tracked file that matches a pattern.
 func GitIgnore() TransferOption {
 	return func(o *transferOptions) { o.GitIgnore = true }
 }

@@ -42,7 +42,7 @@ sources land inside it, each under its own name.`,
 	flags := cmd.Flags()
 	flags.StringArrayVar(&f.patterns, "exclude", nil, "leave out what this .gitignore `pattern` matches; repeatable")
 	flags.StringArrayVar(&f.patternFiles, "exclude-from", nil, "read such patterns from a `file`; repeatable")
-	flags.BoolVar(&f.gitIgnore, "gitignore", false, "leave out .git, and what .gitignore files name")
+	flags.BoolVar(&f.gitIgnore, "gitignore", false, "leave out .git and what git ignores, and on upload what .gpudevignore names")
 	flags.BoolVar(&f.mirror, "mirror", false, "delete from the destination what the source lacks")
 	flags.BoolVar(&f.followLinks, "follow-links", false, "copy what links out of the source lead to")
 	flags.BoolP("recursive", "r", false, "accepted for habit's sake: folders are always copied whole")

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
+	"github.com/gpudev-go/gpudev/internal/project"
 	"github.com/gpudev-go/gpudev/internal/project/ignore"
 )
 
@@ -14,12 +15,17 @@ const (
 	maxIgnoreFile = 1 << 20
 )
 
-// filter applies Exclude, and then ignore files from the nearest outwards.
+// filter applies Exclude and GitIgnore. A folder on this machine follows the rules of a project.
+// Of one on a sandbox only the ignore files are read, and they apply from the nearest outwards.
 type filter struct {
 	exclude   ignore.Rules
 	gitIgnore bool
-	inside    map[string]ignore.Rules // by folder
-	above     []outerRules            // nearest first
+
+	local    *project.Filter
+	searched map[string]bool // ignored folders that are copied only if something in them is
+
+	inside map[string]ignore.Rules // by folder
+	above  []outerRules            // nearest first
 }
 
 // outerRules come from the repository around the root.
@@ -30,14 +36,22 @@ type outerRules struct {
 
 func newFilter(options Options) *filter {
 	return &filter{
-		exclude:   ignore.Parse([]byte(strings.Join(options.Exclude, "\n"))),
+		exclude:   ignore.Lines(options.Exclude),
 		gitIgnore: options.GitIgnore,
+		searched:  map[string]bool{},
 		inside:    map[string]ignore.Rules{},
 	}
 }
 
 func (f *filter) excludes(e *entry) bool {
 	isFolder := e.kind == folder
+	if f.local != nil {
+		choice := f.local.Choose(e.path, isFolder)
+		if choice == project.Search {
+			f.searched[e.path] = true
+		}
+		return choice == project.Skip
+	}
 	if ignored, decided := f.exclude.Match(e.path, isFolder); decided || !f.gitIgnore {
 		return ignored
 	}
@@ -63,6 +77,9 @@ func (f *filter) excludes(e *entry) bool {
 
 // readIn reads the ignore files of some listed folders.
 func (f *filter) readIn(ctx context.Context, from reader, l *listing, folders []string) error {
+	if f.local != nil {
+		return f.enterLocal(l, folders)
+	}
 	var files []*entry
 	for _, dir := range folders {
 		name := join(dir, ignoreFile)
@@ -75,6 +92,19 @@ func (f *filter) readIn(ctx context.Context, from reader, l *listing, folders []
 		f.inside[parent(name)] = r
 	}
 	return err
+}
+
+func (f *filter) enterLocal(l *listing, folders []string) error {
+	for _, dir := range folders {
+		has := func(name string) bool {
+			path := join(dir, name)
+			return slices.ContainsFunc(l.folders[dir], func(e *entry) bool { return e.path == path })
+		}
+		if err := f.local.Enter(dir, has); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // readAbove reads the ignore files between the root and the top of its repository, if it is in one.

@@ -3,6 +3,7 @@ package filesync
 import (
 	"maps"
 	"math/rand/v2"
+	"os"
 	"os/exec"
 	"slices"
 	"strings"
@@ -98,6 +99,45 @@ func TestRulesAboveTheSourceHoldUnlessTheyIgnoreIt(t *testing.T) {
 			require.NoError(t, err)
 			require.Equal(t, []string{want}, slices.Collect(maps.Keys(folders.Read(t, dest))))
 		}
+	})
+}
+
+func TestAnUploadFollowsTheRulesOfAProjectButHoldsNothingBack(t *testing.T) {
+	program := testkit.Program(t, "git")
+	eachPath(t, func(t *testing.T, r *rig) {
+		main, branch := folders.New(t, folders.Content{"logsetup.py": "", "logs/kept": "", "out/gone": "", "notes": ""}), t.TempDir()
+		for _, args := range [][]string{{"init"}, {"add", "."}, {"commit", "-m", "code"}, {"worktree", "add", branch}} {
+			cmd := exec.Command(program, append([]string{"-c", "user.name=t", "-c", "user.email=t@example.invalid"}, args...)...)
+			cmd.Dir, cmd.Env = main, []string{"HOME=" + main, "GIT_CONFIG_NOSYSTEM=1"}
+			require.NoError(t, cmd.Run())
+		}
+		folders.Write(t, main, folders.Content{".git/info/exclude": "private\nlog*\ndata/\nout/"})
+		sent := folders.Content{
+			"logsetup.py": "", "logs/kept": "", "data/small.csv": "", ".env": "", "venv/pyvenv.cfg": "", ".gpudevignore": "./notes\n!data/small.csv",
+		}
+		folders.Write(t, branch, sent)
+		folders.Write(t, branch, folders.Content{"private": "", "logs/new": "", "data/large.csv": "", "out/new": ""})
+		require.NoError(t, os.Remove(branch+"/out/gone"))
+
+		r.put(t, folders.Content{"dest/out/result": "", "dest/out/gone": ""})
+		_, err := r.Upload(t.Context(), branch, "dest", Options{GitIgnore: true, Mirror: true})
+		require.NoError(t, err)
+		sent["out/result"] = ""
+		require.Equal(t, sent, folders.Read(t, r.path("dest")))
+	})
+}
+
+func TestAPatternThatBeginsWithDotSlashStartsAtTheSource(t *testing.T) {
+	eachPath(t, func(t *testing.T, r *rig) {
+		kept := folders.Content{"a/data/f": "", "a/out/f": "", "x.bin": ""}
+		content := folders.Content{"data/f": "", "out/f": "", "a/x.bin": "", "a/b/f": ""}
+		maps.Copy(content, kept)
+		r.eachWay(t, content, func(t *testing.T, w way, sync func(Options) Result) {
+			for _, gitIgnore := range []bool{false, true} {
+				sync(Options{GitIgnore: gitIgnore, Exclude: []string{"./data", "./out/", ".//a/./b", "*.bin", "!./x.bin"}})
+				require.Equal(t, kept, folders.Read(t, w.to))
+			}
+		})
 	})
 }
 

@@ -31,6 +31,10 @@ import (
 
 func TestMain(m *testing.M) {
 	testkit.Parallel(16)
+	// An upload reads git's settings, which must not be the user's.
+	for name, value := range map[string]string{"GIT_CONFIG_NOSYSTEM": "1", "GIT_CONFIG_GLOBAL": os.DevNull, "XDG_CONFIG_HOME": os.DevNull} {
+		_ = os.Setenv(name, value)
+	}
 	os.Exit(m.Run())
 }
 

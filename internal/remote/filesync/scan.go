@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
+	"github.com/gpudev-go/gpudev/internal/project"
 )
 
 // scan decides what of the source is to be copied.
@@ -52,10 +53,8 @@ func (s *scan) run(ctx context.Context) (err error) {
 		return err
 	}
 	s.real["."] = s.listing.real
-	if s.options.GitIgnore {
-		if err := s.filter.readAbove(ctx, s.source, s.listing.real); err != nil {
-			return err
-		}
+	if err := s.readOuterRules(ctx); err != nil {
+		return err
 	}
 	var links []*entry
 	for len(level) > 0 {
@@ -87,9 +86,35 @@ func (s *scan) run(ctx context.Context) (err error) {
 	}
 	slices.Sort(s.gone)
 	s.entries = slices.DeleteFunc(s.entries, func(e *entry) bool { _, gone := slices.BinarySearch(s.gone, e.path); return gone })
+	s.dropSearched()
 	s.keepMatches()
 	slices.SortFunc(s.skipped, func(a, b Skip) int { return strings.Compare(a.Path, b.Path) })
 	return nil
+}
+
+func (s *scan) readOuterRules(ctx context.Context) (err error) {
+	switch {
+	case !s.options.GitIgnore:
+	case s.download:
+		err = s.filter.readAbove(ctx, s.source, s.listing.real)
+	default:
+		s.filter.local, err = project.NewFilter(s.listing.real, s.options.Exclude)
+	}
+	return err
+}
+
+// dropSearched drops the ignored folders in which nothing was found to copy.
+func (s *scan) dropSearched() {
+	empty := s.filter.searched
+	if len(empty) == 0 {
+		return
+	}
+	for _, e := range slices.Backward(s.entries) {
+		if !empty[e.path] {
+			delete(empty, parent(e.path))
+		}
+	}
+	s.entries = slices.DeleteFunc(s.entries, func(e *entry) bool { return empty[e.path] })
 }
 
 // keepMatches counts the pattern's matches, and drops the folders that lead to none.
