@@ -27,7 +27,7 @@ func (s *sweep) checkSame(record *runstore.Record, t *trial) error {
 	note((was.Dir == "") != (now.Dir == ""), "{RunSpec.Dir} was %q, and is now %q", was.Dir, now.Dir)
 	note(!slices.Equal(asSet(was.Outputs), asSet(now.Outputs)), "{RunSpec.Outputs} was %q, and is now %q", was.Outputs, now.Outputs)
 	note(was.Checkpoint != now.Checkpoint, "{RunSpec.Checkpoint} was %q, and is now %q", was.Checkpoint, now.Checkpoint)
-	note(!slices.Equal(was.Secrets, now.Secrets), "{RunSpec.Secrets} was %q, and is now %q", was.Secrets, now.Secrets)
+	note(record.EnvSalt != "" && !slices.Equal(was.Secrets, now.Secrets), "{RunSpec.Secrets} was %q, and is now %q", was.Secrets, now.Secrets)
 	changes = append(changes, differences(errs.Sprintf("{RunSpec.Args}"), was.Args, now.Args)...)
 	if t.Name != "" {
 		changes = append(changes, differences(errs.Plain("trial "+t.Name), record.Params, t.Env)...)

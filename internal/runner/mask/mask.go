@@ -3,10 +3,11 @@ package mask
 
 import (
 	"bytes"
-	"encoding/json"
+	"fmt"
 	"io"
 	"slices"
 	"strings"
+	"unicode/utf16"
 )
 
 // Patterns are the texts to hide.
@@ -19,11 +20,8 @@ const distinct = 6
 func ForText(values []string) (patterns Patterns) {
 	for _, value := range values {
 		value = strings.TrimSpace(value)
-		var quoted bytes.Buffer
-		encoder := json.NewEncoder(&quoted)
-		encoder.SetEscapeHTML(false)
-		_ = encoder.Encode(value) // a string always encodes
-		forms := []string{value, quoted.String()[1 : quoted.Len()-len("\"\n")]}
+		escaped := jsonEscapes.Replace(value)
+		forms := []string{value, escaped, asASCII(escaped)}
 		for line := range strings.Lines(value) {
 			// The short ones are brackets and the like.
 			if line = strings.TrimSpace(line); len(line) >= 2*distinct {
@@ -38,6 +36,21 @@ func ForText(values []string) (patterns Patterns) {
 		}
 	}
 	return patterns
+}
+
+var jsonEscapes = strings.NewReplacer(`"`, `\"`, `\`, `\\`, "\n", `\n`, "\r", `\r`, "\t", `\t`)
+
+// asASCII escapes as Python's json does.
+func asASCII(text string) string {
+	var ascii []byte
+	for _, unit := range utf16.Encode([]rune(text)) {
+		if unit < ' ' || unit > '~' {
+			ascii = fmt.Appendf(ascii, `\u%04x`, unit)
+		} else {
+			ascii = append(ascii, byte(unit))
+		}
+	}
+	return string(ascii)
 }
 
 // ForJSON is ForText without what could be part of a number or a name, since masking that would change a result.

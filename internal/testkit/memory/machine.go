@@ -10,7 +10,6 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
@@ -225,7 +224,7 @@ func (f file) save(to string) error {
 }
 
 func excluded(options sandbox.TransferOptions, name string) bool {
-	rules := ignore.Parse([]byte(strings.Join(options.Exclude, "\n")))
+	rules := ignore.Lines(options.Exclude)
 	for folder := false; name != "."; name, folder = path.Dir(name), true {
 		if ignored, _ := rules.Match(name, folder); ignored {
 			return true
