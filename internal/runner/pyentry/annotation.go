@@ -17,7 +17,7 @@ var enumTypes = []string{"enum.Enum", "enum.IntEnum", "enum.StrEnum"}
 
 // annotation returns the forms that a type takes. Nil means any text, or that the type is not known here.
 func (m *module) annotation(words tokens) []form {
-	if m.steps--; m.steps < 0 || len(words) == 0 {
+	if !m.afford(words) {
 		return nil
 	}
 	if words.index("|") >= 0 {

@@ -1,6 +1,7 @@
 package pyentry
 
 import (
+	"math"
 	"math/big"
 	"regexp"
 	"slices"
@@ -22,7 +23,7 @@ const (
 	dictForm
 )
 
-// form is one way to write a parameter's value. The wrapper's convert.py has the same rules.
+// form is one way to write a parameter's value. The wrapper's scalars.py and convert.py have the same rules.
 type form struct {
 	kind  formKind
 	word  string
@@ -66,7 +67,7 @@ func (f form) accepts(text string) bool {
 	}
 	if f.kind == floatForm {
 		nearest, _ := number.Float64()
-		return number.IsInt() || nearest != 0 && nearest-nearest == 0
+		return !math.IsInf(nearest, 0) && (nearest != 0 || number.Sign() == 0)
 	}
 	return number.IsInt() && (f.kind == intForm || number.Num().String() == f.word)
 }

@@ -20,6 +20,9 @@ type Function struct {
 	signature     *signature // nil: not known
 }
 
+// maxParameters bounds the work. A longer signature is left to the wrapper.
+const maxParameters = 1000
+
 type signature struct {
 	parameters []parameter
 	rest       *parameter // **kwargs
@@ -32,7 +35,7 @@ type parameter struct {
 }
 
 // Read finds a function in a file's source. It fails for what is certainly wrong, and
-// past its limits: 4 MiB, and brackets 200 deep. What it cannot know, it tolerates.
+// past its limits: 4 MiB, a million tokens, and brackets 200 deep. What it cannot know, it tolerates.
 func Read(source []byte, file, function string) (Function, error) {
 	if len(source) > maxSize {
 		return Function{}, errs.Invalid("{RunSpec.Entry}: %s is over %d MiB", file, maxSize>>20).Hint("call its function from a smaller file")
@@ -90,8 +93,12 @@ func (f *Function) read(m *module, file, name string) error {
 }
 
 func (m *module) signature(parameters tokens) *signature {
+	all := parameters.split(",")
+	if len(all) > maxParameters {
+		return nil
+	}
 	found := &signature{}
-	for _, words := range parameters.split(",") {
+	for _, words := range all {
 		words, preset, hasDefault := words.cut("=")
 		words, annotation, annotated := words.cut(":")
 		next := parameter{name: words.at(len(words) - 1).text, required: !hasDefault}

@@ -152,10 +152,14 @@ func (m *module) statements(words tokens, conditional bool) {
 
 func (m *module) assignment(statement tokens, conditional bool) {
 	parts := statement.split("=")
-	for _, target := range parts[:max(len(parts)-1, 0)] {
-		assigned := parts[len(parts)-1]
+	if len(parts) < 2 {
+		return
+	}
+	assigned := parts[len(parts)-1]
+	items := assigned.split(",")
+	for _, target := range parts[:len(parts)-1] {
 		target, _, _ = target.cut(":")
-		names, values := target.split(","), assigned.split(",")
+		names, values := target.split(","), items
 		if target.index(",") < 0 {
 			values = []tokens{assigned}
 		}
@@ -196,12 +200,14 @@ func dotted(words tokens) string {
 
 // indirect notes the ways in which code at any depth can bind a name of the module.
 func (m *module) indirect(words tokens, topLevel bool) {
+	global := false
 	for i, word := range words {
 		called := words.at(i+1).opens("(") && !words.at(i-1).is(".")
 		switch {
-		case word.is("global"):
-			names, _, _ := words[i+1:].cut(";")
-			m.targets(names)
+		case word.is("global"), word.is(";"):
+			global = word.is("global")
+		case global:
+			m.targets(words[i : i+1])
 		case word.is(":="):
 			m.targets(tokens{words.at(i - 1)})
 		case called && (word.is("globals") || word.is("exec") || topLevel && (word.is("locals") || word.is("vars"))),

@@ -8,7 +8,8 @@ import (
 )
 
 const (
-	maxSize = 4 << 20
+	maxSize   = 4 << 20
+	maxTokens = 1_000_000
 	// Python's own limit on brackets.
 	maxDepth = 200
 )
@@ -21,9 +22,10 @@ type line struct {
 
 // scanner splits Python into tokens. After an error it is at the end of its text.
 type scanner struct {
-	rest string
-	line int32
-	err  error
+	rest  string
+	line  int32
+	count int
+	err   error
 }
 
 var newlines = strings.NewReplacer("\r\n", "\n", "\r", "\n")
@@ -122,6 +124,10 @@ func (s *scanner) token(depth int) token {
 	line, char := s.line, s.rest[0]
 	if depth > maxDepth {
 		s.fail(line, errs.Sprintf("brackets are more than %d deep", maxDepth))
+		return token{}
+	}
+	if s.count++; s.count > maxTokens {
+		s.fail(line, errs.Sprintf("the file has more than %d tokens", maxTokens))
 		return token{}
 	}
 	if i := strings.IndexByte("([{", char); i >= 0 {

@@ -35,7 +35,12 @@ type value struct {
 func (v value) isNumber() bool { return v.kind == intValue || v.kind == floatValue }
 
 // maxSteps ends a circle of constants, and a chain that doubles at each link.
-const maxSteps = 2000
+const maxSteps = 5000
+
+func (m *module) afford(words tokens) bool {
+	m.steps -= len(words) + 1
+	return m.steps >= 0 && len(words) > 0
+}
 
 func (m *module) evaluate(words tokens) value {
 	m.steps = maxSteps
@@ -43,7 +48,7 @@ func (m *module) evaluate(words tokens) value {
 }
 
 func (m *module) value(words tokens) value {
-	if m.steps--; m.steps < 0 || len(words) == 0 || len(words) > maxSteps {
+	if !m.afford(words) {
 		return value{}
 	}
 	if words.index(",") >= 0 {
@@ -124,6 +129,9 @@ func (m *module) lookUp(name string) value {
 	// An import or an app may be made under `try`, with None in its place where that fails.
 	var found value
 	for _, binding := range bindings {
+		if m.steps--; m.steps < 0 {
+			return value{}
+		}
 		next := value{kind: namedValue, text: binding.imported}
 		if binding.imported == "" {
 			next = m.value(binding.assigned)
