@@ -15,6 +15,7 @@ export SHLVL=2
 	gpudev_watch "$gpudev_home/bin" "$gpudev_home/.local/bin"
 	gpudev_trace
 	[ ! -r /etc/profile ] || command . /etc/profile
+	gpudev_system_path=$PATH
 	# Where the disk replaces the home folder, the image's own files still set up CUDA.
 	for gpudev_dir in "$gpudev_first" "$gpudev_home"; do
 		[ "$gpudev_dir" != "$gpudev_last" ] || continue
@@ -42,12 +43,23 @@ gpudev_refuse() {
 	gpudev_mark "$1"
 	exit 126
 }
+# What the home's files put first in the PATH $1, such as a virtual environment, stays ahead of the provider's Python.
+gpudev_keep_first() {
+	case $1 in
+	*"$gpudev_system_path"*) PATH=${1%%"$gpudev_system_path"*}$PATH ;;
+	*) PATH=${VIRTUAL_ENV:+$VIRTUAL_ENV/bin:}$PATH ;;
+	esac
+}
 gpudev_enter() {
 	export HOME="$gpudev_home"
 	{
 		command cd "$HOME" || :
+		gpudev_path=$PATH
 		eval "$gpudev_prelude"
+		[ "$PATH" = "$gpudev_path" ] || gpudev_keep_first "$gpudev_path"
 	} </dev/null >/dev/null 2>&1
+	# For a run's own steps, which must not depend on a PATH in Env.
+	gpudev_path=$PATH
 	command cd "$1" 2>/dev/null && return
 	[ -e "$1" ] || gpudev_refuse no-dir
 	gpudev_refuse bad-dir
@@ -59,7 +71,7 @@ gpudev_export() {
 }
 # It returns, since `exit` would run the script's EXIT trap with stderr still hidden.
 gpudev_end() {
-	set -- $?
+	set -- "$?"
 	[ "$1" -le 128 ] || command kill -USR1 "$PPID"
 	return "$1"
 }

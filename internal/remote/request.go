@@ -31,6 +31,12 @@ type Request struct {
 
 var variableName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
 
+// Bash, dash or busybox would not pass these on as they are given, or would stop working.
+var (
+	readOnlyNames = []string{"UID", "EUID", "PPID", "BASHOPTS", "SHELLOPTS", "BASH_VERSINFO", "BASH_ARGC", "BASH_ARGV", "BASH_LINENO", "BASH_SOURCE"}
+	shellNames    = []string{tagName, "_", "_N", "OPTIND", "PIPESTATUS", "SHLVL", "FUNCNEST"}
+)
+
 // Validate returns ErrInvalid for what no shell can carry. It never quotes a value of Env.
 func (r Request) Validate() error {
 	switch {
@@ -73,7 +79,9 @@ func (r Request) checkVariable(i int, entry string) error {
 		return errs.Invalid(`%v has no "="`, place).Hint("write KEY=value")
 	case !variableName.MatchString(name):
 		return errs.Invalid(`a name in %v must be letters, digits and "_", and not start with a digit`, place)
-	case strings.HasPrefix(name, "gpudev_") || slices.Contains([]string{tagName, "_", "_N", "OPTIND"}, name):
+	case slices.Contains(readOnlyNames, name):
+		return errs.Invalid("%s cannot set %s, which is read-only in a shell", field, name).Hint("choose another name")
+	case strings.HasPrefix(name, "gpudev_") || slices.Contains(shellNames, name):
 		return errs.Invalid("%s cannot set %s, which the shell needs", field, name).Hint("choose another name")
 	case strings.ContainsRune(entry, 0):
 		return hasNUL(errs.Sprintf("the value of %s in %s", name, field))
