@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
@@ -20,11 +21,13 @@ type caller struct {
 	home, dir string
 	path      []string
 	python    string // "": it has none
+	toolkit   toolkit
 }
 
 func readCaller() caller {
 	c := caller{home: os.Getenv("HOME"), path: filepath.SplitList(cmp.Or(os.Getenv("PATH"), "/usr/local/bin:/usr/bin:/bin"))}
 	c.dir, _ = os.Getwd()
+	c.toolkit = readToolkit()
 	for _, name := range []string{"python3", "python"} {
 		if path, err := exec.LookPath(name); err == nil {
 			c.python = path
@@ -37,6 +40,13 @@ func readCaller() caller {
 // view turns a path of this machine into the one that leads there inside the sandbox.
 type view func(path string) string
 
+func (v view) each(paths []string) (inside []string) {
+	for _, path := range paths {
+		inside = append(inside, v(path))
+	}
+	return inside
+}
+
 // arrangeHome shows the home folder at /home/dev, or notes why not, and moves the plan's paths into the resulting view.
 func (s *supervisor) arrangeHome(c caller) (view, error) {
 	if obstacle := s.obstacle(c); obstacle != "" {
@@ -45,7 +55,7 @@ func (s *supervisor) arrangeHome(c caller) (view, error) {
 	}
 	aside := "/home/.host-" + s.box.Name[:min(8, len(s.box.Name))]
 	moved := map[string]string{}
-	for _, path := range append([]string{s.Dir, s.OwnerLock, string(s.Pool), c.home, c.dir, c.python}, c.path...) {
+	for _, path := range slices.Concat([]string{s.Dir, s.OwnerLock, string(s.Pool), c.home, c.dir, c.python}, c.path, c.toolkit.parts()) {
 		moved[path] = displaced(path, aside)
 	}
 	if err := mountHome(s.Home, aside, filepath.Join(s.Dir, runDir)); err != nil {

@@ -36,12 +36,13 @@ type login struct {
 	outside     sandboxDir // the same folder, as the caller sees it
 	home, shell string
 	path        string
+	toolkit     []string // KEY=value
 	hostKey     ssh.Signer
 	python      python
 }
 
 func newLogin(folder, outside sandboxDir, home string, c caller, inside view) (*login, error) {
-	l := &login{folder: folder, outside: outside, home: home, shell: "/bin/sh"}
+	l := &login{folder: folder, outside: outside, home: home, shell: "/bin/sh", toolkit: c.toolkit.variables(inside)}
 	if bash, err := exec.LookPath("bash"); err == nil {
 		l.shell = bash
 	} else if exists("/bin/bash") {
@@ -49,16 +50,13 @@ func newLogin(folder, outside sandboxDir, home string, c caller, inside view) (*
 	}
 	l.python = python{
 		tools: folder.path("tools"), venv: filepath.Join(home, venvName),
-		base: inside(c.python), callerHome: inside(c.home), callerDir: inside(c.dir),
+		base: inside(c.python), callerHome: inside(c.home), callerDir: inside(c.dir), callerPath: inside.each(c.path),
 	}
 	path, err := l.python.install()
 	if err != nil {
 		return nil, err
 	}
-	for _, dir := range c.path {
-		path = append(path, inside(dir))
-	}
-	l.path = strings.Join(path, ":")
+	l.path = strings.Join(append(path, l.python.callerPath...), ":")
 	_, l.hostKey, err = sshserver.NewKey()
 	return l, err
 }
@@ -73,6 +71,7 @@ func (l *login) serve(b *box.Box, keys [][]byte, visibleGPUs string) (*sshserver
 		"HOME=" + l.home, "USER=" + name, "LOGNAME=" + name, "SHELL=" + l.shell, "PATH=" + l.path, "LANG=" + locale,
 		"CUDA_VISIBLE_DEVICES=" + visibleGPUs, "CUDA_DEVICE_ORDER=PCI_BUS_ID", // numbered as by nvidia-smi
 	}
+	env = append(env, l.toolkit...)
 	l.python.refresh(b, env)
 	private, signer, err := sshserver.NewKey()
 	if err != nil {

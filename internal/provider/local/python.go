@@ -36,6 +36,7 @@ type python struct {
 	tools, venv           string // the shims' folder, and the environment
 	base                  string // the caller's interpreter; "": none
 	callerHome, callerDir string
+	callerPath            []string
 }
 
 // install writes the shims, and returns what goes before the caller's PATH.
@@ -46,7 +47,7 @@ func (p python) install() (path []string, err error) {
 	script := "#!/bin/sh\n"
 	for name, value := range map[string]string{
 		"tools": p.tools, "venv": p.venv, "base": p.base, "caller_home": p.callerHome, "caller_dir": p.callerDir,
-		"pyenv_version": os.Getenv("PYENV_VERSION"),
+		"caller_path": strings.Join(p.callerPath, ":"), "pyenv_version": os.Getenv("PYENV_VERSION"),
 	} {
 		script += name + "=" + shell.Quote(value) + "\n"
 	}

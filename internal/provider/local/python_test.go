@@ -119,3 +119,20 @@ func TestAVirtualEnvironmentMadeInsideWorksAsUsual(t *testing.T) {
 	script := `python -m venv --without-pip own && . own/bin/activate && python -c 'import os, sys; print(os.path.basename(sys.prefix))'`
 	require.Equal(t, "own", r.run(r.reserve(cpu), script))
 }
+
+func TestAVirtualEnvironmentThatALoginFileActivatesWins(t *testing.T) {
+	testkit.Program(t, "python3")
+	putOnPath(t, "my-tool", "echo mine")
+	r := newRig(t)
+	sb := r.reserve(cpu)
+	r.run(sb, "python -m venv --without-pip lab")
+	const prefix = `python -c 'import os, sys; print(os.path.basename(sys.prefix))'; my-tool`
+	for _, script := range []string{
+		`echo '. ~/lab/bin/activate' >.bashrc`,
+		`rm .bashrc; echo 'PATH=~/lab/bin:$PATH:/opt/more' >.profile`,
+		`echo 'PATH=/usr/bin:/bin; . ~/lab/bin/activate' >.profile`,
+	} {
+		r.run(sb, script)
+		require.Equal(t, "lab\nmine", r.run(sb, prefix), script)
+	}
+}

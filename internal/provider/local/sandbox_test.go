@@ -25,13 +25,17 @@ import (
 
 var cpu = gpudev.Spec{GPU: "cpu"}
 
-func TestCommandsHaveTheCallersPathAndNothingElseOfItsEnvironment(t *testing.T) {
+func TestCommandsHaveTheCallersPathAndCUDAAndNothingElseOfItsEnvironment(t *testing.T) {
 	withAndWithoutNamespaces(t, func(t *testing.T) {
 		putOnPath(t, "my-tool", "echo mine")
 		t.Setenv("MY_TOKEN", "secret")
+		t.Setenv("LD_LIBRARY_PATH", "/opt/my cuda/lib64::lib")
+		t.Setenv("CUDA_HOME", "/opt/my cuda")
+		t.Setenv("ROCM_PATH", "/opt/rocm")
 		r := newRig(t)
 		sb := r.reserve(cpu)
 		require.Equal(t, "mine", r.run(sb, "my-tool"))
+		require.Equal(t, "/opt/my cuda/lib64::lib\n/opt/my cuda\n/opt/rocm", r.run(sb, "printenv LD_LIBRARY_PATH CUDA_HOME ROCM_PATH"))
 		require.NotContains(t, r.run(sb, "env"), "MY_TOKEN")
 		require.Empty(t, r.run(sb, "ls -A"))
 	})
