@@ -1,26 +1,51 @@
 #!/bin/sh
-# shellcheck disable=SC2016,SC2034,SC2154 # for the inner shell and eval; login.sh sets gpudev_home
+# shellcheck disable=SC2016,SC2034,SC2154,SC2317 # for the inner shell and eval; login.sh sets gpudev_home and gpudev_path
 # The wrapper around a run's command. Arguments: the run folder, the checkpoint folder, a shell
-# line, a Python entry, the program that calls it, keeper.sh, stop.sh, and the keeper's arguments.
+# line, an entry's launcher, keeper.sh, stop.sh, the keeper's four arguments, and the Python files.
 gpudev_dir=$1
 gpudev_line=$3
+gpudev_python=$gpudev_dir/run/python
+# PATH may be the user's, and lack them.
+gpudev_tools=/usr/bin:/bin:/usr/local/bin:/run/current-system/sw/bin
+export PYTHONPATH="${PYTHONPATH:+$PYTHONPATH:}$gpudev_python/library"
 export GPUDEV_RESULT="$gpudev_dir/run/result" GPUDEV_METRICS="$gpudev_dir/run/metrics"
 # This shell outlives a signal, to wait for the command and report its status.
 trap : HUP INT QUIT TERM
 # With no variable, session or parent of the job's, the keeper is not one of its processes.
 (
-	gpudev_keeper=$6 gpudev_stop=$7
-	shift 7
-	PATH=/usr/bin:/bin:/usr/local/bin:/run/current-system/sw/bin
+	PATH=$gpudev_tools IFS=
 	# shellcheck disable=SC2046 # macOS has no setsid
-	command env -i PATH="$PATH" gpudev_keeper="$gpudev_keeper" gpudev_stop="$gpudev_stop" $(command -v setsid) \
-		sh -c 'eval "$gpudev_keeper"' gpudev-keeper "$gpudev_dir" "$gpudev_home" "$@"
+	command env -i PATH="$PATH" gpudev_keeper="$5" gpudev_stop="$6" $(command -v setsid) \
+		sh -c 'eval "$gpudev_keeper"' gpudev-keeper "$gpudev_dir" "$gpudev_home" "$7" "$8" "$9" "${10}"
 ) </dev/null >/dev/null 2>&1
 # A stop leaves "killed" and then looks for "pid", so one of the two sees the other.
-{ echo $$ >"$gpudev_dir/run/pid"; } 2>/dev/null
+{ echo "$$" >"$gpudev_dir/run/pid"; } 2>/dev/null
 [ ! -e "$gpudev_dir/jobs/run/killed" ] || exit 143
-gpudev_body='exec >&4 2>&3 3>&- 4>&-; mkdir -p -- "./$2" || exit'
-gpudev_body=$gpudev_body'; [ -z "$4" ] || exec "$(command -v python3 || echo python)" -c "$5" "$4"; set --; eval "$gpudev_line"'
+gpudev_mkdir() (
+	PATH=$gpudev_tools:$gpudev_path
+	exec mkdir -p -- "$@"
+)
+gpudev_install() {
+	shift 10
+	gpudev_mkdir "$gpudev_python/library/_gpudev/_entry" "$gpudev_python/entry" || return
+	while [ "$#" -gt 0 ]; do
+		command printf %b "$2" >"$gpudev_python/$1" || return
+		shift 2
+	done
+}
+gpudev_interpreter() {
+	command -v python3 || command -v python || { PATH=$gpudev_path && command -v python3; } || command -v python || echo python3
+}
+gpudev_begin() {
+	[ -z "$2" ] || gpudev_mkdir "./$2" || exit
+	if [ -n "$4" ]; then
+		gpudev_install "$@" || exit
+		exec "$(gpudev_interpreter)" "$gpudev_python/$4"
+	fi
+	# On a full disk a command does without the module, and may be the one that makes room.
+	gpudev_install "$@" 2>/dev/null
+}
+gpudev_body='exec >&4 2>&3 3>&- 4>&-; gpudev_begin "$@" || :; set --; eval "$gpudev_line"'
 # A shell's remark on a child that was killed does not belong in the user's log. This one's goes nowhere.
 exec 3>&2 4>&1 2>/dev/null
 case " $3" in

@@ -39,8 +39,6 @@ var (
 	forgetScript string
 	//go:embed inspect.sh
 	inspectScript string
-	//go:embed entry.py
-	entryProgram string
 )
 
 // Beside the job's folder, RunDir/run/ holds these. A stamp is an empty file, which needs no room on the disk.
@@ -53,6 +51,7 @@ var (
 //	status.<code>             how the trainer ended under a stop
 //	stop-in                   the last StopIn
 //	release, hold             room for release-at, for the keeper and for Hold
+//	python/                   see python.go
 //	heartbeat                 a stamp, only in a kept or recovered folder
 
 // JobID names the job of a run. A sandbox serves one attempt.
@@ -77,10 +76,7 @@ type Config struct {
 
 // Job is the script that runs the command, and starts its keeper.
 func Job(runDir string, config Config) string {
-	program := ""
-	if config.Entry != "" {
-		program = entryProgram
-	}
+	files, launcher := pythonFiles(config)
 	stopIn, collectWithin := "", "0"
 	if config.StopIn > 0 {
 		stopIn = seconds(config.StopIn)
@@ -89,8 +85,8 @@ func Job(runDir string, config Config) string {
 		collectWithin = releaseIn(config.CollectWithin)
 	}
 	keeper := shell.Compact(runningScript + keepScript + keeperScript)
-	arguments := shell.Join(runDir, config.Checkpoint, config.Command, config.Entry, program,
-		keeper, stopper(), stopIn, seconds(config.Grace), collectWithin, config.Keep)
+	arguments := shell.Join(runDir, config.Checkpoint, config.Command, launcher,
+		keeper, stopper(), stopIn, seconds(config.Grace), collectWithin, config.Keep) + " " + shell.Join(forPrintf(files)...)
 	// On one line, or the shell's errors would put the user's command hundreds of lines down.
 	return "gpudev_n='\n'; set -- " + strings.ReplaceAll(arguments, "\n", `'"$gpudev_n"'`) + "\n" + shell.Compact(commandScript)
 }
