@@ -145,7 +145,8 @@ func TestAJobThatCannotStartSaysWhy(t *testing.T) {
 		require.NoError(t, err)
 		assert.Empty(t, jobs)
 
-		assert.ErrorIs(t, spawn(t, target, "true", "UID=1").Wait(t.Context()), gpudev.ErrInvalid)
+		stdoutOf(t, target, `printf '\nreadonly FIXED=0\n' >>~/.profile`)
+		assert.ErrorIs(t, spawn(t, target, "true", "FIXED=1").Wait(t.Context()), gpudev.ErrInvalid)
 		stdoutOf(t, target, `printf '\nleave() { exit 0; }; leave\n' >>~/.profile`)
 		assert.ErrorContains(t, spawn(t, target, "true").Wait(t.Context()), "login files ended the shell")
 	})
