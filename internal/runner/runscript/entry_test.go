@@ -183,7 +183,7 @@ func TestAnEntryBehavesAsUnderPlainPython(t *testing.T) {
 		"a launcher":                 {project{"train.py": relauncher}, Config{Variables: map[string]string{"LR": "0.1"}}, nil, `[0.1, 0.1]`},
 		"spawn in a package":         {project{"lab/__init__.py": "", "lab/my-train.py": spawner}, Config{Entry: "lab/my-train.py::run"}, nil, `[9]`},
 		"spawn from a dotted name":   {project{"train.v2.py": spawner}, Config{Entry: "train.v2.py::run"}, nil, `[9]`},
-		"a file named as a built-in": {project{"os.py": "import os\ndef run(): return os.sep"}, Config{Entry: "os.py::run"}, nil, `"/"`},
+		"a file named as a built-in": {project{"time.py": "import time\ndef run(): return time.gmtime(0)[0]"}, Config{Entry: "time.py::run"}, nil, `1970`},
 		"a pickle saved by python train.py": {
 			project{"train.py": "import pickle\nclass Net: n = 5\ndef run(): return pickle.loads(b'c__main__\\nNet\\n.').n"}, Config{}, nil, `5`,
 		},

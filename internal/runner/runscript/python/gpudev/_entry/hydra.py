@@ -1,12 +1,13 @@
 """Call a function under @hydra.main, which takes its settings from the command line."""
 
 import functools
+import glob
 import inspect
 import os
 import re
 import sys
 from importlib import import_module
-from typing import Callable, Dict, Iterator, List, Optional
+from typing import Callable, Dict, Iterator, List, Optional, Set, Tuple
 
 from .parameters import Function, closure, match
 
@@ -31,9 +32,7 @@ class HydraMain:
         return HydraMain(layer) if is_hydras(layer) else None
 
     def call(self, function: Function, entry: str, args: Dict[str, str], variables: Dict[str, str], finish: Callable[[object], object]) -> object:
-        keys = self.keys(args) if variables else None
-        # Without the config, Hydra gets all, and refuses what it lacks.
-        varied = variables if keys is None else match(entry, keys, variables)[0]
+        varied = self.in_config(entry, args, variables) if variables else {}
         settings = {key: text for key, text in args.items() if key not in varied}
         # A copy that a launcher started has them already.
         sys.argv[1:1] = [word for word in overrides({**settings, **varied}) if word not in sys.argv[1:]]
@@ -43,19 +42,29 @@ class HydraMain:
         value = finish(function())
         return results[-1] if value is None and results else value
 
-    def keys(self, args: Dict[str, str]) -> Optional[List[str]]:
-        """The config's dotted keys and its groups, or None if it cannot be composed yet."""
+    def in_config(self, entry: str, args: Dict[str, str], variables: Dict[str, str]) -> Dict[str, str]:
+        """The variables that are groups or keys of the config, by its names for them."""
         folder = os.path.join(os.path.dirname(inspect.getfile(self.task)), str(self.settings.get("config_path") or "."))
+        groups = {os.path.basename(os.path.dirname(path)) for path in glob.glob(os.path.join(glob.escape(folder), "*", "*.yaml"))}
         try:
-            hydra = import_module("hydra")
-            base = {"version_base": str(hydra.version.getbase())} if hasattr(hydra, "version") else {}
-            with hydra.initialize_config_dir(config_dir=os.path.abspath(folder), **base):
-                config = hydra.compose(self.settings["config_name"], overrides(args), return_hydra_config=True)
-            tree = import_module("omegaconf").OmegaConf.to_container(config)
-            groups = tree.pop("hydra")["runtime"]["choices"]
+            # The keys depend on the groups' choices, and only composing shows the groups that have no folder.
+            while True:
+                choices, keys = self.compose(folder, {**args, **match(entry, groups, variables)[0]})
+                if match(entry, groups | choices, variables) == match(entry, groups, variables):
+                    return match(entry, sorted(groups | keys), variables)[0]
+                groups |= choices
         except Exception:
-            return None
-        return sorted({*groups, *dotted(tree)})
+            # Hydra then reports what is wrong, and no variable is dropped in silence.
+            return variables
+
+    def compose(self, folder: str, settings: Dict[str, str]) -> Tuple[Set[str], Set[str]]:
+        """The config's groups, and its dotted keys."""
+        hydra = import_module("hydra")
+        base = {"version_base": str(hydra.version.getbase())} if hasattr(hydra, "version") else {}
+        with hydra.initialize_config_dir(config_dir=os.path.abspath(folder), **base):
+            config = hydra.compose(self.settings["config_name"], overrides(settings), return_hydra_config=True)
+        tree = import_module("omegaconf").OmegaConf.to_container(config)
+        return set(tree.pop("hydra")["runtime"]["choices"]), set(dotted(tree))
 
     def intercept(self, receive: Callable[[object], None]) -> bool:
         """Hydra drops what the function returns. Since 1.2 it finds its config through a wrapper too."""

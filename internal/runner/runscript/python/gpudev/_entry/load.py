@@ -63,7 +63,8 @@ class Source:
             put_first(self.folder)
             standard_library.give_way()
             # Under its own name if that is free, so that pickle can import it again.
-            return self.execute("__entry__" if self.stem in sys.modules or "." in self.stem else self.stem)
+            taken = self.stem in sys.modules or self.stem in sys.builtin_module_names
+            return self.execute("__entry__" if taken or "." in self.stem else self.stem)
         root = self.folder
         for _ in packages:
             root = os.path.dirname(root)
