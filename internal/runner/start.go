@@ -117,7 +117,7 @@ func (d *driver) jobConfig() runscript.Config {
 	plan, attempt := d.record.Plan, d.record.Current()
 	config := runscript.Config{
 		Checkpoint: plan.Checkpoint, Command: plan.Command, Entry: plan.Entry, CollectWithin: plan.CollectWithin,
-		//ARGS
+		Args: plan.Args, Variables: d.record.Params,
 		StopIn: max(untilLimit(&d.record, d.machine.Entry()), time.Millisecond), Grace: grace(plan, attempt.Margin),
 	}
 	if attempt.Kept != "" {
