@@ -22,7 +22,7 @@ func TestRerunAsksForTheVariablesAndKeepsTheCode(t *testing.T) {
 	assert.Contains(t, first.stderr, `"settings.txt" (variables)`)
 
 	u.write("version", "two")
-	assert.Contains(t, u.exits(125, "rerun", "first").stderr, "--env lacks TAG,")
+	assert.Contains(t, u.exits(2, "rerun", "first").stderr, "--env lacks TAG,")
 	assert.Equal(t, want, u.ok("rerun", "first", "--env-file", "settings.txt").stdout)
 	for typed, code := range map[string]int{"from-file": 0, "mistyped": 125} {
 		s := u.startOnTerminal("rerun", "first")
@@ -31,7 +31,7 @@ func TestRerunAsksForTheVariablesAndKeepsTheCode(t *testing.T) {
 		s.exits(code)
 	}
 	u.write("gpudev.toml", "[env]\nEPOCHS = 100\n")
-	assert.Contains(t, u.exits(125, "rerun", "first", "-e", "TAG=x").stderr, "--env lacks EPOCHS,")
+	assert.Contains(t, u.exits(2, "rerun", "first", "-e", "TAG=x").stderr, "--env lacks EPOCHS,")
 	assert.NoDirExists(t, filepath.Join(u.project, outputsFolder))
 
 	require.NoError(t, os.Remove(filepath.Join(u.project, "version")))

@@ -23,7 +23,7 @@ func ReadEntry(spec Spec) (pyentry.Function, error) {
 		name := filepath.Join(dir, file)
 		info, err := os.Stat(name)
 		if err != nil {
-			return nil, errs.Invalid("{RunSpec.Entry} names a file that {RunSpec.Dir} lacks: %w", err)
+			return nil, errs.Invalid("for {RunSpec.Entry}, there is no %s in %s: %w", file, dir, errors.Unwrap(err)).Hint("check {RunSpec.Dir}")
 		}
 		if !info.Mode().IsRegular() || info.Size() > largestEntry {
 			return nil, errs.Invalid("{RunSpec.Entry} names %s, which is not a Python file", name)

@@ -14,6 +14,7 @@ import (
 	"github.com/gpudev-go/gpudev/internal/runner/logtail"
 	"github.com/gpudev-go/gpudev/internal/runner/mask"
 	"github.com/gpudev-go/gpudev/internal/runner/runscript"
+	"github.com/gpudev-go/gpudev/internal/sandbox"
 	"github.com/gpudev-go/gpudev/internal/state"
 	"github.com/gpudev-go/gpudev/internal/state/runstore"
 )
@@ -80,7 +81,7 @@ func (o output) follow(ctx context.Context, timeout time.Duration, grown chan<- 
 	for _, writer := range writers {
 		_ = writer.Flush() // a runLog never fails
 	}
-	if exit, failed := errors.AsType[*remote.ExitError](err); failed && len(o.secrets) > 0 {
+	if exit, failed := errors.AsType[*sandbox.ExitError](err); failed && len(o.secrets) > 0 {
 		exit.Stderr = o.lastLines()
 	}
 	return true, err
