@@ -147,7 +147,7 @@ func (p *pruner) remove(record runstore.Record) error {
 func (p *pruner) namedTrees() (trees []store.Hash, _ error) {
 	records, err := p.records()
 	for _, record := range records {
-		if _, pruned := slices.BinarySearch(p.Runs, record.ID); !(pruned && p.DryRun) && record.Plan.Code.Snapshot != "" {
+		if _, pruned := slices.BinarySearch(p.Runs, record.ID); (!pruned || !p.DryRun) && record.Plan.Code.Snapshot != "" {
 			trees = append(trees, record.Plan.Code.Tree)
 		}
 	}

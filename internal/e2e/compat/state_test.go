@@ -180,3 +180,35 @@ func TestAStateFolderOfFormat2OpensWhole(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, gpudev.RunSucceeded, repeated.Info().Status)
 }
+
+func TestStoredCodeHashesAndSecretsOfFormat2AreUsed(t *testing.T) {
+	t.Parallel()
+	client := openFixture(t, "format-2-code")
+	spec := gpudev.SweepSpec{Name: "kept", Trials: gpudev.Grid(map[string][]string{"N": {"1", "2"}}), Run: gpudev.RunSpec{
+		Spec: gpudev.Spec{GPU: "cpu"}, Dir: t.TempDir(), Command: "bin/train link", Env: map[string]string{"EPOCHS": "3"}, Secrets: []string{"TOKEN"},
+	}}
+	results, err := client.Sweep(t.Context(), spec)
+	require.NoError(t, err)
+	assert.Contains(t, string(results[0].Value), "stored 1 3 7")
+	assert.Contains(t, string(results[1].Value), "stored 2 3 7")
+
+	spec.Run.Env["EPOCHS"] = "4"
+	_, err = client.Sweep(t.Context(), spec)
+	require.ErrorContains(t, err, "another value for EPOCHS")
+}
+
+func TestARunOfFormat1IsRerunOnlyWithItsFolderNamed(t *testing.T) {
+	t.Parallel()
+	dir := filepath.Join(t.TempDir(), "state")
+	require.NoError(t, os.CopyFS(dir, os.DirFS("testdata/format-1")))
+	path := filepath.Join(dir, "runs/run-rfnz/run.json")
+	require.NoError(t, os.WriteFile(path, []byte(strings.Replace(readFile(t, path), `"plan": {`, `"plan": {"dir": "/srv/project",`, 1)), 0o600))
+	client := open(t, dir)
+	spec := gpudev.RunSpec{Rerun: "run-rfnz", Command: "true"}
+	_, err := client.Run(t.Context(), spec)
+	require.ErrorContains(t, err, "did not store its code")
+
+	spec.Dir = t.TempDir()
+	_, err = client.Run(t.Context(), spec)
+	require.NoError(t, err)
+}
