@@ -26,8 +26,8 @@ type RunSpec struct {
 	// "" uploads nothing and works in the home folder, except that Entry without
 	// a disk takes the current folder.
 	Dir string
-	// Withhold names local files that are never uploaded, even if git tracks
-	// them, such as the one that Env was read from.
+	// Withhold names local files that stay out of a new snapshot, even if git
+	// tracks them, such as the one that Env was read from.
 	Withhold []string
 	// Command is a shell line. It may write its result to the file
 	// $GPUDEV_RESULT, and append JSON objects to $GPUDEV_METRICS.

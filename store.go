@@ -11,8 +11,8 @@ import (
 
 // Code says which code a run had. It is zero for a run without a folder.
 type Code struct {
-	// Snapshot names the stored copy of RunSpec.Dir. It is the same, on any
-	// computer, for files with the same names, contents and right to run.
+	// Snapshot names the stored copy of RunSpec.Dir. It is the same for
+	// files with the same names, contents and right to run.
 	Snapshot string
 	Commit   string // git's HEAD; "" outside a repository
 	Dirty    bool   // the folder differed from Commit

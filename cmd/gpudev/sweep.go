@@ -151,6 +151,9 @@ func (a *app) sweep(ctx context.Context, f *sweepFlags) error {
 	spec.Run, spec.Name, spec.MaxSpend, spec.OnTrial = f.run, f.spec.Name, f.spec.MaxSpend, board.update
 	spec.Run.Spec = f.spec
 	spec.Run.Spec.Name, spec.Run.Spec.MaxSpend = "", f.trialLimit
+	if f.declaredImage {
+		spec.Run.Spec.Image = "" // a resumed sweep takes that of its stored code
+	}
 	if f.showLogs {
 		spec.Run.Stdout, spec.Run.Stderr = board, board
 	}

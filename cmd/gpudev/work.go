@@ -25,6 +25,7 @@ type workFlags struct {
 	args     []string
 	noUpload bool
 
+	declaredImage   bool // by the entry
 	inheritsOutputs bool // from the run that it repeats
 }
 
@@ -122,7 +123,7 @@ func (a *app) declare(cmd *cobra.Command, f *workFlags) error {
 		}
 	}
 	if wins("image", "Spec.Image", declared.Image != "") {
-		f.spec.Image = declared.Image
+		f.spec.Image, f.declaredImage = declared.Image, true
 	}
 	if wins("duration", "Spec.Duration", declared.Duration != 0) {
 		f.spec.Duration = declared.Duration

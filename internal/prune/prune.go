@@ -34,45 +34,47 @@ type Result struct {
 type pruner struct {
 	Spec
 	Result
-	runs    *runner.Runner
-	folders runstore.Store
+	runs     *runner.Runner
+	folders  runstore.Store
+	failures error
 }
 
 // Run prunes one state folder.
 func Run(ctx context.Context, runs *runner.Runner, folders runstore.Store, spec Spec) (Result, error) {
 	p := &pruner{Spec: spec, runs: runs, folders: folders}
-	records, err := p.records()
-	if err != nil {
-		return Result{}, err
-	}
-	sweeps := map[string][]runstore.Record{}
-	old := p.chooseOld(records)
-	for _, record := range old {
-		if record.Sweep != "" {
-			sweeps[record.Sweep] = append(sweeps[record.Sweep], record)
-		} else {
-			err = errors.Join(err, p.remove(record))
-		}
-	}
-	for name, trials := range sweeps {
-		err = errors.Join(err, p.removeSweep(name, trials))
-	}
-	slices.Sort(p.Runs)
-	freed, storeErr := store.Open(folders.Root()).Prune(ctx, p.namedTrees, spec.DryRun)
+	freed, err := store.Open(folders.Root()).Prune(ctx, p.removeOld, spec.DryRun)
 	p.Bytes += freed
-	return p.Result, errors.Join(err, storeErr)
+	return p.Result, errors.Join(p.failures, err)
 }
 
-func (p *pruner) records() ([]runstore.Record, error) {
+// removeOld returns the trees of the runs that stay.
+func (p *pruner) removeOld() (trees []store.Hash, _ error) {
 	runs, err := p.runs.Stored(false)
 	if err != nil {
-		return nil, errs.Errorf("what a run needs is not known, so no stored file is deleted: %w", err).Hint("mend or delete that run's folder")
+		return nil, errs.Errorf("what a run needs is not known, so nothing is deleted: %w", err).Hint("mend or delete that run's folder")
 	}
 	records := make([]runstore.Record, len(runs))
 	for i, run := range runs {
 		records[i] = run.Record()
 	}
-	return records, nil
+	sweeps := map[string][]string{}
+	for _, record := range p.chooseOld(slices.Clone(records)) {
+		if record.Sweep != "" {
+			sweeps[record.Sweep] = append(sweeps[record.Sweep], record.ID)
+		} else {
+			p.remove(record.ID)
+		}
+	}
+	for name, ids := range sweeps {
+		p.failures = errors.Join(p.failures, p.removeSweep(name, ids))
+	}
+	slices.Sort(p.Runs)
+	for _, record := range records {
+		if _, gone := slices.BinarySearch(p.Runs, record.ID); !gone && record.Plan.Code.Snapshot != "" {
+			trees = append(trees, record.Plan.Code.Tree)
+		}
+	}
+	return trees, nil
 }
 
 // chooseOld spares what a run that stays may need: the runs that it goes on from, and the rest of its sweep.
@@ -105,26 +107,40 @@ func (p *pruner) isOld(record runstore.Record) bool {
 }
 
 // removeSweep forgets the sweep first: with only some of its runs, a resume would repeat trials and miss their cost.
-func (p *pruner) removeSweep(name string, trials []runstore.Record) error {
+func (p *pruner) removeSweep(name string, ids []string) error {
 	sweep := p.folders.Sweep(name)
 	unlock, err := sweep.TryLock()
 	if unlock == nil {
 		return err
 	}
 	defer unlock()
+	trials, err := sweep.Trials()
+	if err != nil {
+		return err
+	}
+	slices.Sort(ids)
+	for _, trial := range trials {
+		for _, id := range trial.Runs {
+			if _, chosen := slices.BinarySearch(ids, id); !chosen {
+				if _, err := p.runs.Open(id, nil); !errors.Is(err, fs.ErrNotExist) {
+					return nil // it has been resumed meanwhile
+				}
+			}
+		}
+	}
 	if !p.DryRun {
 		if err := sweep.Forget(); err != nil {
 			return err
 		}
 	}
-	for _, record := range trials {
-		err = errors.Join(err, p.remove(record))
+	for _, id := range ids {
+		p.remove(id)
 	}
-	return err
+	return nil
 }
 
-func (p *pruner) remove(record runstore.Record) error {
-	folder, _ := p.folders.Folder(record.ID)
+func (p *pruner) remove(id string) {
+	folder, _ := p.folders.Folder(id)
 	var size int64
 	_ = filepath.WalkDir(folder.Path(""), func(_ string, entry fs.DirEntry, err error) error {
 		if err == nil && !entry.IsDir() {
@@ -136,20 +152,9 @@ func (p *pruner) remove(record runstore.Record) error {
 	})
 	if !p.DryRun {
 		if err := folder.Remove(); err != nil {
-			return errs.Errorf("delete %s: %w", record.ID, err)
+			p.failures = errors.Join(p.failures, errs.Errorf("delete %s: %w", id, err))
+			return
 		}
 	}
-	p.Runs, p.Bytes = append(p.Runs, record.ID), p.Bytes+size
-	return nil
-}
-
-// namedTrees reads the records again, since runs may have been made meanwhile.
-func (p *pruner) namedTrees() (trees []store.Hash, _ error) {
-	records, err := p.records()
-	for _, record := range records {
-		if _, pruned := slices.BinarySearch(p.Runs, record.ID); (!pruned || !p.DryRun) && record.Plan.Code.Snapshot != "" {
-			trees = append(trees, record.Plan.Code.Tree)
-		}
-	}
-	return trees, err
+	p.Runs, p.Bytes = append(p.Runs, id), p.Bytes+size
 }

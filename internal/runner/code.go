@@ -8,6 +8,8 @@ import (
 	"path"
 	"path/filepath"
 	"regexp"
+	"slices"
+	"strings"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/event"
@@ -68,24 +70,33 @@ func (r *Runner) Notice(onEvent event.Listener, format string, args ...any) {
 	r.group.Post(event.New(event.Notice, format, args...), onEvent)
 }
 
-// programFile finds the files that a shell line runs as programs, and not those that it only mentions.
-var programFile = regexp.MustCompile(`(?:^|[;&|(\n])\s*(?:\w+=\S*\s+)*(?:(?:python[\d.]*|torchrun|bash|sh)\s+(?:-\S+\s+)*([\w./-]+\.(?:py|sh))|(\./[\w./-]+))`)
+// programFile finds the first script after an interpreter, and a ./program that begins a command.
+var programFile = regexp.MustCompile(`(?:^|[\s;&|(/])(?:python[\d.]*|torchrun|bash|sh) +(?:[^\s;&|'"<>]+ +)*?([\w./-]+\.(?:py|sh))\b|(?:^|[;&|(\n]) *(?:exec +|\w+=\S* +)*(\./[\w./-]+)`)
+
+// programs lists the files of its folder that a plan runs, and not those that its command only mentions.
+func programs(plan *runstore.Plan) (names []string) {
+	add := func(name string, needed fs.FileMode) {
+		info, err := os.Stat(filepath.Join(plan.Dir, name))
+		withheld := func(other string) bool { found, err := os.Stat(other); return err == nil && os.SameFile(info, found) }
+		if err == nil && info.Mode().IsRegular() && info.Mode()&needed == needed && filepath.IsLocal(name) && !slices.ContainsFunc(plan.Withhold, withheld) {
+			names = append(names, path.Clean(name))
+		}
+	}
+	if entry, _, err := pyentry.Split(plan.Entry); err == nil {
+		add(entry, 0)
+	}
+	for _, match := range programFile.FindAllStringSubmatch(strings.ReplaceAll(plan.Command, "\\\n", " "), -1) {
+		add(match[1], 0)
+		add(match[2], 0o100)
+	}
+	return names
+}
 
 func (r *Runner) codeSource(plan *runstore.Plan, earlierOutputs []string) snapshot.Source {
-	options := project.Options{Exclude: []string{checkpoint.FolderPattern}, Withhold: plan.Withhold}
+	options := project.Options{Exclude: []string{checkpoint.FolderPattern}, Always: programs(plan), Withhold: plan.Withhold}
 	for _, own := range append([]string{plan.OutputRoot, r.store.Root()}, earlierOutputs...) {
 		if relative := Holds(plan.Dir, own); own != "" && relative != "" && relative != "." {
 			options.Exclude = append(options.Exclude, literalPattern(relative))
-		}
-	}
-	entry, _, _ := pyentry.Split(plan.Entry) // "" for a command
-	programs := []string{entry}
-	for _, match := range programFile.FindAllStringSubmatch(plan.Command, -1) {
-		programs = append(programs, match[1]+match[2])
-	}
-	for _, name := range programs {
-		if info, err := os.Stat(filepath.Join(plan.Dir, name)); err == nil && info.Mode().IsRegular() && filepath.IsLocal(name) {
-			options.Always = append(options.Always, path.Clean(name))
 		}
 	}
 	return snapshot.Source{Dir: plan.Dir, Options: options}

@@ -53,6 +53,17 @@ func (r *Runner) findOrCreate(ctx context.Context, spec Spec, how launch) (*Run,
 		return nil, nil, err
 	}
 	defer release()
+	if spec.Resume != "" {
+		// Pruning spares the earlier run once this one is stored, and until then waits for an open writer.
+		writer, err := r.files.Write(ctx)
+		if err != nil {
+			return nil, nil, err
+		}
+		defer writer.Close()
+		if _, err := r.resumable(wanted.earlier.ID); err != nil {
+			return nil, nil, err
+		}
+	}
 	id := runstore.KeyedID(spec.Key)
 	if spec.Key == "" {
 		if id, err = r.NewID(); err != nil {

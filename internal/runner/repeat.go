@@ -41,6 +41,16 @@ func (r *Runner) repeatOf(spec Spec) (_ repeat, err error) {
 	if savesOnlyChanges(&p.earlier) {
 		r.Notice(spec.Machine.OnEvent, "%s is from a release that did not note its variables: {RunSpec.Env} must give those that it needs", id)
 	}
+	for _, name := range slices.Sorted(maps.Keys(p.params)) {
+		if was := p.earlier.Params[name]; was != p.params[name] {
+			r.Notice(spec.Machine.OnEvent, "%s is %.80q, where %s had %.80q", name, p.params[name], id, was)
+		}
+	}
+	for _, name := range p.earlier.Plan.Secrets {
+		if _, given := spec.Env[name]; given {
+			r.Notice(spec.Machine.OnEvent, "%s stays a secret, as in %s, so its value in {RunSpec.Env} is not used", name, id)
+		}
+	}
 	if changed := CompareEnv(&p.earlier, p.Env).Changed; len(changed) > 0 {
 		r.Notice(spec.Machine.OnEvent, "{RunSpec.Env} has another value for %s than %s had", strings.Join(changed, ", "), id)
 	}
@@ -95,6 +105,9 @@ func (p *repeat) fillWork() {
 	if p.Dir == "" {
 		p.Dir, p.Code = plan.Dir, plan.Code
 	}
+	if p.Code.Snapshot != "" {
+		p.Withhold = nil // the snapshot is made
+	}
 	p.Withhold = slices.Concat(plan.Withhold, p.Withhold)
 	p.Checkpoint, p.Restarts = cmp.Or(p.Checkpoint, plan.Checkpoint), cmp.Or(p.Restarts, plan.Restarts, -1)
 	p.CheckpointEvery, p.StopGrace = cmp.Or(p.CheckpointEvery, plan.CheckpointEvery), cmp.Or(p.StopGrace, plan.StopGrace)
@@ -105,28 +118,33 @@ func (p *repeat) fillWork() {
 func (p *repeat) fillVariables() error {
 	plan := p.earlier.Plan
 	p.params, p.Env, p.Args = maps.Clone(p.earlier.Params), maps.Clone(p.Env), maps.Clone(p.Args)
-	// A trial's variable would win over both, and must say what was used.
+	// A trial's variable wins over both, so it takes their value: but not the template's, which it won over before.
 	for param := range p.params {
-		for _, given := range []map[string]string{p.Env, p.Args} {
-			for name, value := range given {
-				if strings.EqualFold(ExportedName(name), ExportedName(param)) {
-					p.params[param] = value
-					delete(given, name)
-				}
+		as := ExportedName(param)
+		if value, given := p.Env[as]; given && p.earlier.EnvHashes[as] == "" {
+			p.params[param] = value
+			delete(p.Env, as)
+		}
+		for name, value := range p.Args {
+			if strings.EqualFold(ExportedName(name), as) {
+				p.params[param] = value
+				delete(p.Args, name)
 			}
 		}
 	}
 	if maps.Equal(p.params, p.earlier.Params) {
 		p.Machine.Name = cmp.Or(p.Machine.Name, p.earlier.Name)
 	}
-	if p.Entry == plan.Entry {
+	if p.Entry != "" {
 		args := map[string]string{}
 		maps.Copy(args, plan.Args)
 		maps.Copy(args, p.Args)
 		p.Args = args
 	}
+	// An env file often has the same variable, which would no longer be masked.
+	maps.DeleteFunc(p.Env, func(name, _ string) bool { return slices.Contains(plan.Secrets, name) })
+	p.Secrets = slices.Concat(plan.Secrets, p.Secrets)
 	inEnv := func(name string) bool { _, given := p.Env[name]; return given }
-	p.Secrets = slices.Concat(slices.DeleteFunc(slices.Clone(plan.Secrets), inEnv), p.Secrets)
 	missing := slices.DeleteFunc(EnvNames(&p.earlier), func(name string) bool { return inEnv(name) || slices.Contains(p.Secrets, name) })
 	if len(missing) > 0 {
 		return errs.Invalid("{RunSpec.Env} lacks %s, which %s had", strings.Join(missing, ", "), p.earlier.ID).

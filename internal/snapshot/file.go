@@ -3,7 +3,6 @@ package snapshot
 import (
 	"bufio"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"io"
 	"io/fs"
@@ -79,14 +78,14 @@ func readOnce(ctx context.Context, writer *store.Writer, path string, vouched bo
 	switch {
 	case v.HeldBack:
 		return v, false, nil
-	case writer == nil:
-		sum := sha256.New()
-		_, err = io.Copy(sum, content)
-		v.Content = store.Hash(sum.Sum(nil))
-	case v.Size <= smallFile:
+	case writer != nil && v.Size <= smallFile:
 		v.Content, err = writer.Add(head)
 	default:
-		v.Content, err = writer.Copy(content)
+		// Hashed first, so that a large file that is stored already needs no room.
+		if v.Content, err = store.Sum(content); err == nil && writer != nil && !writer.Intact(v.Content) {
+			rest = &io.LimitedReader{R: interruptible{ctx, io.NewSectionReader(file, 0, v.Size)}, N: v.Size}
+			v.Content, err = writer.Copy(rest)
+		}
 	}
 	if err != nil {
 		return v, false, errs.Errorf("copy %s: %w", path, err)

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"path"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"time"
@@ -119,6 +120,9 @@ func (r *reader) tree() store.Tree {
 	tree := make(store.Tree, 0, len(r.listing.Files))
 	for i, file := range r.listing.Files {
 		entry := store.Entry{Path: file.Path, Mode: file.Mode & (fs.ModeType | fs.ModePerm), Link: file.Target}
+		if runtime.GOOS == "windows" {
+			entry.Mode &^= 0o022 // there every file seems to be writable by all
+		}
 		switch v := r.versions[i]; {
 		case v.HeldBack, v.Gone, file.Mode.Type() == fs.ModeSymlink && file.Target == "":
 			continue

@@ -51,7 +51,11 @@ func (r *reader) report(found findings) {
 		}
 	}
 	if len(kinds) > 0 {
-		r.notice(`Kept on this computer: %s. A line "!NAME" in .gpudevignore sends a file, and "NAME" leaves it out in silence`, strings.Join(kinds, "; "))
+		hint := `. A line "!NAME" in .gpudevignore sends it, and "NAME" leaves it out in silence`
+		if len(held[project.Withheld]) > 0 && len(kinds) == 1 {
+			hint = ""
+		}
+		r.notice("Kept on this computer: %s%s", strings.Join(kinds, "; "), hint)
 	}
 	if len(found.LFSPointers) > 0 {
 		r.notice("Sent as a Git LFS pointer, without its content: %s. `git lfs pull` fetches that", List(found.LFSPointers))
@@ -71,7 +75,7 @@ func (r *reader) reportSize(unread []int) {
 	}
 	if total >= largeCopy {
 		largest := slices.MaxFunc(slices.Sorted(maps.Keys(sizes)), func(a, b string) int { return cmp.Compare(sizes[a], sizes[b]) })
-		r.notice("Storing %s of %s in the state folder, of which %q is %s. .gpudevignore leaves files out", human.Bytes(total), r.Dir, largest, human.Bytes(sizes[largest]))
+		r.notice("Reading %s of %s, to store what is new in the state folder; %q is %s of it. .gpudevignore leaves files out", human.Bytes(total), r.Dir, largest, human.Bytes(sizes[largest]))
 	}
 }
 

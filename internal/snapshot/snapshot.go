@@ -37,7 +37,7 @@ func Take(ctx context.Context, to *store.Writer, source Source) (Snapshot, error
 	}
 	r.writer = to
 	last := r.cache.summary()
-	if last.Listing != r.digest || !to.Has(last.Tree) {
+	if last.Listing != r.digest || !to.Intact(last.Tree) {
 		tree, err := r.read(ctx)
 		if err != nil {
 			return Snapshot{}, err
@@ -78,15 +78,15 @@ func Changes(ctx context.Context, files store.Store, source Source, since store.
 	return slices.Sorted(maps.Keys(differing)), err
 }
 
-// Open returns a tree whose files are all there. One that is not is taken from dir, if that still has it.
+// Open returns a tree whose files are all intact. One that is not is taken from dir, if that still has it.
 func Open(ctx context.Context, files store.Store, hash store.Hash, dir string) (store.Tree, error) {
 	tree, err := files.ReadTree(hash)
 	if err != nil {
 		return nil, err
 	}
-	damaged := slices.DeleteFunc(slices.Clone(tree), func(e store.Entry) bool { return !e.Mode.IsRegular() || files.Has(e.Content) })
+	damaged := slices.DeleteFunc(slices.Clone(tree), func(e store.Entry) bool { return !e.Mode.IsRegular() || ctx.Err() != nil || files.Intact(e.Content) })
 	if len(damaged) == 0 {
-		return tree, nil
+		return tree, ctx.Err()
 	}
 	writer, err := files.Write(ctx)
 	if err != nil {
@@ -94,8 +94,8 @@ func Open(ctx context.Context, files store.Store, hash store.Hash, dir string) (
 	}
 	defer writer.Close()
 	for _, entry := range damaged {
-		found, _ := readFile(ctx, writer, filepath.Join(dir, entry.Path), true)
-		if found.Content != entry.Content && !files.Has(entry.Content) {
+		_, _ = readFile(ctx, writer, filepath.Join(dir, entry.Path), true) // the next line says whether it helped
+		if !files.Intact(entry.Content) {
 			return nil, errs.Errorf("the copy of %q in %s %w", entry.Path, files.Path(entry.Content), store.ErrDamaged)
 		}
 	}

@@ -157,6 +157,9 @@ func TestADamagedCopyIsRepairedFromTheFolderOrRefused(t *testing.T) {
 	require.NoError(t, err)
 	damage := func() { require.NoError(t, os.WriteFile(s.Path(tree[0].Content), []byte("evil"), 0o600)) }
 
+	require.NoError(t, os.WriteFile(s.Path(taken.Tree), nil, 0o600))
+	assert.Equal(t, taken, s.take(dir), "the list is stored again")
+
 	damage()
 	_, err = Open(t.Context(), s.Store, taken.Tree, dir)
 	require.NoError(t, err)

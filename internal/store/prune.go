@@ -7,11 +7,13 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 
 	"github.com/gpudev-go/gpudev/internal/state"
 )
 
 // Prune deletes every object that is in no pinned tree and in none that named returns. It returns their size.
+// No Writer is open while named runs.
 func (s Store) Prune(ctx context.Context, named func() ([]Hash, error), dryRun bool) (freed int64, _ error) {
 	unlock, err := state.Lock(ctx, s.lockPath())
 	if err != nil {
@@ -31,23 +33,22 @@ func (s Store) Prune(ctx context.Context, named func() ([]Hash, error), dryRun b
 	if err != nil {
 		return 0, err
 	}
+	dropCache := sync.OnceValue(func() error { return os.RemoveAll(filepath.Join(s.dir, "cache")) })
 	for _, folder := range []string{"objects", "tmp"} {
-		err = errors.Join(err, filepath.WalkDir(filepath.Join(s.dir, folder), func(path string, entry fs.DirEntry, err error) error {
-			if err != nil || entry.IsDir() || needed[path] {
+		err = errors.Join(err, fs.WalkDir(os.DirFS(filepath.Join(s.dir, folder)), ".", func(name string, entry fs.DirEntry, err error) error {
+			path := filepath.Join(s.dir, folder, name)
+			if err != nil || !entry.Type().IsRegular() || needed[path] {
 				return errors.Join(ctx.Err(), unlessAbsent(err))
 			}
 			info, err := entry.Info()
 			if err == nil && !dryRun {
-				err = os.Remove(path)
+				err = errors.Join(dropCache(), os.Remove(path))
 			}
 			if err == nil {
 				freed += info.Size()
 			}
 			return err
 		}))
-	}
-	if freed > 0 && !dryRun {
-		err = errors.Join(err, os.RemoveAll(filepath.Join(s.dir, "cache")))
 	}
 	return freed, err
 }

@@ -13,7 +13,6 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"time"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
 )
@@ -55,26 +54,27 @@ func (s Store) CachePath(key string) string {
 	return filepath.Join(s.dir, "cache", Hash(sha256.Sum256([]byte(key))).String()[:32])
 }
 
-// sealed is the time of every object, so that a later write to one shows without reading it.
-var sealed = time.Date(2001, 1, 1, 0, 0, 0, 0, time.UTC)
-
-// Has reports whether an object is there, with its content.
+// Has reports whether an object is there, and does not read it.
 func (s Store) Has(hash Hash) bool {
-	path := s.Path(hash)
-	if info, err := os.Stat(path); err != nil || info.ModTime().Equal(sealed) {
-		return err == nil
-	}
-	file, err := os.Open(path)
+	_, err := os.Stat(s.Path(hash))
+	return err == nil
+}
+
+// Intact reports whether an object is there, with its content.
+func (s Store) Intact(hash Hash) bool {
+	file, err := os.Open(s.Path(hash))
 	if err != nil {
 		return false
 	}
+	found, err := Sum(file)
+	return errors.Join(err, file.Close()) == nil && found == hash
+}
+
+// Sum names a content.
+func Sum(content io.Reader) (Hash, error) {
 	sum := sha256.New()
-	_, err = io.Copy(sum, file)
-	if errors.Join(err, file.Close()) != nil || Hash(sum.Sum(nil)) != hash {
-		return false
-	}
-	_ = os.Chtimes(path, sealed, sealed) // the state folder was copied without its times
-	return true
+	_, err := io.Copy(sum, content)
+	return Hash(sum.Sum(nil)), err
 }
 
 // Read returns a small object.

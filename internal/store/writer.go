@@ -43,34 +43,32 @@ func (w *Writer) Close() {
 
 // Add stores a small content, unless it is there.
 func (w *Writer) Add(data []byte) (Hash, error) {
-	if hash := Hash(sha256.Sum256(data)); w.Has(hash) {
+	if hash := Hash(sha256.Sum256(data)); w.Intact(hash) {
 		return hash, nil
 	}
 	return w.Copy(bytes.NewReader(data))
 }
 
-// Copy stores a content of any size. An object has its name only once it is whole on the disk.
+// Copy stores a content of any size, whether or not it is there. An object has its name only once it is whole on the disk.
 func (w *Writer) Copy(content io.Reader) (Hash, error) {
 	temp, err := w.create(filepath.Join(w.dir, "tmp", rand.Text()))
 	if err != nil {
 		return Hash{}, err
 	}
 	defer func() { _ = os.Remove(temp.Name()) }()
-	sum := sha256.New()
-	_, err = io.Copy(io.MultiWriter(temp, sum), content)
-	hash := Hash(sum.Sum(nil))
-	if err != nil || w.Has(hash) {
+	hash, err := Sum(io.TeeReader(content, temp))
+	if err != nil {
 		return hash, errors.Join(err, temp.Close())
 	}
 	path := w.Path(hash)
-	if err := errors.Join(flush(temp), temp.Close(), os.Chtimes(temp.Name(), sealed, sealed), os.MkdirAll(filepath.Dir(path), 0o700)); err != nil {
+	if err := errors.Join(flush(temp), temp.Close(), os.MkdirAll(filepath.Dir(path), 0o700)); err != nil {
 		return hash, err
 	}
 	for _, dir := range []string{filepath.Dir(path), filepath.Dir(filepath.Dir(path)), w.dir} {
 		w.touched.Store(dir, true)
 	}
 	// Windows refuses to replace the same object while another process reads it.
-	if err := os.Rename(temp.Name(), path); err != nil && !w.Has(hash) {
+	if err := os.Rename(temp.Name(), path); err != nil && !w.Intact(hash) {
 		return hash, err
 	}
 	return hash, nil

@@ -2,15 +2,12 @@ package filesync
 
 import (
 	"context"
-	"crypto/sha256"
 	"encoding/binary"
 	"io"
 	"io/fs"
 	"math"
 	"os"
 	"time"
-
-	"github.com/gpudev-go/gpudev/internal/base/errs"
 )
 
 // Stored is a file, folder or link of a folder that exists only as a list.
@@ -86,15 +83,11 @@ func (t storedTree) stat(_ context.Context, paths []string) (map[string]*entry, 
 func (t storedTree) readFiles(ctx context.Context, files []*entry) ([]content, error) {
 	contents := make([]content, len(files))
 	for i, e := range files {
-		file := t.files[e.path]
-		data, err := os.ReadFile(file.Copy)
+		data, err := os.ReadFile(t.files[e.path].Copy)
 		if err != nil {
 			return nil, err
 		}
-		if sha256.Sum256(data) != file.SHA256 {
-			return nil, errs.Errorf("the copy of %q in %s is damaged", e.path, file.Copy).Hint("delete it")
-		}
-		contents[i] = content{data: data, whole: true, after: e.stamp}
+		contents[i] = content{data: data, whole: int64(len(data)) == e.size, after: e.stamp}
 	}
 	return contents, ctx.Err()
 }
