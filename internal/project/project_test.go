@@ -105,11 +105,15 @@ func TestWhatIsSent(t *testing.T) {
 
 func TestCredentialsAreKnownByName(t *testing.T) {
 	for name := range strings.FieldsSeq(`.env .ENV .env.local .env.prod.local .env-dev .env~ .envrc a/prod.env prod.env.bak id_rsa id_rsa_work id_ed25519_sk
-		id_rsa.old .netrc .pypirc .npmrc .git-credentials kaggle.json a.p12 a/.docker/config.json .streamlit/secrets.toml`) {
+		id_rsa.old .netrc .pypirc .npmrc .git-credentials kaggle.json a.p12 a/.docker/config.json .streamlit/secrets.toml
+		.hotaisle/config.json .runpod/config.toml .config/vastai/vast_api_key secrets.toml conf/secrets.yaml .secrets.toml secrets.prod.yml credentials.json
+		secrets.auto.tfvars terraform.tfstate terraform.tfstate.backup .hf_token HF_TOKEN.txt wandb_api_key.txt wandb.key api_key.txt clearml.conf
+		prod.env.txt dist_train.env`) {
 		assert.True(t, isCredential(name), name)
 	}
 	for name := range strings.FieldsSeq(`.env.example .env.local.sample example.env .envrc.template env env.py gym.env.py .environment environment.yml
-		id_rsa.pub id_rsa_tools.py ca.pem slides.key config.json my.docker/config.json token .env.dist ~ .bak`) {
+		id_rsa.pub id_rsa_tools.py ca.pem slides.key config.json my.docker/config.json token .env.dist ~ .bak
+		secrets.py credentials.py api_key.py hf_token.py secrets.example.toml tokens.txt special_token.txt answer_key.txt envs/cartpole.py env/__init__.py`) {
 		assert.False(t, isCredential(name), name)
 	}
 }

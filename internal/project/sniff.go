@@ -53,6 +53,7 @@ const (
 	keyHeader  = `----[- ]BEGIN [A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?[- ]----`
 	lineBreak  = `(?:\s|\\[rn])+` // also as it is written in a string
 	jsonObject = `\A\s*\{`
+	iniFile    = `\A(?:\s*[#;].*\n)*\s*\[[^\]\n]+\]\s*\n`
 	kubeconfig = `(?m)^(?:clusters:|\s*"clusters"\s*:)`
 )
 
@@ -68,13 +69,24 @@ var (
 		sign(`"refresh_token"`, jsonObject, `"refresh_token"\s*:\s*"[^"]`, `"authorized_user"|"token_uri"`),
 		sign(`"client_secret"`, jsonObject+`\s*"(?:installed|web)"\s*:`, `"client_secret"\s*:\s*"[^"]`),
 		// AWS: a credentials file, the console's downloads, the command's output.
-		sign("aws_secret_access_key", `\A(?:\s*[#;].*\n)*\s*\[[^\]\n]+\]\s*\n`, `(?m)^\s*aws_secret_access_key\s*=\s*["']?[\w/+]`),
+		sign("aws_secret_access_key", iniFile, `(?m)^\s*aws_secret_access_key\s*=\s*["']?[\w/+]`),
 		sign("ecret", `(?i)\A[^\n]{0,80}access key id"?[,;\t]"?secret access key[^\n]*\n\s*\S`),
 		sign("AWSSecretKey=", `\AAWSAccessKeyId=`),
 		sign(`"SecretAccessKey"`, jsonObject, `"AccessKeyId"\s*:\s*"[^"]`, `"SecretAccessKey"\s*:\s*"[^"]`),
 		// Azure: a service principal.
 		sign(`"clientSecret"`, jsonObject, `"tenantId"\s*:`, `"clientSecret"\s*:\s*"[^"]`),
 		sign(`"appId"`, jsonObject, `"tenant"\s*:`, `"password"\s*:\s*"[^"]`),
+		// Docker, Kaggle, Terraform's state, rclone and s3cmd, under any name.
+		sign(`"auths"`, jsonObject, `"auths"\s*:\s*\{`, `"(?:auth|identitytoken)"\s*:\s*"[^"]`),
+		sign(`"username"`, jsonObject+`\s*"username"\s*:\s*"[^"]+"\s*,\s*"key"\s*:\s*"[0-9a-f]{32}"\s*\}\s*\z`),
+		sign(`"terraform_version"`, jsonObject, `"serial"\s*:`, `"lineage"\s*:`),
+		sign("secret_", iniFile, `(?m)^\s*secret_(?:access_)?key\s*=\s*["']?[\w/+]{16}`),
+		// A netrc file, where wandb keeps its key.
+		sign("machine ", `\A\s*machine \S+\s+login \S+\s+password \S`),
+		// A token and nothing else: Hugging Face, RunPod, wandb, GitHub, OpenAI and Anthropic.
+		sign("", `\A\s*(?:hf_|rpa_|wandb_v1_|gh[pous]_|github_pat_|sk-)[\w-]{30,}\s*\z`),
+		// The key to a cloud's whole account, as in a gpudev.toml. A stand-in for one has no digit.
+		sign("_API_", `(?m)^\s*(?:export\s+|(?:\w+\.)*)(?:RUNPOD|VAST|HOTAISLE)_API_(?:KEY|TOKEN)\s*[=:]\s*["']?[\w-]*\d[\w-]{16}`),
 		sign("clusters", kubeconfig, `\A\s*(?:[{#]|---|[\w-]+:)`, `(?m)^(?:users:|\s*"users"\s*:)`,
 			`(?m)^\s+"?(?:client-key-data|token|password|(?:id|access|refresh)-token)"?\s*:[ \t]*"?[\w+/]`),
 	}

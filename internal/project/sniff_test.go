@@ -24,6 +24,7 @@ func TestSniffKnowsKeysHoweverTheyWereSaved(t *testing.T) {
 		return string(pem.EncodeToMemory(&pem.Block{Type: kind, Headers: headers, Bytes: der}))
 	}
 	const kube = "apiVersion: v1\nclusters:\n- cluster:\n    certificate-authority-data: QUJD\nkind: Config\nusers:\n- name: me\n  user:\n"
+	madeUp := strings.Repeat("0a", 16)
 	pointer := "version https://git-lfs.github.com/spec/v1\noid sha256:" + strings.Repeat("0", 64) + "\nsize 48000000\n"
 
 	assert.Equal(t, Secret, Sniff(der, int64(len(der))))
@@ -45,6 +46,15 @@ func TestSniffKnowsKeysHoweverTheyWereSaved(t *testing.T) {
 			"User name,Password,Access key ID,Secret access key,Console login link\nme,,X,made-up,\n",
 			`{"AccessKey": {"AccessKeyId": "X", "SecretAccessKey": "made-up"}}`,
 			`{"appId": "x", "password": "made-up", "tenant": "y"}`,
+			`{"auths": {"registry.example": {"auth": "bWFkZTp1cA=="}}}`,
+			`{"username":"me","key":"` + madeUp + `"}`,
+			`{"version": 4, "terraform_version": "1.9.0", "serial": 1, "lineage": "x"}`,
+			"[r2]\ntype = s3\nsecret_access_key = " + madeUp + "\n",
+			"[default]\nsecret_key = " + madeUp + "\n",
+			"machine wandb.example\n  login user\n  password made-up\n",
+			"hf_" + madeUp + "\n",
+			"gpu = 'h100'\n[env]\nVAST_API_KEY = '" + madeUp + "'\n",
+			"export RUNPOD_API_KEY=rpa_" + madeUp + "\n",
 			kube + "    token: madeup\n",
 			kube + "    client-key-data: QUJD\n",
 			strings.Replace(kube, "QUJD", strings.Repeat("Q", SniffSize), 1),
@@ -61,6 +71,13 @@ func TestSniffKnowsKeysHoweverTheyWereSaved(t *testing.T) {
 			"Enter the access key ID, secret access key and region.\nThen run it.\n",
 			kube + "    exec:\n      command: aws\n",
 			"clusters: 8\ntokenizer:\n  token: bos\n",
+			`{"auths": {"registry.example": {}}, "credsStore": "desktop"}`,
+			`{"username": "me", "key": "` + madeUp + `", "label": 1}`,
+			"[s3]\nsecret_key = ${S3_SECRET}\n",
+			"machine learning needs a login and a password\n",
+			"hf_hub_download\n", madeUp + "\n",
+			"VAST_API_KEY = os.environ['VAST_API_KEY']\n",
+			"RUNPOD_API_KEY=rpa_xxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx\n",
 			"# Pointers\n" + pointer,
 		},
 	} {
