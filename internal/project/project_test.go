@@ -63,7 +63,11 @@ func TestWhatIsSent(t *testing.T) {
 		},
 		"stars alone bring nothing back": {
 			untracked: "a.py b.txt build/c.py venv/pyvenv.cfg venv/lib/d.py", git: "build/", own: "*\n!*/\n!*.py",
-			sent: "+a.py", held: []Held{{"venv", VirtualEnv}},
+			sent: "a.py", held: []Held{{"venv", VirtualEnv}},
+		},
+		"a wildcard vouches for nothing": {
+			untracked: "a.json ignored.json kaggle.json .aws/sso.json [1].env", git: "ignored.json", own: "*\n!*/\n!*.json\n!\\[1].env",
+			sent: "+[1].env a.json ignored.json", held: []Held{{".aws", Credential}, {"kaggle.json", Credential}},
 		},
 		"a whole folder comes back without its credentials": {
 			untracked: "data/sub/a data/.env data/venv/pyvenv.cfg", git: "data\na", own: "!data/**",

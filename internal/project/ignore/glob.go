@@ -9,6 +9,18 @@ func isDoubleStar(segment string) bool {
 	return len(segment) > 1 && strings.Trim(segment, "*") == ""
 }
 
+func hasWildcard(segment string) bool {
+	for i := 0; i < len(segment); i++ {
+		switch segment[i] {
+		case '\\':
+			i++
+		case '*', '?', '[':
+			return true
+		}
+	}
+	return false
+}
+
 // splitSegments cuts at each slash, escaped or not, that is outside a [set].
 func splitSegments(glob string) []string {
 	var segments []string

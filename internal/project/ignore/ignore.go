@@ -90,7 +90,7 @@ const (
 	Undecided Verdict = iota
 	Ignored
 	Kept    // by a "!" line of stars alone, such as "!*/", which singles nothing out
-	Covered // by a "!" line for all that a folder holds, such as "!data/**"
+	Covered // by a "!" line whose last name has a wildcard, such as "!data/**" or "!*.json"
 	Named   // by any other "!" line
 )
 
@@ -112,7 +112,7 @@ func (r Rules) Judge(path string, isFolder bool) Verdict {
 			return Ignored
 		case strings.Trim(strings.Join(p.segments, ""), "*") == "":
 			return Kept
-		case strings.Trim(p.segments[len(p.segments)-1], "*") == "":
+		case hasWildcard(p.segments[len(p.segments)-1]):
 			return Covered
 		default:
 			return Named
