@@ -23,8 +23,9 @@ type root struct {
 	dir       string // absolute, without links
 	above     string // leads from the top of the checkout to dir; "" or ends in a slash
 	exclude   ignore.Rules
-	holdsBack bool // credentials and virtual environments stay here
-	orphan    bool // it is in a checkout whose repository is missing
+	venv      ignore.Rules // the parts of a virtual environment that was made in dir itself
+	holdsBack bool         // credentials and virtual environments stay here
+	orphan    bool         // it is in a checkout whose repository is missing
 }
 
 // folder holds the rules that are in force in one folder.

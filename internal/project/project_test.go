@@ -43,9 +43,27 @@ func TestWhatIsSent(t *testing.T) {
 		},
 		"virtual environments": {
 			tracked: "fixture/pyvenv.cfg", git: "ignored/", more: folders.Content{"uv/.gitignore": "*"},
-			untracked: ".venv/pyvenv.cfg .venv/lib/x envs/conda/conda-meta/history ignored/pyvenv.cfg uv/pyvenv.cfg fixture/new pyvenv.cfg",
-			sent:      "envs/ fixture/new +fixture/pyvenv.cfg pyvenv.cfg",
+			untracked: ".venv/pyvenv.cfg .venv/lib/x envs/conda/conda-meta/history ignored/pyvenv.cfg uv/pyvenv.cfg fixture/new bin/tool",
+			sent:      "bin/tool envs/ fixture/new +fixture/pyvenv.cfg",
 			held:      []Held{{".venv", VirtualEnv}, {"envs/conda", VirtualEnv}},
+		},
+		"a virtual environment beside the code": {
+			tracked: "bin/tracked", own: "!bin/mine",
+			untracked: "pyvenv.cfg train.py bin/pip bin/go.sh bin/mine lib/util.py lib/python3.12/site-packages/a.py Scripts/pip.exe Scripts/a.py",
+			more:      folders.Content{"lib64": "-> lib"},
+			sent:      "Scripts/a.py bin/go.sh +bin/mine +bin/tracked lib/util.py train.py",
+			held: []Held{
+				{"Scripts/pip.exe", VirtualEnv}, {"bin/pip", VirtualEnv},
+				{"lib/python3.12", VirtualEnv}, {"lib64", VirtualEnv}, {"pyvenv.cfg", VirtualEnv},
+			},
+		},
+		"the ignore file that venv writes beside the code": {
+			untracked: "pyvenv.cfg train.py", git: "# Created by venv\n*\n",
+			sent: "train.py", held: []Held{{"pyvenv.cfg", VirtualEnv}},
+		},
+		"source that is named like a credential": {
+			untracked: "env/__init__.py envs/grid.py secrets/vault.py secrets.py .env/__init__.py .env/prod.env",
+			sent:      ".env/__init__.py env/__init__.py envs/grid.py secrets.py secrets/vault.py", held: []Held{{".env/prod.env", Credential}},
 		},
 		".gpudevignore leaves out": {
 			tracked: "docs/a data/a sub/data/a sub/b", untracked: "x.tmp .env", own: "\ufeffdocs/\r\n./data\r\n*.tmp\r\n.env\r\n",

@@ -106,7 +106,9 @@ func (n *node) read(f *folder, c choice) (subfolders []subfolder, err error) {
 	if err := f.enter(c, has); err != nil {
 		return nil, err
 	}
-	if reason := f.reasonToHold(c, has); reason != "" {
+	if f.path == "" {
+		f.noteTopVenv(has)
+	} else if reason := f.reasonToHold(c, has); reason != "" {
 		n.hold(f, c, reason, names)
 	}
 	if !f.ignored && !f.excluded {
@@ -138,6 +140,9 @@ func (n *node) read(f *folder, c choice) (subfolders []subfolder, err error) {
 		case !c.vouched && !c.named && isCredential(e.path):
 			n.held = append(n.held, Held{e.path, Credential})
 			continue
+		case !c.vouched && !c.named && f.isVenvPart(e.path, false):
+			n.held = append(n.held, Held{e.path, VirtualEnv})
+			continue
 		case c.entry == nil || f.foreign:
 			n.untracked = append(n.untracked, e.path)
 		default:
@@ -150,15 +155,11 @@ func (n *node) read(f *folder, c choice) (subfolders []subfolder, err error) {
 
 // reasonToHold says why the untracked part of a folder should stay here, or "".
 func (f *folder) reasonToHold(c choice, has func(name string) bool) Reason {
-	if f.path == "" || !c.sent() || f.released {
-		return ""
-	}
-	for _, marker := range []string{"pyvenv.cfg", "conda-meta"} {
-		if has(marker) && f.lookUp(marker, marker) == nil && len(f.below(marker+"/")) == 0 {
-			return VirtualEnv
-		}
-	}
-	if isCredentialFolder(f.path) && c.entry == nil {
+	switch {
+	case !c.sent() || f.released:
+	case f.isVenv(has):
+		return VirtualEnv
+	case isCredentialFolder(f.path) && c.entry == nil && !has("__init__.py"):
 		return Credential
 	}
 	return ""

@@ -127,6 +127,11 @@ func (r Rules) Match(path string, isFolder bool) (ignored, decided bool) {
 	return verdict == Ignored, verdict != Undecided
 }
 
+// IgnoreAll reports whether the only line is "*".
+func (r Rules) IgnoreAll() bool {
+	return len(r) == 1 && !r[0].negated && !r[0].foldersOnly && slices.Equal(r[0].segments, []string{"*"})
+}
+
 // Reaches reports whether a "!" line spells a path through the folder, as "!data/small.csv"
 // does through data, and no later line ignores the folder.
 func (r Rules) Reaches(folder string) bool {
