@@ -184,6 +184,21 @@ func TestADamagedIndexNeverGivesAShorterList(t *testing.T) {
 	}
 }
 
+func TestTreesThatHoldNoFileAreNotWalked(t *testing.T) {
+	dir := committed(t, nil)
+	tree := git(t, dir, "rev-parse", "HEAD^{tree}")
+	for range 40 {
+		double := gitCommand(t, dir, "mktree")
+		double.Stdin = strings.NewReader(fmt.Sprintf("040000 tree %s\ta\n040000 tree %[1]s\tb\n", tree))
+		out, err := double.Output()
+		require.NoError(t, err)
+		tree = strings.TrimSpace(string(out))
+	}
+	head := git(t, dir, "commit-tree", "-m", "empty folders", tree)
+	git(t, dir, "update-ref", "HEAD", head)
+	assert.Equal(t, Git{Commit: head, Dirty: true}, list(t, dir, Options{}).Git)
+}
+
 // BenchmarkUnchanged lists 7,000 tracked files, beside git status.
 func BenchmarkUnchanged(b *testing.B) {
 	content := folders.Content{".gitignore": strings.Repeat("*.py[cod]\nbuild/\n/docs/_build\n.cache\n", 40)}

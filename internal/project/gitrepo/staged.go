@@ -81,6 +81,9 @@ func (c comparison) same(entries []Entry, folder string, id ID) bool {
 	if err != nil || len(folder) > maxPath {
 		return false
 	}
+	if len(entries) == 0 {
+		return len(children) == 0 // a few trees of empty trees can spell more paths than could be walked
+	}
 	for _, child := range children {
 		if child.mode == kindFolder {
 			inside := under(entries, folder+child.Path)
