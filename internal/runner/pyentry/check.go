@@ -3,7 +3,6 @@ package pyentry
 import (
 	"cmp"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -23,7 +22,7 @@ type setting struct {
 
 // Check refuses a required parameter with no value, an arg that names no parameter, and a value that
 // its parameter cannot take. Variables, which are a trial's, win over args. unused lists, in order,
-// those that fill no parameter and that the file never names; none if the parameters are not known.
+// those that fill no parameter and that the file seems not to read; none if the parameters are not known.
 func (f Function) Check(args, variables map[string]string) (unused []string, err error) {
 	if f.signature == nil {
 		return nil, nil
@@ -52,7 +51,7 @@ func (f Function) Check(args, variables map[string]string) (unused []string, err
 		}
 	}
 	if rest == nil {
-		return f.unmentioned(spareVariables), nil
+		return f.unread(spareVariables), nil
 	}
 	spareArgs = slices.DeleteFunc(spareArgs, func(arg setting) bool { _, replaced := variables[arg.name]; return replaced })
 	for _, given := range slices.Concat(spareArgs, spareVariables) {
@@ -107,10 +106,14 @@ func (f Function) match(field errs.Name, settings map[string]string) (filled map
 	return filled, spare, nil
 }
 
-func (f Function) unmentioned(variables []setting) (names []string) {
+// unread names the variables that the file seems not to take from the environment. The mere word
+// is no sign that it does: a config's field or a constant of that name keeps its own value.
+func (f Function) unread(variables []setting) (names []string) {
+	has := func(text string) bool { return strings.Contains(f.source, text) }
 	for _, variable := range variables {
-		spellings := regexp.QuoteMeta(variable.name) + "|" + regexp.QuoteMeta(separators.Replace(variable.name))
-		if word, err := regexp.Compile(`\b(?:` + spellings + `)\b`); err != nil || !word.MatchString(f.source) {
+		name := separators.Replace(variable.name)
+		quoted := has(`"`+name+`"`) || has("'"+name+"'")
+		if read := quoted && (has("environ") || has("getenv")) || has("$"+name) || has("${"+name); !read {
 			names = append(names, variable.name)
 		}
 	}

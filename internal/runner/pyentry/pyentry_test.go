@@ -152,6 +152,14 @@ func TestCheckNamesTheFieldAndTheVariablesThatNothingReads(t *testing.T) {
 	assert.Equal(t, errs.Name("RunSpec.Args"), errs.TextOf(err).Field())
 }
 
+func TestAFieldOrAConstantDoesNotReadTheVariableOfItsName(t *testing.T) {
+	function, err := read("EPOCHS = 3\n@dataclass\nclass Config:\n lr: float = 0.5\ndef run(config=Config()):\n os.system('prepare $SEED')\n return {'lr': config.lr}")
+	require.NoError(t, err)
+	unused, err := function.Check(nil, map[string]string{"lr": "1", "EPOCHS": "1", "SEED": "1"})
+	require.NoError(t, err)
+	assert.Equal(t, []string{"EPOCHS", "lr"}, unused)
+}
+
 func FuzzRead(f *testing.F) {
 	f.Add(app+"class C(enum.Enum):\n A = 1\n@app.function(gpu='a:1', timeout=-2**3)\ndef run(a: 'list[C]' = f'{x}', **k): pass", "[1]")
 	f.Fuzz(func(_ *testing.T, source, text string) {
