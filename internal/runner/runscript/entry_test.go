@@ -187,6 +187,10 @@ func TestAnEntryBehavesAsUnderPlainPython(t *testing.T) {
 		"a pickle saved by python train.py": {
 			project{"train.py": "import pickle\nclass Net: n = 5\ndef run(): return pickle.loads(b'c__main__\\nNet\\n.').n"}, Config{}, nil, `5`,
 		},
+		"a folder found by sys.argv[0]": {
+			project{"src/n.txt": "4", "src/train.py": "import os, sys\nHERE = os.path.dirname(sys.argv[0])\ndef run(): return open(HERE + '/n.txt').read()"},
+			Config{Entry: "src/train.py::run"}, nil, `"4"`,
+		},
 		"argparse, and a main block": {
 			project{"train.py": "import argparse\ndef run(n=1):\n p = argparse.ArgumentParser(); p.parse_args(); return [p.prog, n]\nif __name__ == '__main__': 1 / 0"},
 			Config{Args: map[string]string{"n": "2"}}, nil, `["train.py", 2]`,
@@ -225,6 +229,16 @@ func TestABodyIsRunToItsEndOrRefused(t *testing.T) {
 		assert.Contains(t, ran.output, want.output, source)
 		assert.Equal(t, want.result, ran.result, source)
 		assert.Equal(t, want.metrics, ran.metrics, source)
+	}
+}
+
+func TestATracebackBeginsInTheUsersCode(t *testing.T) {
+	t.Parallel()
+	for _, source := range []string{"def run(): 1 / 0", "1 / 0", "def run() pass"} {
+		ran := runEntry(t, project{"train.py": source}, Config{})
+		require.EqualError(t, ran.err, "exit status 1")
+		assert.Equal(t, 1, strings.Count(ran.output, `File "`), ran.output)
+		assert.Contains(t, ran.output, `run-1/train.py", line 1`)
 	}
 }
 

@@ -3,6 +3,8 @@ package runscript
 import (
 	"encoding/json"
 	"fmt"
+	"os/exec"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -48,7 +50,8 @@ var fillings = []struct{ parameters, args, variables, want string }{
 	{"epochs: int", "epochs=2.50e1", "", "25"},
 	{"epochs: int", "epochs=nan", "", refused},
 	{"seed: int, x: float", "seed=9007199254740993;x=9007199254740993", "", "9007199254740993, 9007199254740993"},
-	{"a, b, c, d, e", "a=007;b=-1.5;c=true;d=nan;e=1e999", "", "'007', -1.5, 'true', 'nan', '1e999'"},
+	{"a, b, c, d, e", "a=007;b=-1.5;c=true;d=nan;e=1e999", "", "'007', -1.5, True, 'nan', '1e999'"},
+	{"a, b=None, c=None", "a=false;b=False;c=no", "", "False, False, 'no'"},
 	{"a='x', b: str = 1", "a=1.10;b=2", "", "'1.10', '2'"},
 	{"a=False, b: bool = None", "a=Yes;b=0", "", "True, False"},
 	{"a=False", "a=on", "", refused},
@@ -146,9 +149,7 @@ func TestTheClientAndTheWrapperAgreeOnParameters(t *testing.T) {
 	}
 }
 
-func TestParametersAreFilledThroughDecorators(t *testing.T) {
-	t.Parallel()
-	const decorators = `
+const decorators = `
 import functools
 def bare(function):
     def wrapper(*args, **kwargs):
@@ -156,17 +157,110 @@ def bare(function):
     return wrapper
 def supplies(function):
     return functools.wraps(function)(lambda **kwargs: function("given", **kwargs))
+def seeded(function):
+    return functools.wraps(function)(lambda *args, seed=0, **kwargs: [seed, function(*args, **kwargs)])
+def closed(function):
+    return lambda: function()
+def configured(function):
+    return functools.wraps(function)(lambda: function("given"))
+class Timed:
+    def __init__(self, function): self.function = function
+    def __call__(self, *args, **kwargs): return self.function(*args, **kwargs)
 class Command:
-    def __call__(self, *args, **kwargs):
-        return kwargs
+    def __call__(self, *args, **kwargs): return kwargs
+def train(tag="x", n=1): return tag * n
+def collect(**settings): return sorted(settings)
 `
-	for source, want := range map[string]string{
-		"@bare\n@bare\ndef run(tag='x'): return tag":              `"1.10"`,
-		"@supplies\ndef run(config, tag: str): return config+tag": `"given1.10"`,
-		"run = Command()": `{}`,
+
+func TestParametersAreFilledThroughDecorators(t *testing.T) {
+	t.Parallel()
+	for source, want := range map[string]outcome{
+		"@bare\n@bare\ndef run(tag='x'): return tag":              {result: `"1.10"`},
+		"@supplies\ndef run(config, tag: str): return config+tag": {result: `"given1.10"`},
+		"@seeded\ndef run(tag='x'): return tag":                   {result: `[1, "1.10"]`},
+		"@configured\ndef run(tag): return tag":                   {result: `"given"`},
+		"@Timed\n@bare\ndef run(tag='x'): return tag":             {result: `"1.10"`},
+		"@functools.lru_cache()\ndef run(tag='x'): return tag":    {result: `"1.10"`},
+		"run = bare(bare(train))":                                 {result: `"1.10"`},
+		"run = functools.partial(bare(train), n=2)":               {result: `"1.101.10"`},
+		"run = collect":                   {result: `["SEED", "TAG"]`},
+		"run = Command()":                 {result: `{}`},
+		"@closed\ndef run(tag='x'): pass": {output: "tag of train.py::run would keep its default"},
 	} {
 		ran := runEntry(t, project{"train.py": decorators + source}, Config{Variables: map[string]string{"TAG": "1.10", "SEED": "1"}})
+		assert.Equal(t, want.output != "", ran.err != nil, "%s: %s", source, ran.output)
+		assert.Contains(t, ran.output, want.output, source)
+		assert.Equal(t, want.result, ran.result, source)
+	}
+}
+
+// clickStandIn serves where Python has no click.
+const clickStandIn = `
+import sys, types
+class Command:
+    make_context = None
+    def __init__(self, callback): self.callback, self.params = callback, []
+    def __call__(self, default_map={}):
+        values = {p.name: (p, default_map.get(p.name, p.default)) for p in self.params}
+        self.callback(**{name: tuple(map(p.type, v)) if p.multiple else p.type(v) for name, (p, v) in values.items()})
+        sys.exit(0)
+def option(flag, name, default, type, multiple=False):
+    def add(command):
+        command.params.append(types.SimpleNamespace(name=name, opts=[flag], default=default, type=type, multiple=multiple, nargs=1))
+        return command
+    return add
+def command(): return Command
+`
+
+func TestAClickCommandsOptionsAreItsParameters(t *testing.T) {
+	t.Parallel()
+	files := project{"train.py": `
+import click, sys
+@click.option("--learning-rate", "lr", default=0.5, type=float)
+@click.option("--code", "code", default=0, type=int)
+@click.option("--width", "width", default=[], type=int, multiple=True)
+@click.command()
+def run(lr, code, width):
+    return sys.exit(code) if code else [lr, width]
+`}
+	var pythonPath []string
+	if installed, err := exec.Command(python(t), "-c", "import click; print(click.__path__[0])").Output(); err == nil {
+		pythonPath = []string{filepath.Dir(string(installed))}
+	} else {
+		files["click.py"] = clickStandIn
+	}
+	ran := runEntry(t, files, Config{Args: settings("lr=9;width=[8, 16]"), Variables: settings("LEARNING_RATE=0.1;SEED=1")}, pythonPath...)
+	require.NoError(t, ran.err, ran.output)
+	assert.Equal(t, `[0.1, [8, 16]]`, ran.result)
+	assert.ErrorContains(t, runEntry(t, files, Config{Args: settings("code=3")}, pythonPath...).err, "exit status 3")
+	assert.Contains(t, runEntry(t, files, Config{Args: settings("rate=1")}, pythonPath...).output, "no parameter left for the arg rate")
+}
+
+func TestATyperFunctionGetsValuesForItsDefaults(t *testing.T) {
+	t.Parallel()
+	files := project{"click.py": clickStandIn, "typer/__init__.py": "from .main import *", "typer/main.py": `
+import click, inspect
+class ParameterInfo:
+    def __init__(self, default): self.default = default
+Option = ParameterInfo
+class Typer:
+    def __init__(self, add_completion=True): pass
+    def __call__(self, *args, **kwargs): pass
+    def command(self): return lambda function: vars(self).setdefault("function", function)
+def get_command(app):
+    command = click.Command(app.function)
+    for name, p in inspect.signature(app.function).parameters.items():
+        click.option("--" + name, name, p.default.default, p.annotation)(command)
+    return command
+`, "train.py": `
+import typer
+app = typer.Typer()
+@app.command()
+def run(lr: float = typer.Option(0.5), epochs: int = typer.Option(3)): return [lr, epochs]
+`}
+	for _, entry := range []string{"train.py::run", "train.py::app"} {
+		ran := runEntry(t, files, Config{Entry: entry, Variables: settings("lr=0.1")})
 		require.NoError(t, ran.err, ran.output)
-		assert.Equal(t, want, ran.result, source)
+		assert.Equal(t, `[0.1, 3]`, ran.result)
 	}
 }

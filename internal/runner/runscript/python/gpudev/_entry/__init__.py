@@ -13,6 +13,20 @@ if TYPE_CHECKING:
 
 
 def start(is_main: bool, record: str, file: bytes, name: bytes, args: "Dict[bytes, bytes]", variables: "Dict[bytes, bytes]") -> None:
+    try:
+        run(is_main, record, file, name, args, variables)
+    except Exception as error:
+        # The traceback begins in the user's code, as under plain Python.
+        frames = error.__traceback__
+        while frames and frames.tb_frame.f_globals.get("__name__", "").startswith((__name__, "importlib._bootstrap", "_frozen_importlib")):
+            frames = frames.tb_next
+        # A mistake in the file's syntax, or one of ours, has no such frame.
+        frames = frames or (None if isinstance(error, SyntaxError) else error.__traceback__)
+        sys.excepthook(type(error), error.with_traceback(frames), frames)
+        sys.exit(1)
+
+
+def run(is_main: bool, record: str, file: bytes, name: bytes, args: "Dict[bytes, bytes]", variables: "Dict[bytes, bytes]") -> None:
     """Load the file, and call the function unless this is a worker of multiprocessing."""
     first, folder = first_process(record)
     result_path = os.environ.get("GPUDEV_RESULT", "")
@@ -23,12 +37,16 @@ def start(is_main: bool, record: str, file: bytes, name: bytes, args: "Dict[byte
         from .load import Source
 
     source = Source(folder, os.fsdecode(file))
+    # What the file works out from sys.argv[0] as it is imported, such as its folder, is then right.
+    launcher, sys.argv[0] = sys.argv[0], source.path
     try:
         module = source.load()
     except SystemExit as end:
         if end.code in (None, 0):
             sys.exit(f'{entry} was never called: the file exited as it was imported; put that code under `if __name__ == "__main__":`')
         raise
+    if sys.argv[:1] == [source.path]:
+        sys.argv[0] = launcher
     if not is_main:
         return
     lend_names(module)

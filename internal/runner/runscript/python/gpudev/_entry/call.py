@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import AsyncIterator, Awaitable, Callable, Dict, Generator, NoReturn
 
 from .. import log
+from .click import call_command, find_command
 from .hydra import HydraMain
 from .parameters import fill
 from .standard import standard_library
@@ -26,6 +27,9 @@ def call(module: ModuleType, entry: str, args: Dict[str, str], variables: Dict[s
     hydra = HydraMain.find(function)
     if hydra:
         return hydra.call(function, entry, args, variables, finish)
+    command = find_command(function)
+    if command:
+        return call_command(command, entry, args, variables, finish)
     with standard_library:
         positional, named = fill(function, entry, vars(module), args, variables)
     return finish(function(*positional, **named))

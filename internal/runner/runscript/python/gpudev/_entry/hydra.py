@@ -9,7 +9,8 @@ import sys
 from importlib import import_module
 from typing import Callable, Dict, Iterator, List, Optional, Set, Tuple
 
-from .parameters import Function, closure, match
+from .layers import Function, closure
+from .parameters import match
 
 # Hydra reads these as they are meant. Other text needs quotes.
 BARE = re.compile(r"[\w/:+.$%*@|?-]+|[\[{'\"].*|\$\{.*\}", re.ASCII | re.DOTALL)

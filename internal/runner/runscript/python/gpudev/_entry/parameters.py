@@ -1,31 +1,28 @@
 """Give args and variables to a function's parameters, by the rules of pyentry's Check."""
 
-import inspect
 import sys
-from typing import Callable, Dict, Iterable, List, Mapping, Tuple
+from typing import Dict, Iterable, List, Mapping, Optional, Tuple
 
 from .convert import Converter
+from .layers import Function, Parameter, layers_of, parameters_of, passes_on
 
-Function = Callable[..., object]
-Parameter = inspect.Parameter
+Texts = Dict[str, str]
 
 
-def fill(
-    function: Function, entry: str, names: Mapping[str, object], args: Dict[str, str], variables: Dict[str, str]
-) -> Tuple[List[object], Dict[str, object]]:
+def fill(function: Function, entry: str, names: Mapping[str, object], args: Texts, variables: Texts) -> Tuple[List[object], Dict[str, object]]:
     name = entry.rpartition("::")[2]
-    inner = innermost(function, name)
-    # A decorator that sets a signature of its own knows best.
-    parameters = parameters_of(inner if inspect.unwrap(function) is not inner else function)
-    named = {p.name: p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
-    rest = next((p for p in parameters if p.kind == p.VAR_KEYWORD), None)
-    texts, spare = match(entry, named, args)
-    varied, spare_variables = match(entry, named, variables)
-    texts.update(varied)
-    if spare and not rest:
-        sys.exit(f"{entry} has no parameter left for the arg {min(spare)}; it has: {', '.join(named) or 'none'}")
-    # The **kwargs of a library's object, such as a click command, are not meant for a trial's variables.
-    if rest and inspect.isfunction(inner) and inner.__name__ == name:
+    layers = layers_of(function, name)
+    inner = layers[-1]
+    named, rest = reachable(layers)
+    texts, spare, spare_variables = assign(entry, named, args, variables)
+    if not rest:
+        refuse_spare(entry, named, spare)
+        # One with no default is the decorator's to supply.
+        cut_off, _ = match(entry, [p.name for p in parameters_of(inner) if p.default is not p.empty and p.name not in named], spare_variables)
+        if cut_off:
+            sys.exit(f"the parameter {min(cut_off)} of {entry} would keep its default, since a decorator does not pass it on; give that **kwargs")
+    # The **kwargs of a library's object or wrapper are not meant for a trial's variables.
+    elif getattr(inner, "__name__", None) == name or not passes_on(inner):
         spare.update(spare_variables)
 
     converter = Converter(getattr(inner, "__globals__", names))
@@ -45,45 +42,35 @@ def fill(
     return positional, values
 
 
-def innermost(function: Function, name: str) -> Function:
-    """The function under the decorators, also under those that do without functools.wraps."""
-    layers = [function]
+def reachable(layers: List[Function]) -> Tuple[Dict[str, Parameter], Optional[Parameter]]:
+    """The parameters that a call can set, down to the first layer without **kwargs, and the **kwargs that are left."""
+    named: Dict[str, Parameter] = {}
     for layer in layers:
-        inner: Function = inspect.unwrap(layer)
-        if getattr(inner, "__name__", name) == name:
-            return inner
-        if inspect.isfunction(inner) and inner.__code__.co_flags & inspect.CO_VARKEYWORDS:
-            layers.extend(held for held in closure(inner).values() if inspect.isfunction(held) and held not in layers)
-    return inspect.unwrap(function)  # type: ignore[no-any-return]
+        parameters = parameters_of(layer)
+        named.update({p.name: p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)})
+        rest = next((p for p in parameters if p.kind == p.VAR_KEYWORD), None)
+        if not rest:
+            break
+    return named, rest
 
 
-def closure(function: Function) -> Dict[str, object]:
-    held = {}
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
-        try:
-            held[name] = cell.cell_contents
-        except ValueError:  # not assigned yet
-            continue
-    return held
+def assign(entry: str, names: Iterable[str], args: Texts, variables: Texts) -> Tuple[Texts, Texts, Texts]:
+    """The texts for these names, and the args and the variables that are left."""
+    texts, spare_args = match(entry, names, args)
+    varied, spare_variables = match(entry, names, variables)
+    return {**texts, **varied}, spare_args, spare_variables
 
 
-def parameters_of(function: Function) -> List[Parameter]:
-    try:
-        if sys.version_info >= (3, 14):
-            from annotationlib import Format
-
-            # An annotation may name what is imported only for a type checker.
-            return list(inspect.signature(function, annotation_format=Format.FORWARDREF).parameters.values())
-        return list(inspect.signature(function).parameters.values())
-    except ValueError:  # written in C
-        return [Parameter("kwargs", Parameter.VAR_KEYWORD)]
+def refuse_spare(entry: str, names: Iterable[str], spare_args: Texts) -> None:
+    if spare_args:
+        sys.exit(f"{entry} has no parameter left for the arg {min(spare_args)}; it has: {', '.join(names) or 'none'}")
 
 
 def fold(name: str) -> str:
     return name.lower().replace(".", "_").replace("-", "_")
 
 
-def match(entry: str, names: Iterable[str], settings: Dict[str, str]) -> Tuple[Dict[str, str], Dict[str, str]]:
+def match(entry: str, names: Iterable[str], settings: Texts) -> Tuple[Texts, Texts]:
     """Sort settings into those for these names, by the exact name or else the folded one, and the rest."""
     filled = {name: settings[name] for name in names if name in settings}
     unfilled = [name for name in names if name not in filled]

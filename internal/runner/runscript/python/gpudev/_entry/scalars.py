@@ -62,6 +62,9 @@ def to_number(text: str) -> float:
 
 
 def guess(text: str) -> object:
+    # As text, "false" would be true.
+    if text.lower() in ("true", "false"):
+        return to_bool(text)
     try:
         if PLAIN_NUMBER.fullmatch(text):
             return to_int(text) if text.lstrip("-").isdigit() else to_float(text)
