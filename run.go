@@ -27,7 +27,7 @@ type RunSpec struct {
 	// a disk takes the current folder.
 	Dir string
 	// Withhold names local files that stay out of a new snapshot, even if git
-	// tracks them, such as the one that Env was read from.
+	// tracks them, such as the one that Env was read from. Each must exist.
 	Withhold []string
 	// Command is a shell line. It may write its result to the file
 	// $GPUDEV_RESULT, and append JSON objects to $GPUDEV_METRICS.

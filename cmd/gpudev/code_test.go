@@ -19,7 +19,7 @@ func TestRerunAsksForTheVariablesAndKeepsTheCode(t *testing.T) {
 	const want = "one from-file 1\n"
 	first := u.ok("run", "--name", "first", "--env-file", "settings.txt", `echo $(cat version settings.txt 2>/dev/null) $TAG $EPOCHS`)
 	require.Equal(t, want, first.stdout)
-	assert.Contains(t, first.stderr, `"settings.txt" (variables)`)
+	assert.Contains(t, first.stderr, `"gpudev.toml", "settings.txt" (variables)`)
 
 	u.write("version", "two")
 	assert.Contains(t, u.exits(2, "rerun", "first").stderr, "--env lacks TAG,")
@@ -42,6 +42,17 @@ func TestRerunAsksForTheVariablesAndKeepsTheCode(t *testing.T) {
 	assert.Empty(t, u.ok("runs", "prune").stdout)
 	assert.Equal(t, u.ok("runs", "prune", "--older-than", "0", "--dry-run").stdout, u.ok("runs", "prune", "--older-than", "0").stdout)
 	assert.Empty(t, u.records("runs"))
+}
+
+func TestTheProjectFileYieldsToWhatIsTypedAndKeepsItsVariablesHere(t *testing.T) {
+	u := newUser(t)
+	u.write("gpudev.toml", "env-file = 'own.txt'\nsecret = ['TOKEN']\n[arg]\nlr = 1\n")
+	u.write("own.txt", "A=own\n")
+	u.write("typed.txt", "A=typed\n")
+	u.write("t.py", "def run(lr): print(lr)\n")
+	assert.Equal(t, "typed t gpudev.toml t.py\n", u.ok("run", "--env-file", "typed.txt", "-e", "TOKEN=t", "echo $A $TOKEN *").stdout)
+	assert.Equal(t, "2\n", u.ok("run", "--name", "first", "-e", "TOKEN=t", "--arg", "LR=2", "t.py::run").stdout)
+	assert.Equal(t, "2\n", u.ok("rerun", "first", "-e", "TOKEN=t").stdout)
 }
 
 func TestAFlagWinsOverTheDecoratorAndThatOverTheProjectFile(t *testing.T) {

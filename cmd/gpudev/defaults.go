@@ -65,6 +65,9 @@ func commandName(cmd *cobra.Command) string {
 }
 
 func (a *app) applyDefaults(file *projectFile, cmd *cobra.Command) error {
+	if cmd.Flag("env") != nil {
+		envFlagsOf(cmd).projectFiles = file.variableFiles()
+	}
 	defaults := file.defaultsFor(cmd)
 	defaults.yieldTo(cmd)
 	if len(defaults) == 0 {
@@ -92,6 +95,22 @@ func (a *app) applyDefaults(file *projectFile, cmd *cobra.Command) error {
 	return nil
 }
 
+// variableFiles are the files that it takes variables from, itself too, for whichever command.
+func (p *projectFile) variableFiles() (paths []string) {
+	for _, table := range p.tables {
+		if len(table["env"].values) > 0 {
+			paths = append(paths, p.path)
+		}
+		for _, name := range table["env-file"].values {
+			if path, err := projectPath(filepath.Dir(p.path), name, "env-file"); err == nil {
+				paths = append(paths, path)
+			}
+		}
+	}
+	slices.Sort(paths)
+	return slices.Compact(paths)
+}
+
 // defaultsFor lays a command's table over the top level.
 func (p *projectFile) defaultsFor(cmd *cobra.Command) flagDefaults {
 	command := commandName(cmd)
@@ -109,7 +128,7 @@ func (p *projectFile) defaultsFor(cmd *cobra.Command) flagDefaults {
 	}
 	for name, given := range table {
 		if slices.Contains(mergedByName, name) {
-			given.values = mergeByName(defaults[name].values, given.values)
+			given.values = mergeByName(name, defaults[name].values, given.values)
 		}
 		if _, both := table[rivalFlags[name]]; table.isOn(name) && !both {
 			delete(defaults, rivalFlags[name])
@@ -135,6 +154,10 @@ func (d flagDefaults) yieldTo(cmd *cobra.Command) {
 			delete(d, rivalFlags[flag.Name])
 		}
 	})
+	if secrets, found := d["secret"]; found {
+		secrets.values = slices.DeleteFunc(secrets.values, envFlagsOf(cmd).typed)
+		d["secret"] = secrets
+	}
 	if commandName(cmd) == "run" && !flags.Changed("quote-only") {
 		delete(d, "json")
 	}
@@ -183,9 +206,12 @@ func splitGPU(text string) (provider, card string) {
 }
 
 // mergeByName takes entries that are NAME or NAME=VALUE.
-func mergeByName(losing, winning []string) []string {
+func mergeByName(flag string, losing, winning []string) []string {
 	nameOf := func(entry string) string {
 		name, _, _ := strings.Cut(entry, "=")
+		if flag == "arg" { // as parameters are matched
+			return strings.ToLower(strings.NewReplacer(".", "_", "-", "_").Replace(name))
+		}
 		return name
 	}
 	taken := map[string]bool{}
@@ -218,7 +244,7 @@ func (a *app) setDefault(cmd *cobra.Command, flag *pflag.Flag, values []string, 
 	}
 	if list, ok := flag.Value.(pflag.SliceValue); ok {
 		if flag.Changed {
-			values = mergeByName(values, list.GetSlice())
+			values = mergeByName(flag.Name, values, list.GetSlice())
 		}
 		return list.Replace(values)
 	}

@@ -156,17 +156,10 @@ func TestAFlagsKeyBelowEnvGetsAWarning(t *testing.T) {
 
 func TestArgumentsAndSecretsMergeByName(t *testing.T) {
 	inProject(t, map[string]string{projectFileName: "secret = ['A', 'B']\narg = ['lr=1', 'n=2']\n[run.arg]\nn = 3\nmodel.depth = 4"})
-	tree := func() (root, run *cobra.Command) {
-		root, run = &cobra.Command{Use: "gpudev"}, &cobra.Command{Use: "run"}
-		run.Flags().StringArray("arg", nil, "")
-		run.Flags().StringArray("secret", nil, "")
-		root.AddCommand(run)
-		return root, run
-	}
-	scratch, _ := tree()
-	file, err := readProjectFile(projectFileName, scratch)
+	file, err := readProjectFile(projectFileName, newApp().rootCommand())
 	require.NoError(t, err)
-	_, run := tree()
+	run, _, err := newApp().rootCommand().Find([]string{"run"})
+	require.NoError(t, err)
 	require.NoError(t, run.ParseFlags(strings.Fields("--arg lr=9 --secret B --secret C")))
 	a, said := newApp(), ""
 	a.show = func(event gpudev.Event) { said += event.Message }

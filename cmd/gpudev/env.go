@@ -20,6 +20,7 @@ type envFlags struct {
 	filesFromProject bool // gpudev.toml named the files
 
 	project      map[string]string // gpudev.toml's [env]
+	projectFiles []string          // those that gpudev.toml has variables in, which are never uploaded
 	mergeProject bool              // read includes it
 }
 
@@ -63,7 +64,7 @@ func (f *envFlags) read() (map[string]string, error) {
 	}
 	own := os.LookupEnv
 	if f.filesFromProject {
-		own = func(string) (string, bool) { return "", false }
+		own = noVariables
 	}
 	for _, path := range f.files {
 		lines, err := readLines(path)
@@ -96,6 +97,24 @@ func (f *envFlags) read() (map[string]string, error) {
 	}
 	return env, nil
 }
+
+// inProject lists the values that gpudev.toml and its env files have for a variable.
+func (f *envFlags) inProject(name string) (values []string) {
+	if value, found := f.project[name]; found {
+		values = append(values, value)
+	}
+	for _, path := range f.projectFiles {
+		// One that cannot be read has none.
+		lines, _ := readLines(path)
+		env, _ := parseEnv(lines, noVariables)
+		if value, found := env[name]; found {
+			values = append(values, value)
+		}
+	}
+	return values
+}
+
+func noVariables(string) (string, bool) { return "", false }
 
 func (f *envFlags) typed(name string) bool {
 	return slices.ContainsFunc(f.entries, func(entry string) bool { return strings.HasPrefix(entry+"=", name+"=") })

@@ -123,8 +123,9 @@ func (a *app) askVariables(ctx context.Context, work *workFlags, earlier *gpudev
 		if _, given := work.run.Env[name]; given || slices.Contains(work.run.Secrets, name) {
 			continue
 		}
-		if value, found := work.env.project[name]; found && earlier.HadEnv(name, value) {
-			work.run.Env[name] = value
+		values := work.env.inProject(name)
+		if same := slices.IndexFunc(values, func(value string) bool { return earlier.HadEnv(name, value) }); same >= 0 {
+			work.run.Env[name] = values[same]
 		} else if canAsk() {
 			value, err := a.askHidden(ctx, fmt.Sprintf("Value of %s in %s", name, earlier.ID()))
 			if err != nil {

@@ -42,10 +42,14 @@ func (a *app) secretsSetCommand() *cobra.Command {
 			if err == nil {
 				err = client.SetSecret(args[0], value)
 			}
-			if err == nil {
-				a.say("%s is stored; --secret %[1]s gives it to a run.", args[0])
+			if err != nil {
+				return err
 			}
-			return err
+			a.say("%s is stored; --secret %[1]s gives it to a run.", args[0])
+			if len(value) < 6 {
+				a.say("! It is so short that other text in a log may be masked with it.")
+			}
+			return nil
 		},
 	}
 	cmd.SetFlagErrorFunc(func(*cobra.Command, error) error { return errSecretUsage })

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -69,6 +70,9 @@ func (f *workFlags) read(cmd *cobra.Command, args []string) (err error) {
 		err = f.readEntry(args)
 	} else {
 		err = f.readCommand(cmd, args)
+		if !cmd.Flags().Changed("arg") {
+			f.args = nil // those of gpudev.toml are for its entries
+		}
 	}
 	if err != nil {
 		return err
@@ -77,7 +81,7 @@ func (f *workFlags) read(cmd *cobra.Command, args []string) (err error) {
 }
 
 func (f *workFlags) readVariables() (err error) {
-	f.run.Args, f.run.Withhold = map[string]string{}, f.env.files
+	f.run.Args, f.run.Withhold = map[string]string{}, slices.Concat(f.env.files, f.env.projectFiles)
 	for _, arg := range f.args {
 		name, value, found := strings.Cut(arg, "=")
 		if !found || name == "" {

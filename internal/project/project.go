@@ -62,6 +62,8 @@ type Listing struct {
 	Files    []File // sorted by Path, so a folder precedes its content; without the folder itself
 	HeldBack []Held // sorted by Path
 	Git      Git
+
+	EmptySubmodules []string // not checked out
 }
 
 // List walks a folder. It follows no links but those on the way to the folder and to Options.Always.

@@ -24,12 +24,13 @@ func workers() int { return min(max(runtime.GOMAXPROCS(0), 2), 16) }
 
 // node is what one folder sends.
 type node struct {
-	path      string // "" or ends in a slash
-	files     []File // with the subfolders themselves; sorted
-	children  []*node
-	held      []Held
-	untracked []string // those of files that the outermost checkout does not have
-	optional  bool     // the folder is sent only if something in it is
+	path           string // "" or ends in a slash
+	files          []File // with the subfolders themselves; sorted
+	children       []*node
+	held           []Held
+	untracked      []string // those of files that the outermost checkout does not have
+	emptySubmodule bool
+	optional       bool // the folder is sent only if something in it is
 }
 
 // name is one name in a folder.
@@ -98,6 +99,7 @@ func (n *node) read(f *folder, c choice) (subfolders []subfolder, err error) {
 		return nil, n.unreadable(f, c, err)
 	}
 	defer dir.close()
+	n.emptySubmodule = len(names) == 0 && c.sent() && c.entry != nil && c.entry.IsSubmodule()
 	slices.SortFunc(names, func(a, b name) int { return strings.Compare(a.name, b.name) })
 	has := func(wanted string) bool {
 		_, found := slices.BinarySearchFunc(names, wanted, func(e name, wanted string) int { return strings.Compare(e.name, wanted) })
@@ -224,6 +226,9 @@ func (n *node) prune() {
 // flatten appends the files in the order of their paths, where "a.txt" comes between "a" and "a/b".
 func (n *node) flatten(l *Listing, untracked *[]string) {
 	l.HeldBack, *untracked = append(l.HeldBack, n.held...), append(*untracked, n.untracked...)
+	if n.emptySubmodule {
+		l.EmptySubmodules = append(l.EmptySubmodules, path.Clean(n.path))
+	}
 	slices.SortFunc(n.children, func(a, b *node) int { return strings.Compare(a.path, b.path) })
 	files := n.files
 	for _, child := range n.children {

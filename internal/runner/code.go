@@ -25,6 +25,7 @@ import (
 // Reuse says how a plan follows from earlier runs.
 type Reuse struct {
 	Outputs []string  // their folders of outputs, which are not code
+	Dir     string    // where their code came from
 	Who     string    // what uses their code, for the notice that its folder has changed
 	Hint    errs.Text // how to use the folder instead
 }
@@ -57,9 +58,15 @@ func (r *Runner) StoreCode(ctx context.Context, plan *runstore.Plan, reuse Reuse
 	if _, err := r.openCode(ctx, plan); err != nil {
 		return nil, err
 	}
-	if changes, err := snapshot.Changes(ctx, r.files, source, plan.Code.Tree); err != nil {
+	switch changes, err := snapshot.Changes(ctx, r.files, source, plan.Code.Tree); {
+	case err == nil && len(changes) == 0:
+	case Holds(plan.Dir, reuse.Dir) != ".":
+		// It may be another project altogether.
+		return nil, errs.Invalid("%s began in %s, and %s has other code", reuse.Who, reuse.Dir, plan.Dir).
+			Hint("give the first as {RunSpec.Dir}, even if it is gone. %v", reuse.Hint)
+	case err != nil:
 		r.Notice(onEvent, "%s uses its stored code, %s. Its folder cannot be compared with that: %v", reuse.Who, plan.Code.Snapshot, err)
-	} else if len(changes) > 0 {
+	default:
 		r.Notice(onEvent, "%s uses its stored code, %s, though %s has changed since: %s. %v", reuse.Who, plan.Code.Snapshot, plan.Dir, snapshot.List(changes), reuse.Hint)
 	}
 	return writer.Pin(plan.Code.Tree)

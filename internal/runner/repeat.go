@@ -3,6 +3,7 @@ package runner
 import (
 	"cmp"
 	"maps"
+	"os"
 	"slices"
 	"strings"
 
@@ -108,7 +109,8 @@ func (p *repeat) fillWork() {
 	if p.Code.Snapshot != "" {
 		p.Withhold = nil // the snapshot is made
 	}
-	p.Withhold = slices.Concat(plan.Withhold, p.Withhold)
+	gone := func(name string) bool { _, err := os.Lstat(name); return err != nil }
+	p.Withhold = append(slices.DeleteFunc(slices.Clone(plan.Withhold), gone), p.Withhold...)
 	p.Checkpoint, p.Restarts = cmp.Or(p.Checkpoint, plan.Checkpoint), cmp.Or(p.Restarts, plan.Restarts, -1)
 	p.CheckpointEvery, p.StopGrace = cmp.Or(p.CheckpointEvery, plan.CheckpointEvery), cmp.Or(p.StopGrace, plan.StopGrace)
 	p.FetchMargin, p.CollectWithin = cmp.Or(p.FetchMargin, plan.FetchMargin), cmp.Or(p.CollectWithin, plan.CollectWithin)
@@ -126,7 +128,7 @@ func (p *repeat) fillVariables() error {
 			delete(p.Env, as)
 		}
 		for name, value := range p.Args {
-			if strings.EqualFold(ExportedName(name), as) {
+			if sameParameter(name, param) {
 				p.params[param] = value
 				delete(p.Args, name)
 			}
@@ -136,10 +138,7 @@ func (p *repeat) fillVariables() error {
 		p.Machine.Name = cmp.Or(p.Machine.Name, p.earlier.Name)
 	}
 	if p.Entry != "" {
-		args := map[string]string{}
-		maps.Copy(args, plan.Args)
-		maps.Copy(args, p.Args)
-		p.Args = args
+		p.Args = mergeArgs(plan.Args, p.Args)
 	}
 	// An env file often has the same variable, which would no longer be masked.
 	maps.DeleteFunc(p.Env, func(name, _ string) bool { return slices.Contains(plan.Secrets, name) })
@@ -151,6 +150,21 @@ func (p *repeat) fillVariables() error {
 			Hint("give them again: a run's variables are deleted when it ends")
 	}
 	return CheckParams(p.params, p.Secrets)
+}
+
+func sameParameter(a, b string) bool { return strings.EqualFold(ExportedName(a), ExportedName(b)) }
+
+// mergeArgs lets a given arg replace the earlier one of its exact name, or else of another spelling.
+func mergeArgs(earlier, given map[string]string) map[string]string {
+	args := map[string]string{}
+	maps.Copy(args, earlier)
+	for name := range given {
+		if _, exact := earlier[name]; !exact {
+			maps.DeleteFunc(args, func(other, _ string) bool { return sameParameter(name, other) })
+		}
+	}
+	maps.Copy(args, given)
+	return args
 }
 
 // record starts the new run's. It keeps a trial off the disk that its sweep cloned.
@@ -175,6 +189,6 @@ func (r *Runner) reuseOf(p *repeat) Reuse {
 	}
 	return Reuse{
 		Outputs: append(r.outputsOf(p.earlier.Continues), p.earlier.Plan.OutputRoot),
-		Who:     who, Hint: errs.Sprintf("Give {RunSpec.Dir} to run that as it is now"),
+		Dir:     p.earlier.Plan.Dir, Who: who, Hint: errs.Sprintf("Give {RunSpec.Dir} to run that as it is now"),
 	}
 }

@@ -1,8 +1,10 @@
 package runner_test
 
 import (
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -36,6 +38,7 @@ func TestARerunLaysWhatIsGivenOverWhatTheTrialHad(t *testing.T) {
 		for want, spec := range map[string]runner.Spec{
 			`"0.1 1 7 *******"`: {Env: values{"LR": "0.5", "SEED": "7", "TOKEN": "from-an-env-file"}},
 			`"0.1 2 7 *******"`: {Env: values{"SEED": "7", "seed": "2"}, Entry: "./t.py::run"},
+			`"0.1 3 7 *******"`: {Env: values{"SEED": "7", "seed": "3"}, Args: values{"WIDTH": "8"}},
 			`"0.3 1 7 *******"`: {Env: values{"SEED": "7"}, Args: values{"lr": "0.3"}},
 		} {
 			spec.Rerun = first.ID()
@@ -44,7 +47,7 @@ func TestARerunLaysWhatIsGivenOverWhatTheTrialHad(t *testing.T) {
 			assert.Equal(t, want, string(result.Value))
 			run, err := r.Open(result.ID, nil)
 			require.NoError(t, err)
-			assert.Equal(t, values{"width": "8"}, run.Record().Plan.Args)
+			assert.Equal(t, []string{"8"}, slices.Collect(maps.Values(run.Record().Plan.Args)))
 		}
 	})
 }

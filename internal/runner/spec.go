@@ -129,8 +129,11 @@ func (spec Spec) plan() (plan runstore.Plan, err error) {
 	}
 	plan.OutputRoot = plan.OutputDir
 	for _, name := range spec.Withhold {
-		if name, err = absolutePath(name); err != nil {
-			return plan, errs.Invalid("{RunSpec.Withhold}: %w", err)
+		if name, err = absolutePath(name); err == nil && spec.Code.Snapshot == "" {
+			_, err = os.Lstat(name) // under a mistyped name, the file would be sent
+		}
+		if err != nil {
+			return plan, errs.Invalid("{RunSpec.Withhold}: %w", err).Hint("give a file's path from the current folder")
 		}
 		if !slices.Contains(plan.Withhold, name) {
 			plan.Withhold = append(plan.Withhold, name)

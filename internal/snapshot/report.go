@@ -60,6 +60,9 @@ func (r *reader) report(found findings) {
 	if len(found.LFSPointers) > 0 {
 		r.notice("Sent as a Git LFS pointer, without its content: %s. `git lfs pull` fetches that", List(found.LFSPointers))
 	}
+	if empty := r.listing.EmptySubmodules; len(empty) > 0 {
+		r.notice("Sent empty, as a submodule that is not checked out: %s. `git submodule update --init` fetches it", List(empty))
+	}
 	if len(r.badLinks) > 0 {
 		r.notice("Skipped, as a link that leads out of %s or to nothing: %s", r.Dir, List(r.badLinks))
 	}

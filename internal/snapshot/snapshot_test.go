@@ -71,6 +71,11 @@ func (s *shelf) objects() int {
 	return len(paths)
 }
 
+func git(t testing.TB, dir string, args ...string) {
+	output, err := exec.Command(testkit.Program(t, "git"), append([]string{"-C", dir, "-c", "gc.auto=0"}, args...)...).CombinedOutput()
+	require.NoError(t, err, string(output))
+}
+
 // settle lets the files' stamps be trusted.
 func settle() { time.Sleep(50 * time.Millisecond) }
 
@@ -126,6 +131,15 @@ func TestWhatIsLeftOutOrLooksWrongIsSaidEachTime(t *testing.T) {
 	}
 	folders.Write(t, dir, folders.Content{".gpudevignore": "!deploy\n"})
 	assert.Contains(t, s.content(s.take(dir)), "deploy")
+}
+
+func TestASubmoduleThatIsNotCheckedOutIsNamed(t *testing.T) {
+	s, dir := newShelf(t), folders.New(t, folders.Content{"vendor/lib/": "", "empty/": ""})
+	git(t, dir, "init")
+	git(t, dir, "update-index", "--add", "--cacheinfo", "160000,"+strings.Repeat("1", 40)+",vendor/lib")
+	s.take(dir)
+	require.Len(t, s.notices, 1)
+	assert.Contains(t, s.notices[0], `not checked out: "vendor/lib".`)
 }
 
 func TestAnyNameSurvives(t *testing.T) {
@@ -206,14 +220,10 @@ func BenchmarkUnchanged(b *testing.B) {
 		content[fmt.Sprintf("package%d/module%d/source_file_%d.py", i%20, i%700, i)] = strings.Repeat(fmt.Sprintln("x =", i), 400)
 	}
 	s, dir := newShelf(b), folders.New(b, content)
-	git := func(args ...string) {
-		output, err := exec.Command(testkit.Program(b, "git"), append([]string{"-C", dir, "-c", "gc.auto=0"}, args...)...).CombinedOutput()
-		require.NoError(b, err, string(output))
-	}
 	time.Sleep(time.Second) // git reads a file again if it is as young as the index
-	git("init")
-	git("add", ".")
-	git("-c", "user.name=test", "-c", "user.email=test@example.invalid", "commit", "-qm", "code")
+	git(b, dir, "init")
+	git(b, dir, "add", ".")
+	git(b, dir, "-c", "user.name=test", "-c", "user.email=test@example.invalid", "commit", "-qm", "code")
 	b.Run("first snapshot", func(b *testing.B) {
 		for b.Loop() {
 			newShelf(b).take(dir)
@@ -229,7 +239,7 @@ func BenchmarkUnchanged(b *testing.B) {
 	})
 	b.Run("git status", func(b *testing.B) {
 		for b.Loop() {
-			git("status")
+			git(b, dir, "status")
 		}
 	})
 }

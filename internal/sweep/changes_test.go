@@ -61,6 +61,7 @@ func TestAResumeWithOtherSettingsIsRefusedNamingTheChange(t *testing.T) {
 		require.NoError(t, err)
 		for named, change := range map[string]func(*sweep.Spec){
 			"another value for EPOCHS":                func(s *sweep.Spec) { s.Run.Env["EPOCHS"] = "hidden" },
+			"has other code":                          func(s *sweep.Spec) { s.Run.Dir = folders.New(t, folders.Content{"train.py": source + "\n"}) },
 			"lacks EPOCHS":                            func(s *sweep.Spec) { s.Run.Env = nil },
 			"now has SEED":                            func(s *sweep.Spec) { s.Run.Env["SEED"] = "hidden" },
 			`is now "train.py::other"`:                func(s *sweep.Spec) { s.Run.Entry = "train.py::other" },
@@ -80,6 +81,7 @@ func TestAResumeWithOtherSettingsIsRefusedNamingTheChange(t *testing.T) {
 		}
 
 		same := first()
+		same.Run.Dir = folders.New(t, folders.Content{"train.py": source})
 		same.Run.Outputs, same.Parallel = []string{"./ckpt/", "model"}, 2
 		same.Trials = append(same.Trials, sweep.Trial{Env: map[string]string{"lr": "0.2"}})
 		_, err = run(t.Context(), r, same)

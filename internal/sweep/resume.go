@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/runner"
@@ -67,14 +68,18 @@ func (s *sweep) loadPast() (past []pastRun, _ error) {
 // reuseCode gives the template the snapshot that the sweep's earlier trials ran.
 func (s *sweep) reuseCode(past []pastRun, template *runner.Spec) runner.Reuse {
 	reuse := runner.Reuse{Who: fmt.Sprintf("Sweep %q", s.spec.Name), Hint: errs.Sprintf("A new {SweepSpec.Name} runs that as it is now")}
-	unknown := false
+	unknown, latest := false, time.Time{}
 	for _, run := range past {
 		record := run.Record()
 		if !slices.Contains(reuse.Outputs, record.Plan.OutputRoot) {
 			reuse.Outputs = append(reuse.Outputs, record.Plan.OutputRoot)
 		}
-		if binds(&record) && record.Plan.Dir != "" {
-			template.Code, unknown = cmp.Or(template.Code, record.Plan.Code), unknown || record.Plan.Code.Snapshot == ""
+		switch was := record.Plan; {
+		case !binds(&record) || was.Dir == "":
+		case was.Code.Snapshot == "":
+			unknown = true
+		case template.Code.Snapshot == "" || record.CreatedAt.After(latest):
+			template.Code, template.Withhold, reuse.Dir, latest = was.Code, was.Withhold, was.Dir, record.CreatedAt
 		}
 	}
 	if unknown {

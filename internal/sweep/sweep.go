@@ -133,7 +133,7 @@ func (s *sweep) checkEntry() error {
 			switch as := runner.ExportedName(name); {
 			case said[name]:
 			case slices.Contains(unused, name):
-				s.runner.Notice(onEvent, "%s fills no parameter of %s, whose file never names it. The trials get it only as $%s", name, s.plan.Entry, as)
+				s.runner.Notice(onEvent, "%s fills no parameter of %s, whose file does not seem to read it. The trials get it only as $%s", name, s.plan.Entry, as)
 			case as != name && s.plan.Entry == "":
 				s.runner.Notice(onEvent, "The trials get %s as $%s", name, as)
 			}

@@ -185,7 +185,7 @@ func TestStoredCodeHashesAndSecretsOfFormat2AreUsed(t *testing.T) {
 	t.Parallel()
 	client := openFixture(t, "format-2-code")
 	spec := gpudev.SweepSpec{Name: "kept", Trials: gpudev.Grid(map[string][]string{"N": {"1", "2"}}), Run: gpudev.RunSpec{
-		Spec: gpudev.Spec{GPU: "cpu"}, Dir: t.TempDir(), Command: "bin/train link", Env: map[string]string{"EPOCHS": "3"}, Secrets: []string{"TOKEN"},
+		Spec: gpudev.Spec{GPU: "cpu"}, Dir: "/srv/project", Command: "bin/train link", Env: map[string]string{"EPOCHS": "3"}, Secrets: []string{"TOKEN"},
 	}}
 	results, err := client.Sweep(t.Context(), spec)
 	require.NoError(t, err)

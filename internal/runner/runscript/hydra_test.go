@@ -38,4 +38,8 @@ def run(config):
 	ran = runEntry(t, files, Config{Entry: "lab/train.py::run", Args: map[string]string{"epoch": "2"}}, pythonPath)
 	require.Error(t, ran.err)
 	assert.Contains(t, ran.output, "Could not override 'epoch'")
+
+	ran = runEntry(t, files, Config{Entry: "lab/train.py::run", Variables: map[string]string{"model.rate": "2"}}, pythonPath)
+	require.Error(t, ran.err)
+	assert.Contains(t, ran.output, "Could not override 'model.rate'")
 }

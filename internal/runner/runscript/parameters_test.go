@@ -51,6 +51,7 @@ var fillings = []struct{ parameters, args, variables, want string }{
 	{"epochs: int", "epochs=nan", "", refused},
 	{"seed: int, x: float", "seed=9007199254740993;x=9007199254740993", "", "9007199254740993, 9007199254740993"},
 	{"a, b, c, d, e", "a=007;b=-1.5;c=true;d=nan;e=1e999", "", "'007', -1.5, True, 'nan', '1e999'"},
+	{"a, b=None", "a=[1,2];b=[x]", "", "[1, 2], '[x]'"},
 	{"a, b=None, c=None", "a=false;b=False;c=no", "", "False, False, 'no'"},
 	{"a='x', b: str = 1", "a=1.10;b=2", "", "'1.10', '2'"},
 	{"a=False, b: bool = None", "a=Yes;b=0", "", "True, False"},

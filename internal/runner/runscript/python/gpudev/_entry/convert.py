@@ -93,7 +93,8 @@ class Converter:
             return self.choose(spellings, text)
         if is_path(origin):
             return text if inspect.isabstract(origin) or not callable(origin) else origin(text)
-        return scalars.guess(text)
+        found = literal(text) if text.startswith(("[", "{")) else None
+        return found if isinstance(found, (list, dict)) else scalars.guess(text)
 
     def choose(self, choices: List[Tuple[object, object]], text: str) -> object:
         """Each choice is a value that the text may spell, and what it then stands for."""

@@ -52,7 +52,9 @@ class HydraMain:
             while True:
                 choices, keys = self.compose(folder, {**args, **match(entry, groups, variables)[0]})
                 if match(entry, groups | choices, variables) == match(entry, groups, variables):
-                    return match(entry, sorted(groups | keys), variables)[0]
+                    known, spare = match(entry, sorted(groups | keys), variables)
+                    # A dotted name is meant for the config, so Hydra is to refuse one that is mistyped.
+                    return {**known, **{key: text for key, text in spare.items() if "." in key}}
                 groups |= choices
         except Exception:
             # Hydra then reports what is wrong, and no variable is dropped in silence.
