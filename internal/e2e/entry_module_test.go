@@ -57,7 +57,7 @@ func TestPipInstallsTheModuleFromTheCheckout(t *testing.T) {
 	t.Parallel()
 	// The system's setuptools spares pip a download.
 	python := testkit.Program(t, "/usr/bin/python3")
-	if exec.Command(python, "-c", "import pip, setuptools, wheel").Run() != nil {
+	if exec.Command(python, "-c", "import setuptools, wheel, pip").Run() != nil {
 		testkit.Skip(t, "needs a system Python with pip, setuptools and wheel")
 	}
 	// A copy, since the build writes beside its source.

@@ -245,7 +245,7 @@ func TestBadRunsAreRefusedBeforeAnythingIsReserved(t *testing.T) {
 		"either RunSpec.Command": {},
 		"Entry (":                {Command: "x", Entry: "train.py::run"},
 		"a file and a function":  {Entry: "train.py"},
-		"Dir lacks":              {Entry: "trian.py::run", Dir: dir},
+		"there is no trian.py":   {Entry: "trian.py::run", Dir: dir},
 		"Dir must be a folder":   {Command: "x", Dir: filepath.Join(dir, "train.py")},
 		"Outputs":                {Command: "x", Outputs: []string{"../etc"}},
 		"Checkpoint":             {Command: "x", Checkpoint: "/tmp"},
