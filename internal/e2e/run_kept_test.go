@@ -1,9 +1,13 @@
 package e2e
 
 import (
+	"context"
+	"errors"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -163,4 +167,26 @@ func TestAPreemptionOnADiskLosesNoLogAndRepeatsNoFinishedRun(t *testing.T) {
 			assert.Equal(t, want, stdout.String())
 		})
 	}
+}
+
+func TestAFetchingMachineThatIsPreemptedIsReplaced(t *testing.T) {
+	r := newRig(t)
+	run, err := r.StartRun(t.Context(), gpudev.RunSpec{Spec: gpudev.Spec{Disk: "work"}, Command: `echo 42 > "$GPUDEV_RESULT"`, CollectWithin: time.Second})
+	require.NoError(t, err)
+	r.await("the machine's end", func() bool { return len(r.running()) == 0 })
+	var preempted sync.Map
+	var count atomic.Int32
+	r.on(callDial, func(context.Context) error {
+		for _, id := range r.running() {
+			if _, again := preempted.LoadOrStore(id, true); !again && count.Add(1) <= 3 {
+				return errors.Join(r.cloud.Preempt(id), errScripted)
+			}
+		}
+		return nil
+	})
+	result, err := run.Wait(t.Context())
+	require.NoError(t, err)
+	assert.Equal(t, "42", string(result.Value))
+	assert.Equal(t, int32(4), count.Load())
+	r.requireNothingLeft()
 }

@@ -130,21 +130,16 @@ func (d *driver) recoverJob(ctx context.Context, cause error) error {
 
 // reopen goes on with the current attempt on a new machine. An error leaves the run uncollected.
 func (d *driver) reopen(ctx context.Context, cause error) error {
-	lost, attempt, sandboxes := d.machine, d.record.Current(), len(d.record.Sandboxes)
-	var err error
-	if d.reopenings++; d.reopenings > mostReopenings || d.how.attending && attempt.Reopenings >= mostReopenings {
-		err = beyondClient{errs.Errorf("%d have tried", attempt.Reopenings)}
-	} else if err = d.waitOut(ctx, errs.ErrUnconfirmed, d.cancelAll); err == nil {
-		err = d.reserveToFetch(ctx, attempt.Provider)
+	lost, attempt := d.machine, d.record.Current()
+	if attempt.Reopened != "" {
+		d.excusePreemption(cause)
 	}
-	if len(d.record.Sandboxes) > sandboxes {
-		attempt.Reopenings++
+	err := d.reopenOnce(ctx, cause)
+	for ctx.Err() == nil && d.excusePreemption(err) {
+		err = d.reopenOnce(ctx, cause)
 	}
 	if err == nil {
-		if err = d.recoverJob(ctx, cause); err == nil {
-			return nil
-		}
-		err = errors.Join(err, d.machine.Cancel())
+		return nil
 	}
 	d.use(lost)
 	defer d.saveOrWarn()
@@ -162,6 +157,36 @@ func (d *driver) reopen(ctx context.Context, cause error) error {
 	d.addProblem(errs.Errorf("its outputs and log were left %v, since no machine could fetch them: %v", where, err))
 	if d.record.Outcome == nil && lost != nil && !d.folder.StopRequested() {
 		d.fail(errs.Errorf("%w: its machine has ended (%v), and how its command fared is not known", errs.ErrFailed, cause))
+	}
+	return nil
+}
+
+// excusePreemption has a restart pay for a fetching machine that was taken back, rather than one of the few tries.
+func (d *driver) excusePreemption(err error) bool {
+	if !errors.Is(err, errs.ErrPreempted) || d.record.Restarts >= d.record.Plan.Restarts {
+		return false
+	}
+	attempt := d.record.Current()
+	d.record.Restarts++
+	d.reopenings, attempt.Reopenings = max(d.reopenings-1, 0), max(attempt.Reopenings-1, 0)
+	return true
+}
+
+func (d *driver) reopenOnce(ctx context.Context, cause error) (err error) {
+	attempt, sandboxes := d.record.Current(), len(d.record.Sandboxes)
+	if d.reopenings++; d.reopenings > mostReopenings || d.how.attending && attempt.Reopenings >= mostReopenings {
+		err = beyondClient{errs.Errorf("%d have tried", attempt.Reopenings)}
+	} else if err = d.waitOut(ctx, errs.ErrUnconfirmed, d.cancelAll); err == nil {
+		err = d.reserveToFetch(ctx, attempt.Provider)
+	}
+	if len(d.record.Sandboxes) > sandboxes {
+		attempt.Reopenings++
+	}
+	if err != nil {
+		return err
+	}
+	if err = d.recoverJob(ctx, cause); err != nil {
+		return errors.Join(cmp.Or(endOf(ctx, d.machine), err), d.machine.Cancel())
 	}
 	return nil
 }
