@@ -43,6 +43,7 @@ var kinds = []struct{ path, kind string }{
 	{`^internal/sandbox$`, "sandbox"},
 	{`^internal/runner(/|$)`, "runner"},
 	{`^internal/sweep(/|$)`, "sweep"},
+	{`^search$`, "search"},
 	{`^\.$`, "root"},
 	{`^(kube|gpudevtest)$`, "provider"},
 	{`^(cmd|examples)/`, "program"},
@@ -61,6 +62,7 @@ var mayImport = map[string]string{
 	"ssh":        "state contract",
 	"remote":     "contract ssh",
 	"project":    "",
+	"search":     "",
 	"store":      "state",
 	"secrets":    "state",
 	"filesync":   "ssh remote project",
@@ -69,10 +71,10 @@ var mayImport = map[string]string{
 	"checkpoint": "state filesync",
 	"attendant":  "state contract",
 	"runner":     "state journal runstore contract remote filesync sandbox checkpoint project store snapshot secrets",
-	"sweep":      "runstore sandbox runner",
-	"root":       "journal runstore contract driver remote filesync sandbox runner sweep attendant prune secrets",
+	"sweep":      "runstore sandbox runner search",
+	"root":       "journal runstore contract driver remote filesync sandbox runner sweep attendant prune secrets search",
 	"provider":   "root contract driver ssh attendant",
-	"program":    "root provider human",
+	"program":    "root provider human search",
 }
 
 func kindOf(path string) string {
