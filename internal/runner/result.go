@@ -31,6 +31,8 @@ type Result struct {
 	Disk      string
 	Spent     money.Micros
 	Took      time.Duration
+	Waited    time.Duration
+	Stopped   bool
 	Attempts  int
 }
 
