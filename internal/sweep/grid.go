@@ -1,11 +1,14 @@
 package sweep
 
 import (
+	"crypto/sha256"
+	"encoding/base32"
 	"fmt"
 	"maps"
 	"regexp"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/runner"
@@ -29,31 +32,95 @@ func Grid(axes map[string][]string) []Trial {
 	}
 	names := slices.Sorted(maps.Keys(axes))
 	trials := make([]Trial, count)
-	taken := make(map[string]bool, count)
 	for i := range trials {
-		env, parts, rest := make(map[string]string, len(names)), make([]string, len(names)), i
-		for j, name := range slices.Backward(names) {
+		env, rest := make(map[string]string, len(names)), i
+		for _, name := range slices.Backward(names) {
 			values := axes[name]
 			env[name], rest = values[rest%len(values)], rest/len(values)
-			parts[j] = name + "=" + env[name]
 		}
-		name := folderName(strings.Join(parts, ","))
-		for taken[strings.ToLower(name)] {
-			name = fmt.Sprintf("%s~%d", name, i+1)
-		}
-		taken[strings.ToLower(name)] = true
-		trials[i] = Trial{Name: name, Env: env}
+		trials[i] = Trial{Name: NameOf(env), Env: env}
 	}
+	separate(trials)
 	return trials
 }
+
+// separate renames trials that would share a folder. Values that differ only in letter case all get
+// their hash, so that none takes the name of another when the grid grows. Repeats are numbered.
+func separate(trials []Trial) {
+	first, contested := make(map[string]map[string]string, len(trials)), map[string]bool{}
+	for _, trial := range trials {
+		folder := strings.ToLower(trial.Name)
+		if env, taken := first[folder]; !taken {
+			first[folder] = trial.Env
+		} else if !maps.Equal(env, trial.Env) {
+			contested[folder] = true
+		}
+	}
+	repeats := make(map[string]int, len(trials))
+	for i := range trials {
+		trial := &trials[i]
+		if contested[strings.ToLower(trial.Name)] {
+			trial.Name = hashedName(trial.Env)
+		}
+		repeats[trial.Name]++
+		if n := repeats[trial.Name]; n > 1 {
+			trial.Name = fmt.Sprintf("%s~%d", trial.Name, n)
+		}
+	}
+}
+
+const (
+	// longestPlainName leaves room for a hash and the number of a repeat.
+	longestPlainName = sandbox.MaxNameLength - 16
+	// longestCutName is short, since a table shows the variables beside such a name.
+	longestCutName = 40
+)
 
 // unfitForFolder matches what some file system refuses or drops.
 var unfitForFolder = regexp.MustCompile(`[/\\:*?"<>|\p{Cc}]|[. ]$`)
 
-func folderName(text string) string {
-	const roomForSuffix = 16
-	text = strings.ToValidUTF8(text[:min(len(text), sandbox.MaxNameLength-roomForSuffix)], "_")
-	return unfitForFolder.ReplaceAllString(text, "_")
+// NameOf names a trial by its variables alone, as "BATCH=32,LR=0.01". A name that has to be cut or
+// altered to suit a folder ends in a hash of the variables. Two names may differ only in letter case.
+func NameOf(params map[string]string) string {
+	name := strings.Join(pairsOf(params), ",")
+	if len(name) > longestPlainName || !utf8.ValidString(name) || unfitForFolder.MatchString(name) {
+		return hashedName(params)
+	}
+	return name
+}
+
+func pairsOf(params map[string]string) []string {
+	pairs := slices.Sorted(maps.Keys(params))
+	for i, name := range pairs {
+		pairs[i] = name + "=" + params[name]
+	}
+	return pairs
+}
+
+func hashedName(params map[string]string) string {
+	pairs := pairsOf(params)
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q", pairs))
+	name := strings.Join(pairs, ",")
+	if len(name) > longestPlainName {
+		name = cutName(pairs)
+	}
+	name = unfitForFolder.ReplaceAllString(strings.ToValidUTF8(name, "_"), "_")
+	return name + "~" + strings.ToLower(base32.StdEncoding.EncodeToString(sum[:5]))
+}
+
+// cutName keeps the pairs that fit whole, since part of a number reads as another number.
+func cutName(pairs []string) string {
+	var kept []string
+	room := longestCutName
+	for _, pair := range pairs {
+		if len(pair) <= room {
+			kept, room = append(kept, pair), room-len(pair)-1
+		}
+	}
+	if kept == nil {
+		return pairs[0][:longestCutName]
+	}
+	return strings.Join(kept, ",")
 }
 
 // checkTrials returns a copy of the trials, in which each has a name.
