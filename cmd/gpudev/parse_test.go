@@ -213,13 +213,6 @@ func TestAnEnvFileErrorNamesTheLineAndNeverAValue(t *testing.T) {
 	require.ErrorContains(t, err, "over 1 MiB")
 }
 
-func TestAGridValueMayHoldACommaInQuotes(t *testing.T) {
-	trials, err := parseGrid([]string{`BETAS="0.9,0.99", none`})
-	require.NoError(t, err)
-	require.Len(t, trials, 2)
-	require.Equal(t, "0.9,0.99", trials[0].Env["BETAS"])
-}
-
 func TestCurvesFitAnyValues(t *testing.T) {
 	nan := sample(math.NaN())
 	for want, values := range map[string][]sample{

@@ -3,13 +3,10 @@ package main
 import (
 	"cmp"
 	"context"
-	"encoding/csv"
 	"errors"
 	"fmt"
 	"path/filepath"
-	"regexp"
 	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -75,41 +72,15 @@ func (f *sweepFlags) read(cmd *cobra.Command, args []string) (err error) {
 	case f.asJSON && f.asCSV:
 		return usagef("--json and --csv rule each other out")
 	}
+	if cmd.ArgsLenAtDash() != 0 {
+		if err := checkStrayValues(f.axes, args); err != nil {
+			return err
+		}
+	}
 	if f.sweep.Trials, err = parseGrid(f.axes); err != nil {
 		return err
 	}
 	return f.workFlags.read(cmd, args)
-}
-
-var gridName = regexp.MustCompile(`^[A-Za-z_][\w.-]*$`)
-
-func parseGrid(entries []string) ([]gpudev.Trial, error) {
-	if len(entries) == 0 {
-		return nil, usagef("a sweep needs a --grid, such as --grid LR=0.01,0.001")
-	}
-	axes := map[string][]string{}
-	for _, entry := range entries {
-		name, text, _ := strings.Cut(entry, "=")
-		name = strings.TrimSpace(name)
-		reader := csv.NewReader(strings.NewReader(text))
-		reader.TrimLeadingSpace, reader.FieldsPerRecord = true, -1
-		records, err := reader.ReadAll()
-		values := slices.Concat(records...)
-		switch {
-		case !gridName.MatchString(name):
-			return nil, usagef("--grid %.80q is not NAME=A,B,C; a name has letters, digits, _, . and -, and starts with a letter or _", entry)
-		case axes[name] != nil:
-			return nil, usagef("--grid has %s twice; give all its values at once, as %[1]s=A,B", name)
-		case err != nil || len(values) == 0 || slices.Contains(values, ""):
-			return nil, usagef(`--grid %.80q has an empty or broken value; write %s=A,B, with "double quotes" around a value that has a comma`, entry, name)
-		}
-		axes[name] = values
-	}
-	trials := gpudev.Grid(axes)
-	if trials == nil {
-		return nil, usagef("--grid gives over 100,000 trials; take fewer values")
-	}
-	return trials, nil
 }
 
 func (f *sweepFlags) order() order {

@@ -186,11 +186,19 @@ func shellLine(words []string) string {
 	}
 	quoted := make([]string, len(words))
 	for i, word := range words {
-		if quoted[i] = word; !plainWord.MatchString(word) || i == 0 && strings.Contains(word, "=") {
-			quoted[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
-		}
+		quoted[i] = quoteWord(word)
+	}
+	if quoted[0] == words[0] && strings.Contains(words[0], "=") {
+		quoted[0] = "'" + words[0] + "'" // or it would set a variable
 	}
 	return strings.Join(quoted, " ")
+}
+
+func quoteWord(word string) string {
+	if plainWord.MatchString(word) {
+		return word
+	}
+	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 }
 
 func exists(path string) bool {
