@@ -35,7 +35,7 @@ type chunk struct {
 }
 
 const (
-	blockSize = 4096 // as in poll.sh
+	blockSize = 4096     // as in poll.sh
 	maxReport = 32 << 20 // well above what the limits allow
 )
 

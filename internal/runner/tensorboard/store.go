@@ -37,7 +37,7 @@ func load(path string) (*progress, int64, error) {
 	if err := last.append(path); err != nil {
 		return nil, 0, err
 	}
-	return &last.Progress, last.Offset + int64(len(last.Lines)), nil
+	return &last.Progress, sizeOf(path), nil
 }
 
 func (s saved) commit(path string) error {
