@@ -31,6 +31,7 @@ build() {
 	placed && return
 	if exists "$target"; then
 		[ -L "$target" ] || [ ! -d "$target" ] || chmod u+w "$target"
+		# Twice, since another Place may be just between its own two moves.
 		mv -f "$target" "$stage/old" || mv -f "$target" "$stage/old" || ! exists "$target" || return
 	fi
 	publish "$stage/new"

@@ -1,6 +1,7 @@
 # Reads what freeze.sh found, and prints the shell that finishes the template.
 # A record is "mark kind a b path", and a line without the mark continues the path.
 # Paths begin with ".". Parameters after a wide gap are local variables.
+# They are split at "[/]", since macOS's awk takes a plain "/" to mean a newline too.
 
 function parentOf(path) {
 	sub("/[^/]*$", "", path)
@@ -95,7 +96,7 @@ function chooseFolders(    i, depth, deepest, level, count, part, share, dir) {
 	maxBytes /= 4
 	for (i = 1; i <= folders; i++) {
 		if (!(folder[i] in filesIn)) continue
-		depth = split(folder[i], part, "/")
+		depth = split(folder[i], part, "[/]")
 		level[depth, ++count[depth]] = folder[i]
 		if (depth > deepest) deepest = depth
 	}
@@ -135,7 +136,7 @@ function chooseFiles(    i, dir, linkable) {
 
 # Resolves "." and ".." in an absolute path, and sets fewest to the least depth after its first names.
 function clean(path, first,    part, n, i, depth, kept) {
-	n = split(path, part, "/")
+	n = split(path, part, "[/]")
 	fewest = n
 	for (i = 2; i <= n; i++) {
 		if (part[i] == "..") depth -= (depth > 0)
@@ -152,7 +153,7 @@ function inside(path,    i, rest, part) {
 	for (i = 1; i <= bases; i++) {
 		if (index(path "/", base[i] "/") != 1) continue
 		rest = "." substr(path, length(base[i]) + 1)
-		split(rest, part, "/")
+		split(rest, part, "[/]")
 		return (("./" part[2]) in skipped) ? "" : rest
 	}
 	return ""
@@ -160,13 +161,13 @@ function inside(path,    i, rest, part) {
 
 # Returns the text with which a link means in a trial's folder what it did in the base.
 function retarget(path, old,    part, top, relative, full, rest, up) {
-	top = split(base[bases], part, "/")
+	top = split(base[bases], part, "[/]")
 	relative = substr(old, 1, 1) != "/"
 	full = clean(relative ? base[bases] "/" parentOf(path) "/" old : old, top)
 	rest = inside(full)
 	if (rest == "") return relative ? (full == "" ? "/" : full) : old
 	if (relative && fewest >= top - 1) return old
-	for (up = split(path, part, "/") - 2; up > 0; up--) rest = "../" rest
+	for (up = split(path, part, "[/]") - 2; up > 0; up--) rest = "../" rest
 	sub("/\\./", "/", rest)
 	return rest
 }

@@ -29,7 +29,7 @@ var (
 
 // rig is a base, a template and a trial's folder, with a shell and its tools.
 type rig struct {
-	*testing.T
+	testing.TB
 	shell                     []string
 	user                      *syscall.Credential // nil: the test's own
 	bin                       string              // first on the PATH
@@ -47,8 +47,8 @@ func onEachShell(t *testing.T, test func(rig)) {
 	}
 }
 
-func newRig(t *testing.T, line ...string) rig {
-	r := rig{T: t, shell: append([]string{testkit.Program(t, line[0])}, line[1:]...)}
+func newRig(t testing.TB, line ...string) rig {
+	r := rig{TB: t, shell: append([]string{testkit.Program(t, line[0])}, line[1:]...)}
 	if os.Getuid() == 0 && line[0] != "bash" {
 		r.user = &syscall.Credential{Uid: nobody, Gid: nobody}
 	}
@@ -63,8 +63,6 @@ func newRig(t *testing.T, line ...string) rig {
 	r.write(r.base, nil)
 	return r
 }
-
-func (r rig) isRoot() bool { return r.user == nil && os.Getuid() == 0 }
 
 // write adds content, and gives everything to the rig's user.
 func (r rig) write(dir string, content folders.Content) {
