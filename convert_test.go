@@ -18,6 +18,7 @@ import (
 	"github.com/gpudev-go/gpudev/internal/state/journal"
 	"github.com/gpudev-go/gpudev/internal/sweep"
 	"github.com/gpudev-go/gpudev/internal/testkit"
+	"github.com/gpudev-go/gpudev/search"
 )
 
 func TestMain(m *testing.M) { os.Exit(testkit.Isolated(m.Run)) }
@@ -46,7 +47,7 @@ func fill(v reflect.Value) {
 		v.Set(reflect.New(v.Type().Elem()))
 		fill(v.Elem())
 	case reflect.Interface:
-		for _, some := range []reflect.Value{reflect.ValueOf(io.Discard), reflect.ValueOf(io.EOF)} {
+		for _, some := range []reflect.Value{reflect.ValueOf(io.Discard), reflect.ValueOf(io.EOF), reflect.ValueOf(search.Random(nil, 1)), reflect.ValueOf(search.Adaptive())} {
 			if some.Type().Implements(v.Type()) {
 				v.Set(some)
 			}
@@ -68,6 +69,9 @@ func everyFieldGoesIn[Public, Engine any](t *testing.T, convert func(Public) Eng
 	t.Helper()
 	blank := convert(*new(Public))
 	for field := range reflect.TypeFor[Public]().Fields() {
+		if !field.IsExported() {
+			continue
+		}
 		var public Public
 		fill(reflect.ValueOf(&public).Elem().FieldByIndex(field.Index))
 		if !slices.Contains(except, field.Name) {
@@ -103,6 +107,7 @@ func TestEveryPublicFieldIsConverted(t *testing.T) {
 	everyFieldComesOut(t, c.names.event)
 	everyFieldComesOut(t, c.result)
 	everyFieldComesOut(t, newRunInfo)
+	everyFieldComesOut(t, newSweepInfo)
 	everyFieldComesOut(t, newDisk)
 	everyFieldComesOut(t, newTransfer)
 	everyFieldComesOut(t, func(offer sandbox.Offer) Offer {

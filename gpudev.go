@@ -38,6 +38,7 @@ import (
 	"github.com/gpudev-go/gpudev/internal/runner"
 	"github.com/gpudev-go/gpudev/internal/sandbox"
 	"github.com/gpudev-go/gpudev/internal/state/runstore"
+	"github.com/gpudev-go/gpudev/internal/sweep"
 )
 
 // Config configures a [Client]. The zero value works.
@@ -79,6 +80,7 @@ type Client struct {
 	group     *lifecycle.Group
 	sandboxes *sandbox.Manager
 	runs      *runner.Runner
+	sweeps    sweep.Sweeps
 	store     runstore.Store
 	close     func() error
 }
@@ -96,7 +98,7 @@ func New(config Config) (*Client, error) {
 	runs := runner.New(runner.Sandboxes{Manager: sandboxes}, runner.FileStore{Store: store}, group)
 	runs.LeaveAttendant = config.attendant(sandboxes.StateDir())
 	return &Client{
-		names: names, group: group, sandboxes: sandboxes, store: store, runs: runs,
+		names: names, group: group, sandboxes: sandboxes, store: store, runs: runs, sweeps: sweep.Sweeps{Runner: runs, Store: sweep.FileStore{Store: store}},
 		close: sync.OnceValue(func() error { return names.public(group.Shutdown(sandboxes.ReleaseAll, sandboxes.Close)) }),
 	}, nil
 }
@@ -137,7 +139,8 @@ func (c *Client) Close() error {
 // or has a [Job] that nobody has waited for. That much also runs behind
 // Reserve. Called directly, it first collects the runs that have ended with
 // nobody attached: it fetches their outputs and releases their sandboxes. It
-// also ends those whose program died before their command started.
+// also ends those whose program died before their command started, and clears
+// away the machines and clones of sweeps that have lost theirs.
 //
 // A release that is not confirmed is [ErrUnconfirmed], beside the others' Info.
 func (c *Client) Reap(ctx context.Context) ([]Info, error) {
@@ -149,7 +152,7 @@ func (c *Client) Reap(ctx context.Context) ([]Info, error) {
 			}
 		}
 		reaped, err := c.sandboxes.Reap(ctx)
-		return append(ended, convertAll(reaped, c.info)...), errors.Join(collectErr, err)
+		return append(ended, convertAll(reaped, c.info)...), errors.Join(collectErr, err, c.sweeps.Reap(ctx))
 	})
 }
 

@@ -35,6 +35,13 @@ type RunSpec struct {
 	// Entry is a Python function, as "train.py::run". What it returns is the
 	// result. What it declares fills the zero fields of Spec: see [Client.DeclaredSpec].
 	Entry string
+	// Setup is a shell line that is run in the working folder before the command,
+	// once for each machine. It gets Env and Secrets. Its files last, but not its variables.
+	Setup string
+	// Inputs maps a path in the working folder to a local file or folder, which
+	// is sent once for each machine, before Setup. Unlike Dir it is not stored,
+	// so it must stay as it is until the run has ended.
+	Inputs map[string]string
 	// Args fills Entry's parameters by name, each converted by its annotation or
 	// default. They are stored with the run.
 	Args map[string]string
@@ -96,7 +103,7 @@ type RunSpec struct {
 
 func (spec RunSpec) engine(n names) runner.Spec {
 	return runner.Spec{
-		Machine: spec.Spec.engine(n), Dir: spec.Dir, Command: spec.Command, Entry: spec.Entry, Env: spec.Env,
+		Machine: spec.Spec.engine(n), Dir: spec.Dir, Command: spec.Command, Entry: spec.Entry, Env: spec.Env, Setup: spec.Setup, Inputs: spec.Inputs,
 		Outputs: spec.Outputs, OutputDir: spec.OutputDir, Checkpoint: spec.Checkpoint, CheckpointEvery: spec.CheckpointEvery,
 		Args: spec.Args, Secrets: spec.Secrets, Withhold: spec.Withhold, Rerun: spec.Rerun, Resume: spec.Resume, Key: spec.Key, StopGrace: spec.StopGrace,
 		Restarts: spec.Restarts, FetchMargin: spec.FetchMargin, CollectWithin: spec.CollectWithin, Stdout: spec.Stdout, Stderr: spec.Stderr,
@@ -125,6 +132,10 @@ func (c *Client) DeclaredSpec(dir, entry string) (Spec, error) {
 // [Client.Reserve]. If the outputs cannot be fetched, the sandbox is kept until
 // its deadline, unless they outlive it, and the error says how to collect them.
 func (c *Client) Run(ctx context.Context, spec RunSpec) (RunResult, error) {
+	return c.runWith(ctx, spec, c.runs.Run)
+}
+
+func (c *Client) runWith(ctx context.Context, spec RunSpec, run func(context.Context, runner.Spec) runner.Result) (RunResult, error) {
 	ctx, exit, err := c.group.Enter(ctx)
 	if err == nil {
 		defer exit()
@@ -133,7 +144,17 @@ func (c *Client) Run(ctx context.Context, spec RunSpec) (RunResult, error) {
 	if err != nil {
 		return c.outcome(runner.Refused(spec.Spec.Name, err))
 	}
-	return c.outcome(c.runs.Run(ctx, spec.engine(c.names)))
+	return c.outcome(run(ctx, spec.engine(c.names)))
+}
+
+// Run is [Client.Run] on this sandbox, which stays. Of RunSpec.Spec it takes only
+// Name, Duration and MaxSpend, which limit the run alone. Setup and Inputs are
+// not done again while they, Env and the code are the same. Runs may overlap.
+// What the command leaves running is ended, and its working folder is kept.
+func (s *Sandbox) Run(ctx context.Context, spec RunSpec) (RunResult, error) {
+	return s.client.runWith(ctx, spec, func(ctx context.Context, spec runner.Spec) runner.Result {
+		return s.client.runs.RunOn(ctx, runner.MachineOf(s.engine), spec)
+	})
 }
 
 // StartRun is [Client.Run] that returns once the command has started. The run
@@ -165,7 +186,7 @@ func (c *Client) leave(ctx context.Context, spec RunSpec, launch func(context.Co
 
 // Attend looks after every run in the state folder that nobody else drives: it
 // starts submitted ones, copies checkpoints, restarts after preemptions,
-// collects and releases. It returns once no run is left, or ctx ends, which
+// collects and releases. It carries on detached sweeps too. It returns once nothing is left, or ctx ends, which
 // leaves them going. The error names the runs that this client lacks a provider
 // or key for; a run's own failure is in its result.
 //
@@ -174,12 +195,12 @@ func (c *Client) leave(ctx context.Context, spec RunSpec, launch func(context.Co
 // before main; the init functions of some packages do run in it.
 func (c *Client) Attend(ctx context.Context) error {
 	_, err := call(ctx, c, func(ctx context.Context) ([]sandbox.State, error) {
-		err := c.runs.Attend(ctx)
+		err := c.runs.Attend(ctx, c.sweeps.Duties())
 		if ctx.Err() != nil {
 			return nil, err
 		}
 		_, reapErr := c.sandboxes.Reap(ctx) // for a release that was not confirmed
-		return nil, errors.Join(err, reapErr)
+		return nil, errors.Join(err, reapErr, c.sweeps.Reap(ctx))
 	})
 	return err
 }
@@ -331,22 +352,29 @@ type RunResult struct {
 	Code     Code
 	ExitCode int // -1 unless the command ended by itself
 	Err      error
+	// Stopped says that its sweep ended it early, which is no failure: by the
+	// Stopper, or for a sampled trial because the money ran out.
+	Stopped bool
 	// Value is the entry function's return value, or the file at
 	// $GPUDEV_RESULT, of up to 16 MiB; nil if there is none. Python's NaN and
 	// Infinity become null. Text that is not JSON becomes a JSON string, and so
 	// does what is nested more than 100 deep.
 	Value json.RawMessage
 	// Metrics are the JSON objects that were appended to $GPUDEV_METRICS, with
-	// null as in Value. A broken one is left out. Past 64 MiB the middle is
-	// thinned, as MetricsThinned says, and each name keeps its last value.
+	// null as in Value, and then the scalars of TensorBoard's event files. A broken
+	// one is left out. Past 64 MiB, or in a sweep's results past 256 KiB at most, the
+	// middle is thinned, as MetricsThinned says, and each name keeps its last value.
 	Metrics        []json.RawMessage
 	MetricsThinned bool
 
 	OutputDir string
 	Disk      string        // the disk that it ran on, unless that was deleted
-	Spent     USD           // over all attempts
+	Spent     USD           // over all attempts; in a sweep, over all the trial's runs
 	Took      time.Duration // from the request to the release
+	Waited    time.Duration // the part of Took before the command was first started
 	Attempts  int           // how often the command was started
+
+	stored runner.MetricFiles
 }
 
 func (c *Client) result(r runner.Result) RunResult {
@@ -354,6 +382,7 @@ func (c *Client) result(r runner.Result) RunResult {
 		ID: r.ID, Name: r.Name, Params: r.Params, Code: newCode(r.Code), ExitCode: r.ExitCode, Err: c.names.public(r.Err),
 		Value: r.Value, Metrics: r.Metrics, MetricsThinned: r.Thinned,
 		OutputDir: r.OutputDir, Disk: r.Disk, Spent: usd(r.Spent), Took: r.Took, Attempts: r.Attempts,
+		Stopped: r.Stopped, Waited: r.Waited, stored: r.Stored,
 	}
 }
 
@@ -368,12 +397,28 @@ func (r RunResult) engine() runner.Result {
 		Code:  runstore.Code{Snapshot: r.Code.Snapshot, Commit: r.Code.Commit, Dirty: r.Code.Dirty},
 		Value: r.Value, Metrics: r.Metrics, Thinned: r.MetricsThinned,
 		OutputDir: r.OutputDir, Disk: r.Disk, Spent: r.Spent.micros(), Took: r.Took, Attempts: r.Attempts,
+		Stopped: r.Stopped, Waited: r.Waited, Stored: r.stored,
 	}
 }
 
 // Metric returns the number of this name in Value, else its last one in
-// Metrics. A Value that is a bare number has the name "value". Null is NaN.
+// Metrics. "eval.loss" finds a nested one. A Value that is a bare number has the
+// name "value". Null is NaN.
 func (r RunResult) Metric(name string) (value float64, found bool) { return r.engine().Metric(name) }
 
-// Series returns the numbers in Metrics, in order, by name. Null is NaN.
-func (r RunResult) Series() map[string][]float64 { return r.engine().Series() }
+// Series returns the numbers in Metrics, in order, by name. Null is NaN. Where a
+// sweep has thinned them, it reads the whole series from the state folder.
+func (r RunResult) Series() map[string][]float64 { return r.engine().Whole().Series() }
+
+// MarshalJSON gives the fields under their own names, with Err as its message.
+func (r RunResult) MarshalJSON() ([]byte, error) {
+	type fields RunResult
+	shown := struct {
+		fields
+		Err *string
+	}{fields: fields(r)}
+	if r.Err != nil {
+		shown.Err = new(r.Err.Error())
+	}
+	return json.Marshal(shown)
+}

@@ -4,65 +4,226 @@ import (
 	"cmp"
 	"context"
 	"io"
+	"sync"
+	"time"
 
 	"github.com/gpudev-go/gpudev/internal/runner"
 	"github.com/gpudev-go/gpudev/internal/sweep"
 	"github.com/gpudev-go/gpudev/internal/sweep/report"
+	"github.com/gpudev-go/gpudev/search"
 )
 
-// SweepSpec describes many runs of one template.
+// SweepSpec describes many runs of one template. Set Trials, Sampler or both.
 type SweepSpec struct {
-	// Run is the template. Each trial gets a clone of its Spec.Disk, and its
+	// Run is the template. Each machine gets a clone of its Spec.Disk, and a trial's
 	// outputs go to OutputDir/<trial name>. Each line of output is whole, and
-	// begins with "[trial name] ".
+	// begins with "[trial name] ". Spec.Duration and Spec.MaxSpend limit each trial.
 	Run RunSpec
 	// Trials are the runs to make, up to 100,000: see Grid.
 	Trials []Trial
-	// Parallel is how many run at once. 0 means four.
+	// Parallel is how many run at once. 0 means four, rounded with TrialGPUs to fill whole machines.
 	Parallel int
-	// MaxSpend bounds all trials and restarts together; 0 means no limit. A trial
-	// starts only if its worst case still fits: Run.Spec.MaxSpend, else the cost
-	// of Run.Spec.Duration, else an equal share of what is free, as its own limit.
+	// MaxSpend bounds the whole bill, even if this process dies; 0 means no limit.
+	// Machines get the money as they need it. Without Reuse, a trial that has a
+	// limit of its own starts only if all of that still fits.
 	MaxSpend USD
-	// Name makes the sweep resumable. Run again under the same name, it skips
-	// the trials whose command has exited, picks up those that are running,
+	// Name makes the sweep resumable. Run again under the same name, it skips the
+	// trials whose command has exited or that the Stopper ended, picks up those that are running,
 	// starts the others from their checkpoints, and counts all that was spent before.
 	// It keeps the code that it began with. Another command, or other variables,
 	// arguments or outputs, are [ErrInvalid].
 	Name string
+	// RetryFailed also starts again the trials that failed in earlier calls.
+	RetryFailed bool
 	// KeepDisks keeps the clones: see RunResult.Disk. Otherwise each is deleted
-	// once its trial's outputs are safe.
+	// once its trials' outputs are safe.
 	KeepDisks bool
-	// OnTrial, if set, is called whenever a trial's status changes, one call at a
-	// time and never during a write to Run.Stdout or Run.Stderr.
-	OnTrial func(RunInfo)
+
+	// Reuse keeps machines from trial to trial. Each trial gets a folder of its
+	// own, which starts as Run.Setup and Run.Inputs left it.
+	Reuse bool
+	// TrialGPUs is each trial's part of Run.Spec.GPUCount: a whole number, or a
+	// share of one GPU such as 0.25. It implies Reuse. 0 means the whole machine.
+	TrialGPUs float64
+
+	// Metric is the objective, and Order says which end of it is best. "" means
+	// "loss". If it is set or a search needs it, and no trial has it, that is [ErrInvalid].
+	Metric string
+	Order  Order
+	// Sampler proposes trials after those in Trials, until MaxTrials, MaxSpend or
+	// its space runs out. It and Stopper are called one at a time, and should be quick.
+	Sampler search.Sampler
+	// Stopper ends trials early: see RunResult.Stopped.
+	Stopper search.Stopper
+	// MaxTrials counts listed and sampled trials together. 0 means 100,000.
+	MaxTrials int
+	// MaxFailures is how many trials may fail in this call before no more are
+	// started. 0 ends a sweep whose first five all fail; negative, none.
+	MaxFailures int
+
+	// OnTrial, if set, is called whenever a trial's status changes, and OnProgress
+	// about once a second, after each change and at the end. They are called one
+	// at a time, and never during a write to Run.Stdout or Run.Stderr.
+	OnTrial    func(RunInfo)
+	OnProgress func(SweepInfo)
 }
 
 func (spec SweepSpec) engine(n names) sweep.Spec {
 	converted := sweep.Spec{
 		Run: spec.Run.engine(n), Trials: convertAll(spec.Trials, func(t Trial) sweep.Trial { return sweep.Trial(t) }),
-		Parallel: spec.Parallel, MaxSpend: spec.MaxSpend.micros(), Name: spec.Name, KeepDisks: spec.KeepDisks,
+		Parallel: spec.Parallel, MaxSpend: spec.MaxSpend.micros(), Name: spec.Name, RetryFailed: spec.RetryFailed, KeepDisks: spec.KeepDisks,
+		Reuse: spec.Reuse, TrialGPUs: spec.TrialGPUs, Metric: spec.Metric, HighestFirst: spec.Order != LowestFirst,
+		Sampler: spec.Sampler, Stopper: spec.Stopper, MaxTrials: spec.MaxTrials, MaxFailures: spec.MaxFailures,
 	}
 	if spec.OnTrial != nil {
 		converted.OnTrial = func(info runner.Info) { spec.OnTrial(newRunInfo(info)) }
 	}
+	if spec.OnProgress != nil {
+		converted.OnProgress = func(info sweep.Info) { spec.OnProgress(newSweepInfo(info)) }
+	}
 	return converted
 }
 
+func (spec SweepSpec) checkLimits() error {
+	return cmp.Or(spec.MaxSpend.checkLimit("SweepSpec.MaxSpend"), spec.Run.Spec.checkLimits())
+}
+
 // Sweep runs the trials as [Client.Run] would, and returns a result for each,
-// in order. One trial's failure stops no other: it is in that result's Err, and
-// the returned error joins them. A trial that the limit no longer pays for has
-// [ErrSpendLimit]. When ctx ends, running trials are stopped and collected.
+// in order, the sampled ones last. A trial's failure is in that result's Err, and
+// the returned error joins them. A listed trial that the limit no longer pays for
+// has [ErrSpendLimit]; for a Sampler, running out of money is a good end. When ctx
+// ends, running trials are stopped and collected.
 //
 // A spec that is refused as a whole gives no results.
 func (c *Client) Sweep(ctx context.Context, spec SweepSpec) ([]RunResult, error) {
-	results, err := call(ctx, c, func(ctx context.Context) ([]runner.Result, error) {
-		if err := cmp.Or(spec.MaxSpend.checkLimit("SweepSpec.MaxSpend"), spec.Run.Spec.checkLimits()); err != nil {
+	return c.sweepResults(ctx, func(ctx context.Context) ([]runner.Result, error) {
+		if err := spec.checkLimits(); err != nil {
 			return nil, err
 		}
-		return sweep.Run(ctx, c.runs, c.store.Sweep(spec.Name), spec.engine(c.names))
+		return c.sweeps.Run(ctx, spec.engine(c.names))
 	})
+}
+
+func (c *Client) sweepResults(ctx context.Context, get func(context.Context) ([]runner.Result, error)) ([]RunResult, error) {
+	results, err := call(ctx, c, get)
 	return convertAll(results, c.result), err
+}
+
+// StartSweep is [Client.Sweep] that returns once the sweep is safely in the state
+// folder. An attendant carries it on, or else [Sweep.Wait]. It needs a Name, and
+// takes no writers or callbacks. A Sampler or Stopper of your own is [errors.ErrUnsupported].
+func (c *Client) StartSweep(ctx context.Context, spec SweepSpec) (*Sweep, error) {
+	return call(ctx, c, func(ctx context.Context) (*Sweep, error) {
+		if err := spec.checkLimits(); err != nil {
+			return nil, err
+		}
+		return c.sweep(c.sweeps.Start(ctx, spec.engine(c.names)))
+	})
+}
+
+// GetSweep finds a named sweep in the state folder, ended or not, or returns [ErrNotFound].
+func (c *Client) GetSweep(ctx context.Context, name string) (*Sweep, error) {
+	return call(ctx, c, func(context.Context) (*Sweep, error) { return c.sweep(c.sweeps.Get(name)) })
+}
+
+// Sweeps lists the named sweeps, oldest first. A damaged one is reported beside the others.
+func (c *Client) Sweeps(ctx context.Context) ([]*Sweep, error) {
+	all, err := call(ctx, c, func(context.Context) ([]sweep.Info, error) { return c.sweeps.List() })
+	return convertAll(all, func(info sweep.Info) *Sweep { return &Sweep{client: c, info: info} }), err
+}
+
+// Sweep is a handle on a named sweep, which any number of goroutines and processes may use.
+type Sweep struct {
+	client *Client
+	mu     sync.Mutex
+	info   sweep.Info
+}
+
+func (c *Client) sweep(info sweep.Info, err error) (*Sweep, error) {
+	if err != nil {
+		return nil, err
+	}
+	return &Sweep{client: c, info: info}, nil
+}
+
+// Info returns what was last seen of the sweep. Its other methods bring that up to date.
+func (s *Sweep) Info() SweepInfo {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return newSweepInfo(s.info)
+}
+
+func (s *Sweep) refresh() {
+	if info, err := s.client.sweeps.Get(s.Info().Name); err == nil {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.info = info
+	}
+}
+
+// Results returns those of the trials that have been started so far. One that has
+// not ended says so in its Err. The error is only about reading them.
+func (s *Sweep) Results(ctx context.Context) ([]RunResult, error) {
+	defer s.refresh()
+	return s.client.sweepResults(ctx, func(context.Context) ([]runner.Result, error) { return s.client.sweeps.Results(s.Info().Name) })
+}
+
+// Wait returns what [Client.Sweep] does, once the sweep has ended. It carries a
+// detached one on while nobody else does. When ctx ends, the sweep goes on.
+func (s *Sweep) Wait(ctx context.Context) ([]RunResult, error) {
+	defer s.refresh()
+	return s.client.sweepResults(ctx, func(ctx context.Context) ([]runner.Result, error) { return s.client.sweeps.Wait(ctx, s.Info().Name) })
+}
+
+// Stop ends the sweep, whichever process runs it, and returns once its trials
+// have been collected and its machines released. It can be resumed afterwards.
+func (s *Sweep) Stop(ctx context.Context) error {
+	defer s.refresh()
+	_, err := call(ctx, s.client, func(ctx context.Context) (struct{}, error) {
+		return struct{}{}, s.client.sweeps.Stop(ctx, s.Info().Name)
+	})
+	return err
+}
+
+// SweepStatus is a sweep's state.
+type SweepStatus string
+
+// The statuses of a sweep.
+const (
+	SweepActive      SweepStatus = "active"      // a process runs it, or it is detached
+	SweepInterrupted SweepStatus = "interrupted" // its program has gone; resume it or stop it
+	SweepEnded       SweepStatus = "ended"
+)
+
+// SweepInfo describes a sweep.
+type SweepInfo struct {
+	Name   string
+	Status SweepStatus
+	Metric string
+	Order  Order
+
+	Planned                             int // trials in all; 0: not known
+	Running, Succeeded, Stopped, Failed int
+
+	// Best names the trial with the best last value so far, or is "". For OnProgress, running trials count too.
+	Best      string
+	BestValue float64
+
+	Spent, MaxSpend USD
+	TimeLeft        time.Duration // until the trials or the money run out, at the present pace; 0: not known
+	CreatedAt       time.Time
+}
+
+func newSweepInfo(info sweep.Info) SweepInfo {
+	order := LowestFirst
+	if info.HighestFirst {
+		order = HighestFirst
+	}
+	return SweepInfo{
+		Name: info.Name, Status: SweepStatus(info.Status), Metric: info.Metric, Order: order,
+		Planned: info.Planned, Running: info.Running, Succeeded: info.Succeeded, Stopped: info.Stopped, Failed: info.Failed,
+		Best: info.Best, BestValue: info.BestValue, Spent: usd(info.Spent), MaxSpend: usd(info.MaxSpend), TimeLeft: info.TimeLeft, CreatedAt: info.CreatedAt,
+	}
 }
 
 // Trial is one run of a sweep.
@@ -86,7 +247,7 @@ func Grid(axes map[string][]string) []Trial {
 // Order says which end of a metric is best.
 type Order int
 
-// The orders for [Rank].
+// The orders for [Rank] and [SweepSpec].
 const (
 	LowestFirst Order = iota
 	HighestFirst

@@ -61,6 +61,8 @@ type Request struct {
 
 	// MaxDuration is the most that Extend may make of Duration. 0: no cap.
 	MaxDuration time.Duration
+	// Ceiling is how far the client may raise MaxDuration later. A driver may hold to MaxDuration instead.
+	Ceiling time.Duration
 	// Keys are to be admitted. The client logs in with the first; the rest
 	// are the user's own, and may be left out where room is short.
 	Keys []ssh.PublicKey

@@ -74,7 +74,14 @@ func (p *pruner) removeOld() (trees []store.Hash, _ error) {
 			trees = append(trees, record.Plan.Code.Tree)
 		}
 	}
-	return trees, nil
+	// A detached sweep may have no run yet.
+	keys, err := p.folders.SweepKeys(true)
+	for _, key := range keys {
+		if settings, err := p.folders.SweepAt(key).Settings(); err == nil && settings.Plan.Code.Snapshot != "" {
+			trees = append(trees, settings.Plan.Code.Tree)
+		}
+	}
+	return trees, err
 }
 
 // chooseOld spares what a run that stays may need: the runs that it goes on from, and the rest of its sweep.
@@ -115,8 +122,10 @@ func (p *pruner) removeSweep(name string, ids []string) error {
 	}
 	defer unlock()
 	trials, err := sweep.Trials()
-	if err != nil {
-		return err
+	machines, machinesErr := sweep.Machines()
+	busy := sweep.Detached() || slices.ContainsFunc(machines, func(machine runstore.Machine) bool { return !machine.Closed })
+	if err != nil || machinesErr != nil || busy {
+		return errors.Join(err, machinesErr)
 	}
 	slices.Sort(ids)
 	for _, trial := range trials {

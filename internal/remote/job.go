@@ -63,7 +63,7 @@ func (h *Host) Spawn(ctx context.Context, id string, request Request) error {
 		"gpudev_mark() { true >"+shell.Quote(dir)+"/answer.\"$1\"; }\n"+
 			"[ ! -e "+shell.Quote(dir+"/killed")+" ] || command kill $$\n"+
 			request.lines(facts)+"gpudev_mark started\nexec </dev/null\n")
-	answer, err := h.query(ctx, shell.Call(spawnScript, dir, request.folder(facts), token, reader, input, strconv.FormatBool(request.KeepOrder)))
+	answer, err := h.query(ctx, shell.Subshell(request.Before)+shell.Call(spawnScript, dir, request.folder(facts), token, reader, input, strconv.FormatBool(request.KeepOrder)))
 	if answer = strings.TrimSpace(answer); err == nil && answer != "" {
 		return request.refusal(facts, answer)
 	}
@@ -128,6 +128,15 @@ func (h *Host) MarkWaited(ctx context.Context, id string) error {
 	dir, _, err := h.jobDir(ctx, id)
 	if err == nil {
 		_, err = h.query(ctx, markWaited(dir))
+	}
+	return err
+}
+
+// RemoveJob runs script, and then deletes the folder of a job that has ended.
+func (h *Host) RemoveJob(ctx context.Context, id, script string) error {
+	dir, _, err := h.jobDir(ctx, id)
+	if err == nil {
+		_, err = h.query(ctx, shell.Subshell(script)+"rm -rf "+shell.Quote(dir))
 	}
 	return err
 }

@@ -27,6 +27,8 @@ type Request struct {
 	EnvField errs.Name
 	// KeepOrder makes a job record how its stdout and stderr took turns. A command ignores it.
 	KeepOrder bool
+	// Before is a script for plain sh that prints nothing. A job runs it first, in the same round trip.
+	Before string
 }
 
 var variableName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)

@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/event"
+	"github.com/gpudev-go/gpudev/internal/base/money"
 	"github.com/gpudev-go/gpudev/internal/base/wait"
 	"github.com/gpudev-go/gpudev/internal/sandbox"
 	"github.com/gpudev-go/gpudev/internal/state/runstore"
@@ -20,6 +22,12 @@ type Attachment struct {
 	Owns           bool           // the end of the context stops the run
 	Line           *CapacityLine  // nil outside a sweep
 	Lock           *runstore.Lock // if the caller has it already
+	Lender         Lender         // for a plan with LentBy
+	MetricsSize    int64          // of the result; 0: MaxMetricsSize
+	// OnMetrics is called whenever the stored metrics may have grown.
+	OnMetrics func()
+	// Limit, if set, is the run's spend limit, which its sweep may raise at any time.
+	Limit func() money.Micros
 
 	untilStarted bool // leave once the command has started
 	noReserve    bool // leave rather than pay for a machine
@@ -35,7 +43,7 @@ func goesOn(id string, cause error) error {
 
 // Attach drives the run, or watches the one who does. Its caller has entered the group.
 func (r *Run) Attach(ctx context.Context, how Attachment) Result {
-	return r.resultWith(r.attach(ctx, how))
+	return r.resultWithin(cmp.Or(how.MetricsSize, MaxMetricsSize), r.attach(ctx, how))
 }
 
 // attach returns why the run has not ended, or why a follower has not seen all its output.

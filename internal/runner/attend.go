@@ -13,6 +13,7 @@ import (
 	"github.com/gpudev-go/gpudev/internal/base/human"
 	"github.com/gpudev-go/gpudev/internal/base/wait"
 	"github.com/gpudev-go/gpudev/internal/provider"
+	"github.com/gpudev-go/gpudev/internal/state/runstore"
 )
 
 const (
@@ -28,8 +29,17 @@ type beyondClient struct{ error }
 func (e beyondClient) Unwrap() error   { return e.error }
 func (e beyondClient) Text() errs.Text { return errs.TextOf(e.error) }
 
-// Attend drives every run that has no driver, until all have ended or are beyond this client.
-func (r *Runner) Attend(ctx context.Context) error {
+// Duties is more work for an attendant, which may include some of the runs.
+type Duties interface {
+	// IDs lists what is left of it.
+	IDs() ([]string, error)
+	// Attend returns an error only if this client can do nothing for it.
+	Attend(ctx context.Context, id string) error
+	Covers(record runstore.Record) bool
+}
+
+// Attend drives every run that has no driver, until all have ended or are beyond this client. more may be nil.
+func (r *Runner) Attend(ctx context.Context, more Duties) error {
 	type outcome struct {
 		id  string
 		err error
@@ -37,14 +47,25 @@ func (r *Runner) Attend(ctx context.Context) error {
 	busy, outcomes := map[string]bool{}, make(chan outcome)
 	left, leftAt := map[string]error{}, map[string]time.Time{}
 	for {
-		ids, err := r.store.IDs(true)
+		runs, err := r.store.IDs(true)
+		ids := runs
+		if more != nil {
+			others, othersErr := more.IDs()
+			ids, err = slices.Concat(runs, others), errors.Join(err, othersErr)
+		}
 		maps.DeleteFunc(left, func(id string, _ error) bool { return !slices.Contains(ids, id) })
 		for _, id := range ids {
 			// What stood in its way may be mended while others keep this call going.
 			at, wasLeft := leftAt[id]
 			if !busy[id] && ctx.Err() == nil && (!wasLeft || len(busy) > 0 && time.Since(at) > longestRetry) {
 				busy[id] = true
-				go func() { outcomes <- outcome{id, r.attend(ctx, id, wasLeft)} }()
+				go func() {
+					if slices.Contains(runs, id) {
+						outcomes <- outcome{id, r.attend(ctx, id, wasLeft, more)}
+					} else {
+						outcomes <- outcome{id, more.Attend(ctx, id)}
+					}
+				}()
 			}
 		}
 		if len(busy) == 0 {
@@ -68,7 +89,7 @@ func (r *Runner) isActive(id string) bool {
 }
 
 // attend returns an error only if this client can do nothing for the run.
-func (r *Runner) attend(ctx context.Context, id string, warned bool) error {
+func (r *Runner) attend(ctx context.Context, id string, warned bool, more Duties) error {
 	failures := 0
 	for pause := time.Duration(0); wait.Sleep(ctx, pause, nil); {
 		pause = scanEvery
@@ -81,6 +102,9 @@ func (r *Runner) attend(ctx context.Context, id string, warned bool) error {
 		}
 		if err != nil || run.ended() {
 			return err
+		}
+		if more != nil && more.Covers(run.Record()) {
+			continue
 		}
 		lock, err := run.folder.TryLock()
 		if lock != nil {

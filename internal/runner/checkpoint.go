@@ -106,7 +106,7 @@ func (d *driver) restoreCheckpoint(ctx context.Context, doubted bool) error {
 		return nil
 	}
 	// What a disk's own folder held before the run has no copy here.
-	usersOwn := plan.Machine.Disk != "" && plan.Dir == "" && !restarting
+	usersOwn := (plan.Machine.Disk != "" || plan.LentBy == runstore.ByCaller) && workDir(&d.record) == "." && !restarting
 	restored, err := d.copier.Restore(ctx, !usersOwn)
 	if err == nil && !restored && doubted {
 		err = d.copier.Clear(ctx)

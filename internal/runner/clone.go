@@ -17,9 +17,9 @@ import (
 const deleteTimeout = 2 * time.Minute
 
 // CloneName keeps the base's location, and is short enough for every provider.
-func CloneName(base, runID string) string {
+func CloneName(base, id string) string {
 	location, name := path.Split(base)
-	return location + name[:min(len(name), 20)] + "-" + runID + "-" + strings.ToLower(rand.Text()[:6])
+	return location + name[:min(len(name), 20)] + "-" + id + "-" + strings.ToLower(rand.Text()[:6])
 }
 
 // diskClone is a trial's own copy of its sweep's disk.
@@ -63,7 +63,7 @@ func (c diskClone) copy(ctx context.Context) error {
 func (c diskClone) dispose(ctx context.Context) {
 	plan := c.record.Plan
 	switch {
-	case plan.CloneOf == "" || plan.KeepClone && c.record.Cloned:
+	case plan.CloneOf == "" || plan.LentBy != "" || plan.KeepClone && c.record.Cloned:
 	case c.record.OutputsLost && (len(plan.Outputs) > 0 || plan.Checkpoint != ""):
 		c.emit(event.Warning, "%s: disk %s is kept, since it may hold outputs that were not fetched; delete it when you have them", c.title(), plan.Machine.Disk)
 	default:
@@ -76,11 +76,16 @@ func (c diskClone) dispose(ctx context.Context) {
 }
 
 func (c diskClone) delete(ctx context.Context) error {
+	return c.runner.DeleteClone(ctx, c.record.Plan.CloneOn, c.record.Plan.Machine.Disk)
+}
+
+// DeleteClone deletes a disk whose machine has been released. One that is gone is no error.
+func (r *Runner) DeleteClone(ctx context.Context, provider, disk string) error {
 	ctx, cancel := context.WithTimeout(ctx, deleteTimeout)
 	defer cancel()
 	for start := time.Now(); ; {
 		// A provider may take a moment to see that a released machine no longer holds it.
-		err := c.runner.source.DeleteDisk(ctx, c.record.Plan.CloneOn, c.record.Plan.Machine.Disk)
+		err := r.source.DeleteDisk(ctx, provider, disk)
 		if errors.Is(err, errs.ErrNotFound) {
 			return nil
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"maps"
 	"os"
 	"path"
 	"path/filepath"
@@ -77,6 +78,11 @@ func (r *Runner) Notice(onEvent event.Listener, format string, args ...any) {
 	r.group.Post(event.New(event.Notice, format, args...), onEvent)
 }
 
+// Warn is Notice for a risk to money or data.
+func (r *Runner) Warn(onEvent event.Listener, format string, args ...any) {
+	r.group.Post(event.New(event.Warning, format, args...), onEvent)
+}
+
 // programFile finds the first script after an interpreter, and a ./program that begins a command.
 var programFile = regexp.MustCompile(`(?:^|[\s;&|(/])(?:python[\d.]*|torchrun|bash|sh) +(?:[^\s;&|'"<>]+ +)*?([\w./-]+\.(?:py|sh))\b|(?:^|[;&|(\n]) *(?:exec +|\w+=\S* +)*(\./[\w./-]+)`)
 
@@ -105,6 +111,9 @@ func (r *Runner) codeSource(plan *runstore.Plan, earlierOutputs []string) snapsh
 		if relative := Holds(plan.Dir, own); own != "" && relative != "" && relative != "." {
 			options.Exclude = append(options.Exclude, literalPattern(relative))
 		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(plan.Inputs)) {
+		options.Exclude = append(options.Exclude, literalPattern(name))
 	}
 	return snapshot.Source{Dir: plan.Dir, Options: options}
 }
@@ -148,11 +157,21 @@ func (d *driver) code(ctx context.Context) ([]filesync.Stored, error) {
 			return nil, err
 		}
 	}
-	tree, err := d.runner.openCode(ctx, plan)
-	files := make([]filesync.Stored, len(tree))
-	for i, e := range tree {
-		files[i] = filesync.Stored{
-			Path: e.Path, Mode: e.Mode, Size: e.Size, ModTime: e.ModTime, Link: e.Link, Copy: d.runner.files.Path(e.Content), SHA256: e.Content,
+	return d.runner.storedCode(ctx, plan)
+}
+
+// storedCode leaves out the paths that inputs take.
+func (r *Runner) storedCode(ctx context.Context, plan *runstore.Plan) (files []filesync.Stored, _ error) {
+	if plan.Dir == "" {
+		return nil, nil
+	}
+	tree, err := r.openCode(ctx, plan)
+	taken := slices.Collect(maps.Keys(plan.Inputs))
+	for _, e := range tree {
+		if !slices.ContainsFunc(taken, func(input string) bool { return inside(input, e.Path) != "" }) {
+			files = append(files, filesync.Stored{
+				Path: e.Path, Mode: e.Mode, Size: e.Size, ModTime: e.ModTime, Link: e.Link, Copy: r.files.Path(e.Content), SHA256: e.Content,
+			})
 		}
 	}
 	return files, err

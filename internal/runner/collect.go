@@ -12,6 +12,7 @@ import (
 	"github.com/gpudev-go/gpudev/internal/remote/filesync"
 	"github.com/gpudev-go/gpudev/internal/runner/runscript"
 	"github.com/gpudev-go/gpudev/internal/sandbox"
+	"github.com/gpudev-go/gpudev/internal/state/runstore"
 )
 
 const (
@@ -59,7 +60,10 @@ func (c collector) keepMachine(ctx context.Context, cause error) error {
 	id := human.ShortID(entry.ID)
 	err := errs.Errorf("%s: the outputs could not be fetched: %w. They are kept, also once sandbox %s has ended", c.id, cause, id).
 		Hint("collect them with `gpudev result %s` or {Run.Wait}", c.id)
-	if c.record.Current().Kept == "" {
+	if c.record.Plan.LentBy == runstore.ByCaller {
+		err = errs.Errorf("%s: the outputs could not be fetched: %w. They are on sandbox %s", c.id, cause, id).
+			Hint("collect them with `gpudev result %s` or {Run.Wait} before it ends", c.id)
+	} else if c.record.Current().Kept == "" {
 		until := errs.Sprintf("until %s", entry.ExpiresAt.Local().Format(time.DateTime))
 		if c.machine.Job().Hold(ctx, -1) != nil {
 			until = errs.Sprintf("for {RunSpec.CollectWithin}, and at most %v", until)
@@ -67,7 +71,7 @@ func (c collector) keepMachine(ctx context.Context, cause error) error {
 		err = errs.Errorf("%s: the outputs could not be fetched: %w. Sandbox %s is kept, and billed, %v", c.id, cause, id, until).
 			Hint("collect them with `gpudev result %s` or {Run.Wait}, or give them up with `gpudev cancel %s`", c.id, id)
 	}
-	if endOf(ctx, c.machine) != nil || c.lock.Lost() {
+	if EndOf(ctx, c.machine) != nil || c.lock.Lost() {
 		return cause
 	}
 	c.emit(event.Warning, "%v", err)
@@ -87,7 +91,7 @@ func (c collector) holdTime() time.Duration {
 	return -1
 }
 
-func (c collector) fetchAll(ctx context.Context) error {
+func (c collector) fetchAll(ctx context.Context) (err error) {
 	job, output, hold := c.machine.Job(), c.outputOf(&c.record, c.machine), c.holdTime()
 	if err := job.Hold(ctx, hold); err != nil {
 		return err
@@ -102,18 +106,18 @@ func (c collector) fetchAll(ctx context.Context) error {
 			return err
 		}
 	}
-	status, err := job.Status(ctx)
-	if err != nil {
-		return err
-	}
 
 	// The small things come first, in case time runs out.
-	oversized, resultErr := output.pullResult(ctx)
-	metricsErr := output.pullLastMetrics(ctx)
-	_ = output.pull(ctx, runscript.Order) // as with the logs, a full disk loses it rather than hold up the release
+	news, oversized, newsErr := output.pullLast(ctx)
+	status := news.Status
+	if newsErr == nil {
+		_ = c.vacate(news, true)
+	} else if status, err = job.Status(ctx); err != nil {
+		return err
+	}
 	missing, outputsErr := c.fetchOutputs(ctx)
 	checkpointErr := c.finishCheckpoint(ctx, status)
-	if err := errors.Join(resultErr, metricsErr, outputsErr, checkpointErr); err != nil {
+	if err := errors.Join(newsErr, outputsErr, checkpointErr); err != nil {
 		return err
 	}
 	if len(missing) > 0 {
@@ -141,7 +145,7 @@ func (c collector) fetchOutputs(ctx context.Context) (missing []string, err erro
 }
 
 func (c collector) stopCommand(ctx context.Context) error {
-	grace := grace(c.record.Plan, c.machine.Entry().Left(time.Now()))
+	grace := grace(c.record.Plan, timeLeft(c.record.Current().Tenancy, c.machine.Entry()))
 	ctx, cancel := context.WithTimeoutCause(ctx, grace+linkTimeout, errs.ErrConnectionLost)
 	defer cancel()
 	return c.machine.Job().Stop(ctx, grace)

@@ -44,6 +44,7 @@ func (r *Runner) findOrCreate(ctx context.Context, spec Spec, how launch) (*Run,
 	planned, err := r.Plan(ctx, wanted.Spec, how != attached)
 	if err == nil {
 		_, err = planned.CheckEntry(wanted.params)
+		err = cmp.Or(err, wanted.checkInputs(planned.Plan))
 	}
 	if err != nil {
 		return nil, nil, err
@@ -115,11 +116,14 @@ func (spec Spec) fingerprint() (string, error) {
 		Machine: spec.Machine.MachineSpec, Dir: dir, Command: spec.Command, Entry: spec.Entry, Outputs: spec.Outputs, OutputDir: outputDir,
 		Checkpoint: spec.Checkpoint, Restarts: spec.Restarts, CheckpointEvery: spec.CheckpointEvery,
 		CollectWithin: spec.CollectWithin, StopGrace: spec.StopGrace, FetchMargin: spec.FetchMargin,
-		Args: spec.Args, Secrets: spec.Secrets, Withhold: spec.Withhold,
+		Args: spec.Args, Secrets: spec.Secrets, Withhold: spec.Withhold, Setup: spec.Setup,
 	})
 	parts := []string{spec.Key, spec.Machine.Name, spec.Resume, string(text)}
 	if spec.Rerun != "" {
 		parts = append(parts, "=rerun", spec.Rerun)
+	}
+	for _, name := range slices.Sorted(maps.Keys(spec.Inputs)) {
+		parts = append(parts, "=input", name, spec.Inputs[name])
 	}
 	for _, name := range slices.Sorted(maps.Keys(spec.Env)) {
 		parts = append(parts, name, spec.Env[name])

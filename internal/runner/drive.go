@@ -36,6 +36,7 @@ type driver struct {
 	copier  *checkpoint.Copier // for machine
 
 	reopenings int
+	vacated    bool // the lender knows that the attempt's command is over
 }
 
 // drive returns nil once the run has ended, however the command fared.
@@ -74,7 +75,9 @@ func (d *driver) drive(ctx context.Context) error {
 				return err
 			}
 		case restart:
-			d.restart(step.cause)
+			d.restart(ctx, step.cause)
+		case retry:
+			d.retry(ctx, step.cause)
 		case fail:
 			d.fail(step.cause)
 		case abandon:
@@ -147,7 +150,7 @@ func (d *driver) observe(ctx context.Context, f facts) facts {
 	if ctx.Err() != nil {
 		f.interrupted = sandbox.ContextError(ctx)
 	} else if f.failure == nil && d.folder.StopRequested() {
-		f.stop = errStopped
+		f.stop = d.stopReason()
 	}
 	if d.machine != nil {
 		f.machineErr, f.machineOwned = d.machine.Err(), d.machine.Owned()
@@ -161,7 +164,17 @@ type stopCause struct{ cause error }
 func (c stopCause) Error() string { return c.cause.Error() }
 func (c stopCause) Unwrap() error { return c.cause }
 
-var errStopped = errs.Errorf("%w: the run was stopped", errs.ErrCancelled)
+var (
+	errStopped      = errs.Errorf("%w: the run was stopped", errs.ErrCancelled)
+	errStoppedEarly = errors.New("its sweep stopped it early")
+)
+
+func (d *driver) stopReason() error {
+	if d.folder.StopIsEarly() {
+		return errStoppedEarly
+	}
+	return errStopped
+}
 
 // attempt takes a step that any process can end with Stop, and finds out why it failed.
 func (d *driver) attempt(caller context.Context, step func(context.Context) error) facts {
@@ -169,7 +182,7 @@ func (d *driver) attempt(caller context.Context, step func(context.Context) erro
 	defer cancel(nil)
 	checkStop := func() {
 		if d.folder.StopRequested() || d.lock.Lost() {
-			cancel(stopCause{errStopped})
+			cancel(stopCause{d.stopReason()})
 		}
 	}
 	checkStop()
@@ -185,12 +198,15 @@ func (d *driver) attempt(caller context.Context, step func(context.Context) erro
 	if err == nil {
 		return facts{}
 	}
+	if again, ok := errors.AsType[tryAgain](err); ok {
+		return facts{again: again.cause}
+	}
 	f := facts{failure: err}
 	if lost, ok := errors.AsType[noExitStatus](err); ok {
 		f.failure, f.commandOver = lost.cause, true
 	}
 	if d.machine != nil && ctx.Err() == nil && !errors.As(err, new(stopCause)) {
-		f.failure = cmp.Or(endOf(ctx, d.machine), f.failure) // a machine that goes down fails in many ways
+		f.failure = cmp.Or(EndOf(ctx, d.machine), f.failure) // a machine that goes down fails in many ways
 	}
 	if stop, stopped := errors.AsType[stopCause](errors.Join(context.Cause(ctx), err)); stopped {
 		f.stop = stop.cause
@@ -198,8 +214,8 @@ func (d *driver) attempt(caller context.Context, step func(context.Context) erro
 	return f
 }
 
-// endOf asks the provider whether a machine has ended.
-func endOf(ctx context.Context, machine Machine) error {
+// EndOf asks the provider whether a machine has ended.
+func EndOf(ctx context.Context, machine Machine) error {
 	ctx, cancel := context.WithTimeout(ctx, lookTimeout)
 	defer cancel()
 	_ = machine.Refresh(ctx) // without an answer, it is not known to have

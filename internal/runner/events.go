@@ -26,9 +26,8 @@ func (d *driver) emit(kind event.Kind, format string, args ...any) {
 }
 
 func (r *Run) storeEvent(news event.Event) {
-	line, _ := json.Marshal(storedEvent{news.Kind, news.Message}) // strings always encode
-	path := r.folder.Files().Events()
-	_, _ = (&fileWriter{path, logtail.Size(path)}).Write(append(line, '\n')) // the attendant's own log has it too
+	line, _ := json.Marshal(storedEvent{news.Kind, news.Message})        // strings always encode
+	_, _ = appendTo(r.folder.Files().Events()).Write(append(line, '\n')) // the attendant's own log has it too
 }
 
 // storedEvents tells a follower what attendants have had to say.

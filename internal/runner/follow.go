@@ -27,7 +27,7 @@ func (d *driver) follow(ctx context.Context) error {
 	if !over && (endedBy == nil || !errors.Is(err, errs.ErrNotFound)) {
 		return err
 	}
-	status, statusErr := d.jobStatus(ctx)
+	status, statusErr := d.statusAtEnd(ctx)
 	switch {
 	case statusErr != nil:
 		return statusErr
@@ -43,7 +43,24 @@ func (d *driver) follow(ctx context.Context) error {
 	return noExitStatus{err}
 }
 
-func (d *driver) jobStatus(ctx context.Context) (status runscript.Status, err error) {
+// statusAtEnd also hands a lent machine on to the next run, which needs this one's result.
+func (d *driver) statusAtEnd(ctx context.Context) (status runscript.Status, err error) {
+	if d.how.Lender != nil {
+		// A failure, as of a full disk here, is the collector's to deal with.
+		var news runscript.News
+		err := persist(ctx, func(ctx context.Context) (err error) {
+			news, _, err = d.outputOf(&d.record, d.machine).pullLast(ctx)
+			return err
+		})
+		if err == nil && (news.State == runscript.Succeeded || news.State == runscript.Over) {
+			if again := d.vacate(news, false); again != nil {
+				return news.Status, tryAgain{again}
+			}
+		}
+		if err == nil {
+			return news.Status, nil
+		}
+	}
 	err = persist(ctx, func(ctx context.Context) (err error) {
 		status, err = d.machine.Job().Status(ctx)
 		return err
@@ -69,7 +86,10 @@ func (d *driver) supervise(ctx context.Context) (over bool, err error) {
 				cancel(stopCause{limit})
 			}
 		})()
-		defer d.repeat(ctx, "metrics", metricsEvery, output.newsPuller())()
+		defer d.repeat(ctx, "metrics", metricsEvery, func(ctx context.Context) (time.Duration, error) {
+			defer wait.Wake(d.view.wake)
+			return metricsEvery, output.pullNews(ctx)
+		})()
 		if d.record.Plan.Checkpoint != "" {
 			defer d.repeat(ctx, "checkpoint", d.record.Plan.CheckpointEvery/10, d.lookAtCheckpoint)()
 		}

@@ -186,7 +186,7 @@ func (d *driver) reopenOnce(ctx context.Context, cause error) (err error) {
 		return err
 	}
 	if err = d.recoverJob(ctx, cause); err != nil {
-		return errors.Join(cmp.Or(endOf(ctx, d.machine), err), d.machine.Cancel())
+		return errors.Join(cmp.Or(EndOf(ctx, d.machine), err), d.machine.Cancel())
 	}
 	return nil
 }

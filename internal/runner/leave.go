@@ -22,7 +22,7 @@ func (r *Run) handOver() {
 			r.emit(event.Warning, "%s has no attendant, so use {Client.Attend}: %v", r.title(), err)
 		}
 	}
-	if phaseOf(&record) == running {
+	if phaseOf(&record) == running && record.Plan.LentBy == "" {
 		r.sayWait.Do(func() { r.emit(event.Notice, "%s %v", r.title(), r.describeWait(&record, attended)) })
 	}
 }

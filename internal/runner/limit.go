@@ -40,12 +40,21 @@ func awaitLimit(ctx context.Context, machine Machine, record *runstore.Record) e
 
 // margin is fixed for an attempt, so that a longer lifetime cannot bring its stop nearer.
 func margin(record *runstore.Record, entry journal.Entry) time.Duration {
-	return cmp.Or(record.Current().Margin, fetchMargin(entry.Duration, record.Plan.FetchMargin))
+	return cmp.Or(record.Current().Margin, FetchMargin(entry.Duration, record.Plan.FetchMargin))
 }
 
 // untilLimit is how long the current attempt's command may still run.
 func untilLimit(record *runstore.Record, entry journal.Entry) time.Duration {
-	return entry.Left(time.Now()) - margin(record, entry)
+	return timeLeft(record.Current().Tenancy, entry) - margin(record, entry)
+}
+
+// timeLeft is until the machine's deadline, or until the run's own on a machine that it borrows.
+func timeLeft(tenancy runstore.Tenancy, entry journal.Entry) time.Duration {
+	left := entry.Left(time.Now())
+	if tenancy.Until.IsZero() {
+		return left
+	}
+	return min(left, time.Until(tenancy.Until))
 }
 
 // grace leaves half of the time that is left for fetching.
@@ -55,7 +64,17 @@ func grace(plan runstore.Plan, left time.Duration) time.Duration {
 
 func limitError(record *runstore.Record, entry journal.Entry) error {
 	early, machine := human.Duration(margin(record, entry)), record.Plan.Machine
-	if entry.EndsAtSpendLimit() {
+	tenancy, atSpendLimit := record.Current().Tenancy, entry.EndsAtSpendLimit()
+	switch lent := record.Plan.LentBy; {
+	case lent != "" && timeLeft(tenancy, entry) < entry.Left(time.Now()):
+		atSpendLimit = tenancy.AtSpendLimit
+	case atSpendLimit && (lent == runstore.BySweep || record.Plan.SpendCeiling > 0):
+		return errs.Errorf("%w: the command was stopped %s before its part of the sweep's money ran out, to fetch its outputs", errs.ErrSpendLimit, early).
+			Hint("raise {SweepSpec.MaxSpend} to run longer")
+	case lent != "":
+		machine.MaxSpend, machine.Duration = entry.MaxSpend, entry.Duration
+	}
+	if atSpendLimit {
 		return errs.Errorf("%w: the command was stopped %s before %v ran out, to fetch its outputs", errs.ErrSpendLimit, early, machine.MaxSpend).
 			Hint("raise {Spec.MaxSpend} to run longer")
 	}
@@ -73,7 +92,7 @@ func (r *Runner) Extended(ctx context.Context, sandboxID string) {
 		}
 		machine, err := r.source.Find(sandboxID)
 		if err == nil {
-			err = machine.Job().StopIn(ctx, untilLimit(&record, machine.Entry()))
+			err = run.seat(&record, machine).Job().StopIn(ctx, untilLimit(&record, machine.Entry()))
 		}
 		if err != nil {
 			run.emit(event.Warning, "%s may still be stopped at its earlier limit, unless somebody is attached: %v", run.title(), err)
@@ -81,7 +100,8 @@ func (r *Runner) Extended(ctx context.Context, sandboxID string) {
 	}
 }
 
-func fetchMargin(lifetime, chosen time.Duration) time.Duration {
+// FetchMargin is how long before the end of a lifetime a command is stopped. chosen is RunSpec.FetchMargin.
+func FetchMargin(lifetime, chosen time.Duration) time.Duration {
 	if chosen > 0 {
 		return min(chosen, lifetime*9/10)
 	}

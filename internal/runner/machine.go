@@ -9,6 +9,7 @@ import (
 	"github.com/gpudev-go/gpudev/internal/remote"
 	"github.com/gpudev-go/gpudev/internal/remote/filesync"
 	"github.com/gpudev-go/gpudev/internal/runner/runscript"
+	"github.com/gpudev-go/gpudev/internal/runner/tensorboard"
 	"github.com/gpudev-go/gpudev/internal/sandbox"
 	"github.com/gpudev-go/gpudev/internal/state/journal"
 )
@@ -31,7 +32,7 @@ type Source interface {
 	DeleteDisk(ctx context.Context, provider, disk string) error
 }
 
-// Machine serves one attempt.
+// Machine is where an attempt runs.
 type Machine interface {
 	// Entry is what was last seen of it, and Err why it has ended. Refresh asks its provider.
 	Entry() journal.Entry
@@ -50,7 +51,31 @@ type Machine interface {
 	ListFiles(ctx context.Context, remote string, options filesync.Options) (filesync.Listing, error)
 	Fetch(ctx context.Context, remote, local string, files []filesync.File) (changed []string, _ error)
 	Exists(ctx context.Context, path string) (bool, error)
+	// Job is that of a run that has the machine to itself.
 	Job() Job
+
+	// Setup runs a shell line to its end, across lost links. The end of ctx ends it.
+	Setup(ctx context.Context, line, dir string, env []string, stdout, stderr io.Writer) error
+	Shared
+}
+
+// Shared is what a machine needs to serve several runs. Its paths are from the home folder.
+type Shared interface {
+	// Tenant is the job of one of them. Its Start makes Command.Dir from Command.Template.
+	Tenant(name string) Job
+	// Clear removes an ended tenant's job, and dir unless that is "".
+	Clear(ctx context.Context, name, dir string) error
+
+	// Package workdir documents these. Freeze without a base makes an empty template.
+	Place(ctx context.Context, from, to string) error
+	Freeze(ctx context.Context, base, template string, private []string) error
+	Make(ctx context.Context, template, dir string) error
+	Remove(ctx context.Context, dir string) error
+
+	// Package sandbox documents these.
+	Prolong(ctx context.Context, by time.Duration) error
+	Adopt(ctx context.Context, spec sandbox.Spec) error
+	CancelIfUnused() error
 }
 
 // Job is the run's command on one machine. Each method is safe to repeat.
@@ -60,6 +85,8 @@ type Job interface {
 	// Follow copies the logs from the follower's offsets. If over is true, err is the command's own outcome.
 	Follow(ctx context.Context, follower *remote.Follower) (over bool, err error)
 	Output
+	// News fetches the status and what the files have gained, in one round trip.
+	News(ctx context.Context, query Query) (runscript.News, error)
 	// Hold keeps the machine for d from now, or until its deadline if d is negative.
 	Hold(ctx context.Context, d time.Duration) error
 	// Stop gives the command grace to save, and then ends all that it started. StopIn has the machine do that after d.
@@ -82,6 +109,17 @@ type Output interface {
 // Command is a plan's command, for one attempt.
 type Command struct {
 	runscript.Config
-	Dir string
-	Env []string // KEY=value
+	Dir, Template string
+	Env           []string // KEY=value
+}
+
+// Query says what Job.News is to fetch.
+type Query struct {
+	runscript.Query
+	// Events follows the event files under Dir. Last says that the command has ended.
+	Events *tensorboard.Follower
+	Dir    string
+	Last   bool
+	// Template, unless "", is checked for files that a run has changed.
+	Template string
 }

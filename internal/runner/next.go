@@ -42,6 +42,7 @@ type facts struct {
 
 	failure     error // of the last step
 	commandOver bool  // the last step saw the command end, with no exit status
+	again       error // why the lender of its machine wants the command run again
 	stop        error // why the command is to be stopped: on request, or at a limit
 	interrupted error // why the caller's context has ended
 
@@ -60,12 +61,13 @@ const (
 	release               // give the machines back, and end the run
 	reopen                // reach the files that have outlived their machine
 	restart               // give the attempt up, for a new one
+	retry                 // the same, for a failure that was not the command's own
 	fail                  // give the run an outcome other than an exit
 	abandon               // give up outputs that went with their machine
 	leave                 // return, and let any caller go on from the record
 )
 
-// step is an action, with the cause for one of the last five.
+// step is an action, with the cause for one of the last six.
 type step struct {
 	action action
 	cause  error
@@ -78,6 +80,8 @@ func next(record *runstore.Record, f facts) step {
 		return step{action: leave}
 	case phase == needsRelease:
 		return step{action: release}
+	case f.again != nil:
+		return step{retry, f.again}
 	case f.failure != nil && worthReopening(record, f):
 		return afterLostMachine(record, f)
 	case phase == needsCollection && f.failure != nil:
@@ -128,9 +132,9 @@ func afterFailedAttempt(record *runstore.Record, f facts) step {
 		return step{leave, goesOn(record.ID, f.interrupted)}
 	case f.interrupted != nil:
 		return step{fail, errs.Errorf("%w: %w", errs.ErrCancelled, f.interrupted)}
-	case replaceable(record, f.failure, f.machineOwned):
+	case replaceable(record, f.failure, f.machineOwned), sweepReplaces(record, f.machineErr):
 		return step{restart, f.failure}
-	case errors.Is(f.failure, errs.ErrPreempted):
+	case errors.Is(f.failure, errs.ErrPreempted) && record.Plan.LentBy != runstore.ByCaller:
 		return step{fail, errs.Errorf("%w", f.failure).Hint("no restart is left, which {RunSpec.Restarts} can change")}
 	case phase == running && !f.commandOver && f.machineErr == nil:
 		// Not being able to follow a command is no reason to end it.
@@ -147,7 +151,7 @@ func afterFailedCollection(record *runstore.Record, f facts) step {
 	case f.machineErr == nil:
 		// The machine has the only copy of the outputs.
 		return step{leave, f.failure}
-	case worthRepeating(record) && replaceable(record, f.machineErr, f.machineOwned):
+	case worthRepeating(record) && (replaceable(record, f.machineErr, f.machineOwned) || sweepReplaces(record, f.machineErr)):
 		return step{restart, f.machineErr}
 	}
 	return step{abandon, f.machineErr}
@@ -164,10 +168,16 @@ func replaceable(record *runstore.Record, cause error, owned bool) bool {
 	return (errors.Is(cause, errs.ErrPreempted) || orphaned) && record.Restarts < record.Plan.Restarts
 }
 
+// sweepReplaces holds for any loss of a sweep's machine before its deadline, since another of its runs may be the cause.
+func sweepReplaces(record *runstore.Record, machineErr error) bool {
+	lost := machineErr != nil && !errors.Is(machineErr, errs.ErrExpired) && !errors.Is(machineErr, errs.ErrSpendLimit)
+	return lost && record.Plan.LentBy == runstore.BySweep && record.Restarts < record.Plan.Restarts
+}
+
 // worthRepeating holds for a success, whose outputs are still wanted, and for
 // a command that may have been killed by its machine going down.
 func worthRepeating(record *runstore.Record) bool {
 	err := outcomeError(record)
 	exit, exited := errors.AsType[*sandbox.ExitError](err)
-	return err == nil || exited && exit.Killed() || errors.Is(err, errs.ErrFailed)
+	return err == nil && !record.Outcome.Early || exited && exit.Killed() || errors.Is(err, errs.ErrFailed)
 }

@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"context"
 	"errors"
 	"os"
 
@@ -12,19 +13,28 @@ import (
 	"github.com/gpudev-go/gpudev/internal/state/runstore"
 )
 
-func (d *driver) restart(cause error) {
+func (d *driver) restart(ctx context.Context, cause error) {
 	d.record.Restarts++
 	d.emit(event.Run, "%s lost its machine (%v); restart %d of %d", d.title(), cause, d.record.Restarts, d.record.Plan.Restarts)
+	d.dropAttempt(ctx)
+}
+
+func (d *driver) dropAttempt(ctx context.Context) {
+	d.giveBack(ctx)
 	if attempt := d.record.Current(); attempt != nil {
 		attempt.Lost = true
 	}
 	d.use(nil)
 	d.record.Outcome, d.record.OutputsLost = nil, false
-	_ = os.Remove(d.folder.Files().Result()) // there is one only if the loss came in mid-fetch
+	_ = os.Remove(d.folder.Files().Result()) // there is one only if the command had ended
 	d.saveOrWarn()
 }
 
 func (d *driver) fail(cause error) {
+	if errors.Is(cause, errStoppedEarly) {
+		d.conclude(&runstore.Outcome{ExitCode: -1, Early: true})
+		return
+	}
 	d.record.Outcome = &runstore.Outcome{ExitCode: -1}
 	if d.record.Current() != nil && d.machine.Err() != nil && !worthReopening(&d.record, facts{machineErr: d.machine.Err()}) {
 		d.record.OutputsLost = true
@@ -77,7 +87,7 @@ func (d *driver) save() error {
 	if d.lock.Lost() {
 		return errDeposed
 	}
-	d.record.Bills = d.bills(&d.record, d.entry)
+	d.record.Bills, d.record.Plan.Machine.MaxSpend = d.bills(&d.record, d.entry), d.limit()
 	err := d.folder.Save(&d.record)
 	d.publish(d.record)
 	d.view.noteChange()

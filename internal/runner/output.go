@@ -14,6 +14,7 @@ import (
 	"github.com/gpudev-go/gpudev/internal/runner/logtail"
 	"github.com/gpudev-go/gpudev/internal/runner/mask"
 	"github.com/gpudev-go/gpudev/internal/runner/runscript"
+	"github.com/gpudev-go/gpudev/internal/runner/tensorboard"
 	"github.com/gpudev-go/gpudev/internal/sandbox"
 	"github.com/gpudev-go/gpudev/internal/state"
 	"github.com/gpudev-go/gpudev/internal/state/runstore"
@@ -30,12 +31,15 @@ type output struct {
 	attempt runstore.Attempt
 	number  int // of the attempt, from 1
 	secrets []string
+	dir     string // the working folder
+	events  *tensorboard.Follower
 }
 
 func (r *Run) outputOf(record *runstore.Record, machine Machine) output {
 	return output{
 		run: r, job: machine.Job(), source: machine.Job(), files: r.folder.Files(),
 		attempt: record.Attempts[len(record.Attempts)-1], number: len(record.Attempts), secrets: r.secretsToMask(record.Plan.Secrets),
+		dir: workDir(record), events: tensorboard.NewFollower(r.folder.Files().TensorBoard(len(record.Attempts))),
 	}
 }
 
@@ -106,41 +110,38 @@ func (o output) pull(ctx context.Context, files ...runscript.File) (problems err
 	return problems
 }
 
-// pullLastMetrics is for a command that has ended.
-func (o output) pullLastMetrics(ctx context.Context) error {
-	to, copied := o.copyOf(runscript.Metrics)
-	masked := o.masked(runscript.Metrics, to)
-	if err := o.source.Read(ctx, runscript.Metrics, copied, runscript.NoLimit, masked); err != nil {
-		return err
-	}
-	return masked.Flush()
+func (o output) query() (query Query, metrics *mask.Writer) {
+	metricsTo, metricsCopied := o.copyOf(runscript.Metrics)
+	orderTo, orderCopied := o.copyOf(runscript.Order)
+	metrics = o.masked(runscript.Metrics, metricsTo)
+	query = Query{Events: o.events, Dir: o.dir}
+	query.Metrics = runscript.Tail{Offset: metricsCopied, To: metrics}
+	// As with the logs, a full disk loses the order rather than hold up the release.
+	query.Order = runscript.Tail{Offset: orderCopied, To: lossyWriter{orderTo}}
+	return query, metrics
 }
 
-// newsPuller returns a step that pulls the metrics and the logs' order, if they have grown.
-func (o output) newsPuller() func(context.Context) (time.Duration, error) {
-	var pulled runscript.Status
-	return func(ctx context.Context) (time.Duration, error) {
-		status, err := o.source.Status(ctx)
-		if err == nil && status.Metrics != pulled.Metrics {
-			err = o.pull(ctx, runscript.Metrics)
-		}
-		if err == nil && status.Order != pulled.Order {
-			err = o.pull(ctx, runscript.Order)
-		}
-		if err == nil {
-			pulled = status
-		}
-		return metricsEvery, err
-	}
+// pullNews copies the metrics and the logs' order.
+func (o output) pullNews(ctx context.Context) error {
+	query, _ := o.query()
+	_, err := o.job.News(ctx, query)
+	return err
 }
 
-func (o output) pullResult(ctx context.Context) (oversized bool, err error) {
+// pullLast is pullNews with the result, for a command that has ended. On a shared machine it also ends what that left running.
+func (o output) pullLast(ctx context.Context) (_ runscript.News, oversized bool, _ error) {
 	var result bytes.Buffer
-	err = o.source.Read(ctx, runscript.Result, 0, maxResultSize+1, &result)
-	if err != nil || result.Len() == 0 || result.Len() > maxResultSize {
-		return result.Len() > maxResultSize, err
+	query, metrics := o.query()
+	query.Last, query.Result, query.ResultLimit = true, &result, maxResultSize+1
+	query.Sweep, query.Template = !o.attempt.Tenancy.Since.IsZero(), o.attempt.Tenancy.Template
+	news, err := o.job.News(ctx, query)
+	if err == nil {
+		err = metrics.Flush()
 	}
-	return false, state.WriteFile(o.files.Result(), mask.ForJSON(o.secrets).Apply(result.Bytes()))
+	if err != nil || result.Len() == 0 || result.Len() > maxResultSize {
+		return news, result.Len() > maxResultSize, err
+	}
+	return news, false, state.WriteFile(o.files.Result(), mask.ForJSON(o.secrets).Apply(result.Bytes()))
 }
 
 // runLog gives a log up, rather than the run, when the state folder cannot take it.
@@ -168,6 +169,8 @@ type fileWriter struct {
 	path   string
 	offset int64
 }
+
+func appendTo(path string) *fileWriter { return &fileWriter{path, logtail.Size(path)} }
 
 func (w *fileWriter) Write(data []byte) (int, error) {
 	file, err := os.OpenFile(w.path, os.O_WRONLY|os.O_CREATE, 0o600)

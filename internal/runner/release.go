@@ -13,6 +13,7 @@ import (
 
 // release takes a run that has been collected to its end. An error leaves it uncollected.
 func (d *driver) release(ctx context.Context) error {
+	d.giveBack(ctx)
 	unconfirmed := d.cancelAll()
 	if _, err := d.unreleased(); err != nil {
 		return errors.Join(unconfirmed, beyondClient{errs.Errorf("release the sandboxes of %s: %w", d.id, err)})
@@ -34,7 +35,7 @@ func (d *driver) release(ctx context.Context) error {
 		_ = d.generations().Remove() // it only takes up names, since the view shares its files
 	}
 
-	verb := map[Status]string{Succeeded: "finished in", Stopped: "was stopped after", Failed: "failed after"}[statusOf(&d.record)]
+	verb := map[Status]string{Succeeded: "finished in", Stopped: "was stopped after", Failed: "failed after"}[StatusOf(&d.record)]
 	took := d.took(&d.record).Round(time.Millisecond)
 	d.emit(event.Run, "%s %s %s and spent %v", d.title(), verb, human.Duration(took), d.record.Spent)
 	return nil

@@ -100,6 +100,9 @@ func (p *repeat) fillWork() {
 	if p.Command == "" && p.Entry == "" {
 		p.Command, p.Entry = plan.Command, plan.Entry
 	}
+	if p.Setup = cmp.Or(p.Setup, plan.Setup); p.Inputs == nil {
+		p.Inputs, p.KnownInputs = InputSources(plan), plan.Inputs
+	}
 	if p.Outputs == nil {
 		p.Outputs = plan.Outputs
 	}
@@ -191,4 +194,14 @@ func (r *Runner) reuseOf(p *repeat) Reuse {
 		Outputs: append(r.outputsOf(p.earlier.Continues), p.earlier.Plan.OutputRoot),
 		Dir:     p.earlier.Plan.Dir, Who: who, Hint: errs.Sprintf("Give {RunSpec.Dir} to run that as it is now"),
 	}
+}
+
+// checkInputs refuses to repeat a run on other data, unless the caller has named the inputs again.
+func (p *repeat) checkInputs(plan runstore.Plan) error {
+	for name, was := range p.KnownInputs {
+		if plan.Inputs[name].Digest != was.Digest {
+			return errs.Invalid("%s has changed since %s had it", was.Source, p.earlier.ID).Hint("to take it as it is now, give {RunSpec.Inputs} again")
+		}
+	}
+	return nil
 }

@@ -31,6 +31,9 @@ func (c collector) reportMissing(ctx context.Context, missing []string, status r
 	if status.StartedAt == 0 && !c.record.Current().Started {
 		return nil
 	}
+	if c.record.Outcome.Early {
+		return nil // it was not meant to get that far
+	}
 	rescued, err := c.rescue(ctx, status.StartedAt)
 	if err != nil && outcomeError(&c.record) == nil {
 		return errs.About("rescue what the command wrote", err)

@@ -77,6 +77,7 @@ func (d *driver) waitOut(ctx context.Context, obstacle error, step func() error)
 func (d *driver) reserve(ctx context.Context) (err error) {
 	plan := d.record.Plan
 	spec := sandbox.Spec{MachineSpec: plan.Machine, Name: cmp.Or(d.record.Name, d.id), OnEvent: d.onEvent, KeepHome: d.attemptName(len(d.record.Attempts) + 1)}
+	spec.SpendCeiling = d.record.Plan.SpendCeiling
 	if spec.MaxSpend, err = d.moneyLeft(); err != nil {
 		return err
 	}
@@ -127,9 +128,17 @@ func (d *driver) billed(request func(sandbox.Announce) error) error {
 	return err
 }
 
+// limit is the run's spend limit as it is now.
+func (d *driver) limit() money.Micros {
+	if d.how.Limit != nil {
+		return d.how.Limit()
+	}
+	return d.record.Plan.Machine.MaxSpend
+}
+
 // moneyLeft is what the run may still commit; 0 if it has no limit.
 func (d *driver) moneyLeft() (money.Micros, error) {
-	limit := d.record.Plan.Machine.MaxSpend
+	limit := d.limit()
 	if limit == 0 {
 		return 0, nil
 	}

@@ -15,8 +15,6 @@ import (
 	"github.com/gpudev-go/gpudev/internal/state/runstore"
 )
 
-const maxMetricsSize = 64 << 20
-
 // Result is a gpudev.RunResult, which documents the fields.
 type Result struct {
 	ID, Name  string
@@ -27,6 +25,7 @@ type Result struct {
 	Value     json.RawMessage
 	Metrics   []json.RawMessage
 	Thinned   bool
+	Stored    MetricFiles // set if they hold more than Metrics, and a run's own result would too
 	OutputDir string
 	Disk      string
 	Spent     money.Micros
@@ -40,8 +39,10 @@ type Result struct {
 func Refused(name string, err error) Result { return Result{Name: name, ExitCode: -1, Err: err} }
 
 // resultWith returns the result so far. unfinished, unless nil, is why the run has not ended.
-func (r *Run) resultWith(unfinished error) Result {
-	result := r.Result()
+func (r *Run) resultWith(unfinished error) Result { return r.resultWithin(MaxMetricsSize, unfinished) }
+
+func (r *Run) resultWithin(metricsSize int64, unfinished error) Result {
+	result := r.ResultWithin(metricsSize)
 	if unfinished != nil {
 		result.Err = errors.Join(result.Err, unfinished)
 	}
@@ -49,12 +50,35 @@ func (r *Run) resultWith(unfinished error) Result {
 }
 
 // Result returns what is here of the result: see CatchUp.
-func (r *Run) Result() Result {
+func (r *Run) Result() Result { return r.ResultWithin(MaxMetricsSize) }
+
+// ResultWithin is Result with the metrics thinned to about this many bytes.
+func (r *Run) ResultWithin(metricsSize int64) Result {
+	result := r.Outcome()
+	result.Value = r.Value()
+	files := MetricFiles{r.folder.Files(), result.Attempts}
+	var err error
+	if result.Metrics, result.Thinned, err = files.Read(metricsSize); err != nil {
+		result.Err = errors.Join(result.Err, errs.About("read the metrics of "+r.id, err))
+	}
+	if result.Thinned && metricsSize < MaxMetricsSize {
+		result.Stored = files
+	}
+	return result
+}
+
+// Outcome is Result without the value and the metrics.
+func (r *Run) Outcome() Result {
 	record := r.Record()
 	result := Result{
 		ID: record.ID, Name: record.Name, Params: maps.Clone(record.Params), Code: record.Plan.Code, ExitCode: -1, Err: errorOf(&record),
 		OutputDir: record.Plan.OutputDir, Spent: r.usage(&record).spent, Attempts: len(record.Attempts),
-		Took: r.took(&record),
+		Took: r.took(&record), Stopped: record.Outcome != nil && record.Outcome.Early,
+	}
+	if len(record.Attempts) == 0 {
+		result.Waited = result.Took
+	} else if ready := record.Attempts[0].ReadyAt; !ready.IsZero() {
+		result.Waited = min(max(ready.Sub(record.CreatedAt), 0), result.Took)
 	}
 	if record.Plan.CloneOf == "" || record.Cloned {
 		result.Disk = record.Plan.Machine.Disk
@@ -62,18 +86,13 @@ func (r *Run) Result() Result {
 	if record.Outcome != nil && record.Outcome.Exited {
 		result.ExitCode = record.Outcome.ExitCode
 	}
-	// Either file is absent unless the command wrote it.
-	text, _ := os.ReadFile(r.folder.Files().Result())
-	result.Value = pyjson.Value(text)
-	paths := make([]string, len(record.Attempts))
-	for i := range paths {
-		paths[i] = r.folder.Files().Metrics(i + 1)
-	}
-	var err error
-	if result.Metrics, result.Thinned, err = pyjson.ReadMetrics(paths, maxMetricsSize); err != nil {
-		result.Err = errors.Join(result.Err, errs.About("read the metrics of "+record.ID, err))
-	}
 	return result
+}
+
+// Value is Result.Value alone.
+func (r *Run) Value() json.RawMessage {
+	text, _ := os.ReadFile(r.folder.Files().Result()) // it is absent unless the command wrote it
+	return pyjson.Value(text)
 }
 
 // took is never less than its sandboxes' time, whatever the clock has done.
@@ -116,7 +135,7 @@ const killedCode = 128 + 9
 
 func outcomeError(record *runstore.Record) error {
 	switch outcome := record.Outcome; {
-	case outcome == nil:
+	case outcome == nil || outcome.Early:
 		return nil
 	case outcome.Failure != nil:
 		return *outcome.Failure
@@ -128,4 +147,12 @@ func outcomeError(record *runstore.Record) error {
 		return exit
 	}
 	return nil
+}
+
+// Whole returns the result with all its metrics, if a sweep has thinned them and they are still stored.
+func (r Result) Whole() Result {
+	if metrics, thinned, err := r.Stored.Read(MaxMetricsSize); err == nil && len(metrics) > 0 {
+		r.Metrics, r.Thinned, r.Stored = metrics, thinned, MetricFiles{}
+	}
+	return r
 }

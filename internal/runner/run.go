@@ -61,6 +61,12 @@ func (r *Run) Stop(ctx context.Context) (Result, error) {
 	return result, result.Err
 }
 
+// RequestStop asks its driver to stop it, and does not wait.
+func (r *Run) RequestStop() error { return r.folder.RequestStop() }
+
+// RequestEarlyStop is RequestStop that makes no failure of it.
+func (r *Run) RequestEarlyStop() error { return r.folder.RequestEarlyStop() }
+
 // Log writes the output so far, from an offset or, if tail is positive, as its last lines. It returns where that ends.
 func (r *Run) Log(ctx context.Context, from logtail.Offset, tail int, stdout, stderr io.Writer) (logtail.Offset, error) {
 	if from.Stdout < 0 || from.Stderr < 0 || tail < 0 {
@@ -127,7 +133,8 @@ func (r *Run) pullLogs(ctx context.Context) (keptHere bool, _ error) {
 	case machine == nil:
 		return false, err
 	case machine.Err() == nil:
-		return false, r.outputOf(&record, machine).pull(ctx, runscript.Stdout, runscript.Stderr, runscript.Order, runscript.Metrics)
+		output := r.outputOf(&record, machine)
+		return false, errors.Join(output.pull(ctx, runscript.Stdout, runscript.Stderr), output.pullNews(ctx))
 	case !worthReopening(&record, facts{machineErr: machine.Err()}):
 		return false, nil
 	case record.Current().Kept == runstore.OnDisk:
@@ -208,7 +215,15 @@ func (r *Run) currentMachine(ctx context.Context, record *runstore.Record) (Mach
 	if err != nil {
 		return nil, errs.Errorf("find the sandbox of %s: %w", r.id, err)
 	}
-	return machine, nil
+	return r.seat(record, machine), nil
+}
+
+// seat returns the machine of the current attempt as the run may use it.
+func (r *Run) seat(record *runstore.Record, machine Machine) Machine {
+	if record.Plan.LentBy == "" {
+		return machine
+	}
+	return tenant{machine, r.attemptName(len(record.Attempts))}
 }
 
 // emit posts an event about the run. Its message has the format of errs.Sprintf.

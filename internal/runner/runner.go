@@ -11,6 +11,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"sync"
 	"time"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
@@ -29,6 +30,8 @@ type Runner struct {
 	group   *lifecycle.Group
 	files   store.Store
 	secrets secrets.Store
+	inputs  sync.Map // the latest runstore.Input of each source
+	turns   turns    // at reading an input, and at setting a machine up
 
 	// LeaveAttendant, if set before the first call, is called whenever a run is left going.
 	LeaveAttendant func() error
@@ -38,6 +41,9 @@ type Runner struct {
 func New(source Source, records Store, group *lifecycle.Group) *Runner {
 	return &Runner{source: source, store: records, group: group, files: store.Open(records.Root()), secrets: secrets.Open(records.Root())}
 }
+
+// Source is where its machines come from.
+func (r *Runner) Source() Source { return r.source }
 
 // Run returns once the run has ended and been collected. The end of ctx stops it.
 func (r *Runner) Run(ctx context.Context, spec Spec) Result {

@@ -2,18 +2,21 @@ package runner
 
 import (
 	"context"
+	"errors"
 	"io"
 	"path"
 	"strings"
 	"time"
 
+	"github.com/gpudev-go/gpudev/internal/base/shell"
 	"github.com/gpudev-go/gpudev/internal/remote"
 	"github.com/gpudev-go/gpudev/internal/runner/runscript"
+	"github.com/gpudev-go/gpudev/internal/runner/workdir"
 	"github.com/gpudev-go/gpudev/internal/sandbox"
 	"github.com/gpudev-go/gpudev/internal/state/journal"
 )
 
-// Sandboxes is the Source that reserves a sandbox for each attempt.
+// Sandboxes is the Source whose machines are sandboxes.
 type Sandboxes struct{ *sandbox.Manager }
 
 // Reserve implements Source.
@@ -28,15 +31,20 @@ func asMachine(s *sandbox.Sandbox, err error) (Machine, error) {
 	if err != nil {
 		return nil, err
 	}
-	return sandboxMachine{s}, nil
+	return MachineOf(s), nil
 }
+
+// MachineOf lets runs use a sandbox.
+func MachineOf(s *sandbox.Sandbox) Machine { return sandboxMachine{s} }
 
 type sandboxMachine struct{ *sandbox.Sandbox }
 
 func (m sandboxMachine) Entry() journal.Entry { return m.State().Entry }
 
-func (m sandboxMachine) Job() Job {
-	return sandboxJob{sandbox.Job{Sandbox: m.Sandbox, ID: runscript.JobID}}
+func (m sandboxMachine) Job() Job { return m.Tenant(runscript.JobID) }
+
+func (m sandboxMachine) Tenant(name string) Job {
+	return sandboxJob{sandbox.Job{Sandbox: m.Sandbox, ID: name}}
 }
 
 func (m sandboxMachine) Exists(ctx context.Context, path string) (bool, error) {
@@ -44,73 +52,73 @@ func (m sandboxMachine) Exists(ctx context.Context, path string) (bool, error) {
 	return answer != "", err
 }
 
-type sandboxJob struct{ sandbox.Job }
+func (m sandboxMachine) Setup(ctx context.Context, line, dir string, env []string, stdout, stderr io.Writer) error {
+	job := m.NewJob("setup")
+	err := persist(ctx, func(ctx context.Context) error {
+		if err := job.Start(ctx, remote.Request{Script: line, Dir: dir, Env: env}); err != nil {
+			return err
+		}
+		// It is worth nothing to a client that has died, so it must not spare the machine.
+		return job.MarkWaited(ctx)
+	})
+	over := false
+	if err == nil {
+		over, err = job.Follow(ctx, &remote.Follower{Stdout: remote.Log{To: stdout}, Stderr: remote.Log{To: stderr}})
+	}
+	if !over && m.Err() == nil {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
+		defer cancel()
+		return errors.Join(err, job.Discard(ctx))
+	}
+	return err
+}
 
-// script makes shell for one machine.
-type script func(on remote.Facts) string
-
-func (j sandboxJob) Start(ctx context.Context, command Command) error {
-	on, err := j.Sandbox.Facts(ctx)
+func (m sandboxMachine) Clear(ctx context.Context, name, dir string) error {
+	on, err := m.Facts(ctx)
 	if err != nil {
 		return err
 	}
-	return j.Job.Start(ctx, remote.Request{Script: runscript.Job(on.RunDir, command.Config), Dir: command.Dir, Env: command.Env, KeepOrder: true})
-}
-
-func (j sandboxJob) Status(ctx context.Context) (runscript.Status, error) {
-	return j.status(ctx, func(on remote.Facts) string { return runscript.PrintStatus(on.RunDir) })
-}
-
-func (j sandboxJob) KeptIn(keep string) Output { return keptOutput{j, keep} }
-
-type keptOutput struct {
-	job  sandboxJob
-	keep string
-}
-
-func (k keptOutput) Status(ctx context.Context) (runscript.Status, error) {
-	return k.job.status(ctx, func(on remote.Facts) string { return runscript.PrintKept(path.Join(on.Home, k.keep)) })
-}
-
-func (k keptOutput) Read(ctx context.Context, file runscript.File, offset, limit int64, to io.Writer) error {
-	return runScript(ctx, k.job.Sandbox, to, func(on remote.Facts) string { return runscript.Read(path.Join(on.Home, k.keep), file, offset, limit) })
-}
-
-func (j sandboxJob) status(ctx context.Context, question script) (runscript.Status, error) {
-	answer, err := ask(ctx, j.Sandbox, question)
-	if err != nil {
-		return runscript.Status{}, err
+	script := shell.Subshell(workdir.Remove(runscript.TenantDir(on.RunDir, name)))
+	if dir != "" {
+		script = shell.Subshell(workdir.Remove(path.Join(on.Home, dir))) + script
 	}
-	return runscript.ParseStatus(answer)
+	return sandbox.Job{Sandbox: m.Sandbox, ID: name}.Remove(ctx, script)
 }
 
-func (j sandboxJob) Read(ctx context.Context, file runscript.File, offset, limit int64, to io.Writer) error {
-	return runScript(ctx, j.Sandbox, to, func(on remote.Facts) string { return runscript.Read(on.RunDir, file, offset, limit) })
+func (m sandboxMachine) Place(ctx context.Context, from, to string) error {
+	return tell(ctx, m.Sandbox, func(on remote.Facts) string { return workdir.Place(path.Join(on.Home, from), path.Join(on.Home, to)) })
 }
 
-func (j sandboxJob) Hold(ctx context.Context, d time.Duration) error {
-	return j.tell(ctx, func(on remote.Facts) string { return runscript.Hold(on.RunDir, d) })
+// notInTemplate is what a home folder holds for the machine, rather than for a trial.
+var notInTemplate = []string{runsFolder, ".gpudev", ".gpudev-python", ".cache", ".local", ".ssh", "lost+found"}
+
+func (m sandboxMachine) Freeze(ctx context.Context, base, template string, private []string) error {
+	return tell(ctx, m.Sandbox, func(on remote.Facts) string {
+		switch template := path.Join(on.Home, template); base {
+		case "":
+			return "mkdir -p " + shell.Quote(template)
+		case ".":
+			return workdir.Freeze(on.Home, template, notInTemplate, private)
+		default:
+			return workdir.Freeze(path.Join(on.Home, base), template, nil, private)
+		}
+	})
 }
 
-func (j sandboxJob) Stop(ctx context.Context, grace time.Duration) error {
-	return j.tell(ctx, func(on remote.Facts) string { return runscript.Stop(on.RunDir, grace) })
+func (m sandboxMachine) Make(ctx context.Context, template, dir string) error {
+	return tell(ctx, m.Sandbox, func(on remote.Facts) string { return makeDir(on, template, dir) })
 }
 
-func (j sandboxJob) StopIn(ctx context.Context, d time.Duration) error {
-	return j.tell(ctx, func(on remote.Facts) string { return runscript.StopIn(on.RunDir, d) })
+func makeDir(on remote.Facts, template, dir string) string {
+	return workdir.Make(path.Join(on.Home, template), path.Join(on.Home, dir))
 }
 
-func (j sandboxJob) Recover(ctx context.Context, keep string) error {
-	return j.tell(ctx, func(on remote.Facts) string { return runscript.Recover(on.RunDir, path.Join(on.Home, keep)) })
+func (m sandboxMachine) Remove(ctx context.Context, dir string) error {
+	return tell(ctx, m.Sandbox, func(on remote.Facts) string { return workdir.Remove(path.Join(on.Home, dir)) })
 }
 
-func (j sandboxJob) Forget(ctx context.Context, keep string) error {
-	return j.tell(ctx, func(on remote.Facts) string { return runscript.Forget(path.Join(on.Home, keep)) })
-}
-
-func (j sandboxJob) tell(ctx context.Context, order script) error {
-	return runScript(ctx, j.Sandbox, io.Discard, order)
-}
+// script makes shell for one machine.
+type script func(on remote.Facts) string
 
 func runScript(ctx context.Context, s *sandbox.Sandbox, to io.Writer, text script) error {
 	on, err := s.Facts(ctx)
@@ -118,6 +126,11 @@ func runScript(ctx context.Context, s *sandbox.Sandbox, to io.Writer, text scrip
 		return err
 	}
 	return s.Script(ctx, text(on), to)
+}
+
+// tell is runScript without an answer.
+func tell(ctx context.Context, s *sandbox.Sandbox, order script) error {
+	return runScript(ctx, s, io.Discard, order)
 }
 
 // ask is runScript for a short answer.

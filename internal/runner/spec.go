@@ -17,6 +17,7 @@ import (
 	"github.com/gpudev-go/gpudev/internal/base/money"
 	"github.com/gpudev-go/gpudev/internal/runner/pyentry"
 	"github.com/gpudev-go/gpudev/internal/sandbox"
+	"github.com/gpudev-go/gpudev/internal/state/journal"
 	"github.com/gpudev-go/gpudev/internal/state/runstore"
 )
 
@@ -26,6 +27,8 @@ type Spec struct {
 	Dir, Command, Entry string
 	Env, Args           map[string]string
 	Secrets, Withhold   []string
+	Setup               string
+	Inputs              map[string]string
 	Outputs             []string
 	OutputDir           string
 	Checkpoint          string
@@ -38,6 +41,10 @@ type Spec struct {
 
 	// Code, if set, is an earlier snapshot of Dir, which need no longer exist.
 	Code runstore.Code
+	// KnownInputs spares reading again what an earlier plan has read.
+	KnownInputs map[string]runstore.Input
+
+	lent bool // the caller has the machine
 }
 
 const (
@@ -59,7 +66,7 @@ func (p Planned) DeclaredDuration() time.Duration { return p.entry.Machine.Timeo
 
 // Plan checks a spec, down to whether its limit buys any time.
 func (r *Runner) Plan(ctx context.Context, spec Spec, unattended bool) (p Planned, err error) {
-	if err := cmp.Or(spec.validate(), checkCommand(spec.Command, spec.Env, "RunSpec.Env")); err != nil {
+	if err := cmp.Or(spec.validate(), checkCommand(spec.Command+spec.Setup, spec.Env, "RunSpec.Env")); err != nil {
 		return p, err
 	}
 	if spec.Code.Snapshot == "" {
@@ -73,7 +80,9 @@ func (r *Runner) Plan(ctx context.Context, spec Spec, unattended bool) (p Planne
 	if p.entry.Notice != "" {
 		r.Notice(spec.Machine.OnEvent, "%s", p.entry.Notice)
 	}
-	spec.Machine.MachineSpec = withDeclared(spec.Machine.MachineSpec, p.entry.Machine)
+	if !spec.lent {
+		spec.Machine.MachineSpec = withDeclared(spec.Machine.MachineSpec, p.entry.Machine)
+	}
 	if p.Plan, err = spec.plan(); err != nil {
 		return p, err
 	}
@@ -81,7 +90,10 @@ func (r *Runner) Plan(ctx context.Context, spec Spec, unattended bool) (p Planne
 		return p, err
 	}
 	spec.Machine.Detach = unattended
-	if p.Providers, p.Best, err = r.source.Check(ctx, spec.Machine); err != nil {
+	if spec.lent {
+		p.LentBy, p.Restarts = runstore.ByCaller, 0
+		p.Machine = journal.MachineSpec{Duration: p.Machine.Duration, MaxSpend: p.Machine.MaxSpend}
+	} else if p.Providers, p.Best, err = r.source.Check(ctx, spec.Machine); err != nil {
 		return p, err
 	}
 	// A restart may be made by a client that has other providers, or none named.
@@ -93,7 +105,16 @@ func (r *Runner) Plan(ctx context.Context, spec Spec, unattended bool) (p Planne
 			return p, errs.Invalid("{RunSpec.OutputDir} cannot take the outputs: %w", err)
 		}
 	}
-	return p, nil
+	return p, r.planInputs(ctx, spec, &p.Plan)
+}
+
+// Replan returns a stored plan as Plan did, and asks no provider.
+func (r *Runner) Replan(plan runstore.Plan, best money.Rate) (p Planned, err error) {
+	p = Planned{Plan: plan, Best: best}
+	if plan.Code.Snapshot != "" {
+		p.entry, err = r.readStoredEntry(plan.Entry, plan.Code)
+	}
+	return p, err
 }
 
 // DiskProvider names the provider that has a plan's disk.
@@ -106,7 +127,7 @@ func (spec Spec) plan() (plan runstore.Plan, err error) {
 		return plan, err
 	}
 	plan = runstore.Plan{
-		Machine: spec.Machine.MachineSpec, Command: spec.Command, Entry: filepath.ToSlash(spec.Entry),
+		Machine: spec.Machine.MachineSpec, Setup: strings.TrimSpace(spec.Setup), Command: spec.Command, Entry: filepath.ToSlash(spec.Entry),
 		Restarts: max(cmp.Or(spec.Restarts, defaultRestarts), 0), FetchMargin: spec.FetchMargin,
 		CheckpointEvery: cmp.Or(spec.CheckpointEvery, defaultCheckpointEvery),
 		CollectWithin:   spec.CollectWithin, StopGrace: spec.StopGrace,

@@ -20,6 +20,9 @@ import (
 
 // prepare ends with a recorded attempt on a machine that has the code and the checkpoint.
 func (d *driver) prepare(ctx context.Context) error {
+	if d.record.Plan.LentBy != "" {
+		return d.prepareTenancy(ctx)
+	}
 	// A disk is free, and a bill is known, only once the machines before are gone.
 	if err := d.waitOut(ctx, errs.ErrUnconfirmed, d.cancelAll); err != nil {
 		return err
@@ -46,14 +49,55 @@ func (d *driver) prepare(ctx context.Context) error {
 	if finished, err := d.takeUpDisk(ctx); finished || err != nil {
 		return err
 	}
-	if err := persist(ctx, func(ctx context.Context) error { return d.upload(ctx, code) }); err != nil {
+	if err := d.furnish(ctx, code); err != nil {
 		return err
 	}
-	files, entry := d.folder.Files(), d.machine.Entry()
-	d.record.Attempts = append(d.record.Attempts, runstore.Attempt{
-		Sandbox: entry.ID, Stdout: logtail.Size(files.Stdout()), Stderr: logtail.Size(files.Stderr()),
-		Margin: fetchMargin(entry.Duration, d.record.Plan.FetchMargin), Kept: keeping(entry), Provider: entry.Provider,
+	entry := d.machine.Entry()
+	return d.addAttempt(runstore.Attempt{Margin: FetchMargin(entry.Duration, d.record.Plan.FetchMargin), Kept: keeping(entry)})
+}
+
+// prepareTenancy is prepare on a machine that is lent.
+func (d *driver) prepareTenancy(ctx context.Context) error {
+	if err := d.adoptEarlier(); err != nil {
+		return err
+	}
+	tenancy, err := d.borrow(ctx)
+	if err != nil {
+		return err
+	}
+	d.announceStart()
+	plan, dir := d.record.Plan, workDir(&d.record)
+	err = persist(ctx, func(ctx context.Context) error {
+		switch {
+		case tenancy.Template == "" && plan.Dir != "":
+			code, err := d.code(ctx)
+			if err == nil {
+				err = d.runner.send(ctx, d.machine, plan, code, dir)
+			}
+			if err != nil {
+				return err
+			}
+		case tenancy.Template != "" && plan.Checkpoint != "":
+			if !d.generations().Exist() {
+				return nil // starting it makes the folder, which saves a round trip
+			}
+			if err := d.machine.Make(ctx, tenancy.Template, dir); err != nil {
+				return err
+			}
+		}
+		return d.restoreCheckpoint(ctx, false)
 	})
+	if err != nil {
+		return err
+	}
+	return d.addAttempt(runstore.Attempt{Margin: FetchMargin(timeLeft(tenancy, d.machine.Entry()), plan.FetchMargin), Tenancy: tenancy})
+}
+
+func (d *driver) addAttempt(attempt runstore.Attempt) error {
+	files, entry := d.folder.Files(), d.machine.Entry()
+	attempt.Sandbox, attempt.Provider, attempt.ReadyAt = entry.ID, entry.Provider, time.Now()
+	attempt.Stdout, attempt.Stderr = logtail.Size(files.Stdout()), logtail.Size(files.Stderr())
+	d.record.Attempts = append(d.record.Attempts, attempt)
 	return d.save()
 }
 
@@ -67,23 +111,32 @@ func (d *driver) announceStart() {
 	if entry.Rate.Hourly > 0 {
 		parts = append(parts, entry.Rate.Hourly.String()+"/h")
 	}
-	if limit := d.record.Plan.Machine.MaxSpend; limit > 0 {
+	if limit := d.record.Plan.Machine.MaxSpend; limit > 0 && d.record.Plan.LentBy == "" {
 		parts = append(parts, fmt.Sprintf("max spend %v (about %s)", limit, human.Duration(entry.Duration)))
 	}
 	d.emit(event.Run, "%s", strings.Join(parts, "  "))
 }
 
-func (d *driver) upload(ctx context.Context, code []filesync.Stored) error {
-	doubted, err := d.salvageCheckpoint(ctx)
+// furnish fills the working folder on a machine of the run's own.
+func (d *driver) furnish(ctx context.Context, code []filesync.Stored) error {
+	plan, dir, doubted := d.record.Plan, workDir(&d.record), false
+	env, err := d.folder.Env()
 	if err != nil {
 		return err
 	}
-	if plan := d.record.Plan; plan.Dir != "" {
-		if err := d.machine.UploadStored(ctx, plan.Dir, workDir(&d.record), code); err != nil {
+	err = persist(ctx, func(ctx context.Context) (err error) {
+		if doubted, err = d.salvageCheckpoint(ctx); err != nil {
 			return err
 		}
+		return d.runner.send(ctx, d.machine, plan, code, dir)
+	})
+	if err == nil {
+		err = d.runner.runSetup(ctx, d.machine, d.setup(plan, env), dir)
 	}
-	return d.restoreCheckpoint(ctx, doubted)
+	if err != nil {
+		return err
+	}
+	return persist(ctx, func(ctx context.Context) error { return d.restoreCheckpoint(ctx, doubted) })
 }
 
 // start makes sure that the attempt's command has been started.
@@ -102,7 +155,11 @@ func (d *driver) start(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	command := Command{Config: d.jobConfig(), Dir: workDir(&d.record), Env: slices.Concat([]string{
+	tenancy := d.record.Current().Tenancy
+	if slot := tenancy.Slot; slot.Fraction > 0 {
+		env = append(slices.Clone(env), "GPUDEV_TRIAL_GPUS="+strconv.FormatFloat(float64(max(slot.Count, 1))*slot.Fraction, 'g', 4, 64))
+	}
+	command := Command{Config: d.jobConfig(), Dir: workDir(&d.record), Template: tenancy.Template, Env: slices.Concat([]string{
 		"PYTHONUNBUFFERED=1", "GPUDEV_RUN_ID=" + d.id, "GPUDEV_ATTEMPT=" + strconv.Itoa(len(d.record.Attempts)),
 	}, env, secrets)}
 	if err := persist(ctx, func(ctx context.Context) error { return d.machine.Job().Start(ctx, command) }); err != nil {
@@ -117,7 +174,7 @@ func (d *driver) jobConfig() runscript.Config {
 	plan, attempt := d.record.Plan, d.record.Current()
 	config := runscript.Config{
 		Checkpoint: plan.Checkpoint, Command: plan.Command, Entry: plan.Entry, CollectWithin: plan.CollectWithin,
-		Args: plan.Args, Variables: d.record.Params,
+		Args: plan.Args, Variables: d.record.Params, FirstGPU: attempt.Tenancy.Slot.First, GPUs: attempt.Tenancy.Slot.Count,
 		StopIn: max(untilLimit(&d.record, d.machine.Entry()), time.Millisecond), Grace: grace(plan, attempt.Margin),
 	}
 	if attempt.Kept != "" {

@@ -41,16 +41,18 @@ type Info struct {
 // Info asks no provider: see Look.
 func (r *Run) Info() Info {
 	record, seen := r.snapshot()
-	return Info{Record: record, Status: cmp.Or(seen, statusOf(&record)), Spent: r.usage(&record).spent, Hardware: r.hardware(&record)}
+	return Info{Record: record, Status: cmp.Or(seen, StatusOf(&record)), Spent: r.usage(&record).spent, Hardware: r.hardware(&record)}
 }
 
-// statusOf is the status of a run that has a driver, or needs none.
-func statusOf(record *runstore.Record) Status {
+// StatusOf is the status of a run that has a driver, or needs none.
+func StatusOf(record *runstore.Record) Status {
 	switch phase, cause := phaseOf(record), outcomeError(record); {
 	case phase == needsMachine, phase == needsStart:
 		return Starting
 	case phase != ended:
 		return Active
+	case record.Outcome.Early && problemOf(record) == nil:
+		return Stopped
 	case cause == nil && problemOf(record) == nil:
 		return Succeeded
 	case errors.Is(cause, errs.ErrCancelled), errors.Is(cause, errs.ErrSpendLimit), errors.Is(cause, errs.ErrExpired):

@@ -34,7 +34,9 @@ type Folder interface {
 	Heartbeat() runstore.Heartbeat
 	Depose(beat runstore.Heartbeat) error
 	RequestStop() error
+	RequestEarlyStop() error
 	StopRequested() bool
+	StopIsEarly() bool
 	Watch(ctx context.Context, changed func())
 }
 

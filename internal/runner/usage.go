@@ -41,6 +41,13 @@ func total(record *runstore.Record, bills []runstore.Bill) (sum usage) {
 			sum.committed += max(bill.Worst-bill.Spent, 0)
 		}
 	}
+	for _, attempt := range record.Attempts {
+		share := attempt.Tenancy.Spent
+		if attempt.Tenancy.LeftAt.IsZero() {
+			share = attempt.Tenancy.Worth(time.Now())
+		}
+		sum.spent, sum.committed = sum.spent+share, sum.committed+share
+	}
 	sum.spent, sum.committed = max(sum.spent, record.Spent), max(sum.committed, record.Spent)
 	return sum
 }
@@ -75,6 +82,9 @@ func (r *Run) bills(record *runstore.Record, entryOf func(id string) (journal.En
 	return bills
 }
 
+// Spent is what the run has cost so far.
+func (r *Run) Spent() money.Micros { return r.usage(new(r.Record())).spent }
+
 // Committed is the most that the run's sandboxes so far can cost.
 func (r *Run) Committed() money.Micros {
 	record := r.Record()
@@ -86,7 +96,8 @@ func (r *Run) hardware(record *runstore.Record) runstore.Hardware {
 		return record.RanOn
 	}
 	ids := record.Sandboxes
-	if attempt := record.Current(); attempt != nil {
+	if n := len(record.Attempts); n > 0 && (record.Current() != nil || record.Plan.LentBy != "") {
+		attempt := record.Attempts[n-1]
 		ids = []string{attempt.Sandbox} // not one that only fetches its files
 	}
 	for _, id := range slices.Backward(ids) {
@@ -98,4 +109,17 @@ func (r *Run) hardware(record *runstore.Record) runstore.Hardware {
 		return runstore.Hardware{Provider: providers[0]}
 	}
 	return runstore.Hardware{}
+}
+
+// LatestMachine returns the run's own machine, if it has one that may be billing, and how much of Spec.Duration its deadline leaves.
+func (r *Run) LatestMachine() (entry journal.Entry, room time.Duration, found bool) {
+	record := r.Record()
+	if len(record.Sandboxes) == 0 {
+		return entry, 0, false
+	}
+	entry, err := r.runner.source.Entry(record.Sandboxes[len(record.Sandboxes)-1])
+	if err != nil || entry.End != nil || entry.Released {
+		return entry, 0, false
+	}
+	return entry, record.Plan.Machine.Duration - r.usage(&record).time - entry.Left(time.Now()), true
 }

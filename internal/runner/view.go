@@ -75,6 +75,9 @@ func (v *view) show(open context.Context) {
 		case <-open.Done():
 			more = false
 		}
+		if v.how.OnMetrics != nil {
+			v.how.OnMetrics()
+		}
 		var err error
 		if logs.Stdout != nil || logs.Stderr != nil {
 			err = logs.Copy(v.run.log(), !more)
@@ -82,8 +85,8 @@ func (v *view) show(open context.Context) {
 		if !v.how.attending {
 			events.replay()
 		}
-		if !more {
-			err = errors.Join(err, v.endLines())
+		if !more && !v.abandoned.Load() {
+			err = errors.Join(err, logtail.Flush(v.how.Stdout, v.how.Stderr))
 		}
 		if err != nil && !warned && !v.abandoned.Load() {
 			warned = true
@@ -105,15 +108,6 @@ func (v *view) failed(err error) {
 	}
 	v.writeErr = errs.Errorf("write the output of %s: %w", v.run.id, err)
 	v.leave(v.writeErr)
-}
-
-func (v *view) endLines() (err error) {
-	for _, to := range []io.Writer{v.how.Stdout, v.how.Stderr} {
-		if lines, ok := to.(*logtail.Prefixer); ok && !v.abandoned.Load() {
-			err = errors.Join(err, lines.Flush())
-		}
-	}
-	return err
 }
 
 // close shows what is left. Close waits for this call before it releases other

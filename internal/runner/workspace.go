@@ -7,6 +7,7 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/gpudev-go/gpudev/internal/remote/filesync"
@@ -14,12 +15,23 @@ import (
 	"github.com/gpudev-go/gpudev/internal/state/runstore"
 )
 
+// runsFolder holds the working folders, under the home folder.
+const runsFolder = "gpudev-runs"
+
 // workDir is new for each run, so that on a disk no earlier run's files are taken for this one's.
 func workDir(record *runstore.Record) string {
-	if record.Plan.Dir == "" {
+	switch {
+	case record.Plan.LentBy == runstore.BySweep:
+		// Its next attempt may be on the same machine.
+		attempt := len(record.Attempts)
+		if record.Current() == nil {
+			attempt++
+		}
+		return path.Join(runsFolder, record.ID+"-"+strconv.Itoa(attempt))
+	case record.Plan.Dir == "":
 		return "."
 	}
-	return "gpudev-runs/" + record.ID
+	return path.Join(runsFolder, record.ID)
 }
 
 // workspace is a run's working folder on one machine.

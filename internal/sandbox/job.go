@@ -23,10 +23,14 @@ type Job struct {
 	ID      string
 }
 
+// NewJob names a job that is yet to be started. Ids of one kind sort by age.
+func (s *Sandbox) NewJob(kind string) Job {
+	return Job{s, kind + "-" + strconv.FormatInt(time.Now().UnixMicro(), 36) + strings.ToLower(rand.Text()[:4])}
+}
+
 // Spawn starts a job under a new id. It withdraws the job if ctx ends, since the caller could not name it afterwards.
 func (s *Sandbox) Spawn(ctx context.Context, request remote.Request) (Job, error) {
-	// Ids sort by age.
-	job := Job{s, "job-" + strconv.FormatInt(time.Now().UnixMicro(), 36) + strings.ToLower(rand.Text()[:4])}
+	job := s.NewJob("job")
 	return job, job.spawn(ctx, request, true)
 }
 
@@ -85,7 +89,7 @@ func (j Job) Wait(ctx context.Context, stdout, stderr io.Writer) error {
 	// The caller is owed the job's outcome, whatever happens here.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 30*time.Second)
 	defer cancel()
-	if markErr := j.markWaited(ctx); markErr != nil && j.Sandbox.Err() == nil && !j.Sandbox.external() {
+	if markErr := j.MarkWaited(ctx); markErr != nil && j.Sandbox.Err() == nil && !j.Sandbox.external() {
 		j.Sandbox.emit(event.New(event.Notice, "an ended job may keep this sandbox from being released with its owner; Wait for it again: %v", markErr))
 	}
 	return err
@@ -115,13 +119,23 @@ func (j Job) Discard(ctx context.Context) error {
 	if err := j.Kill(ctx); err != nil {
 		return err
 	}
-	return j.markWaited(ctx)
+	return j.MarkWaited(ctx)
 }
 
-// markWaited lets the sandbox be released again when its owner is gone.
-func (j Job) markWaited(ctx context.Context) error {
+// MarkWaited lets the sandbox be released again when its owner is gone.
+func (j Job) MarkWaited(ctx context.Context) error {
 	return j.do(ctx, func(op *operation) error {
 		return errors.Join(j.Sandbox.record.noteJob(j.ID, true), op.host.MarkWaited(op.ctx, j.ID))
+	})
+}
+
+// Remove runs script, which clears away what an ended job has left, and then forgets the job.
+func (j Job) Remove(ctx context.Context, script string) error {
+	return j.do(ctx, func(op *operation) error {
+		if err := op.host.RemoveJob(op.ctx, j.ID, script); err != nil {
+			return err
+		}
+		return j.Sandbox.record.noteJob(j.ID, true)
 	})
 }
 

@@ -62,6 +62,12 @@ func (l *lease) unbindContext() {
 	}
 }
 
+func (l *lease) own(orphanTimeout time.Duration) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.owned, l.orphanTimeout = true, orphanTimeout
+}
+
 // disown parts the sandbox from its context and from Close.
 func (l *lease) disown() {
 	l.unbindContext()

@@ -13,6 +13,7 @@ import (
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/event"
+	"github.com/gpudev-go/gpudev/internal/base/money"
 	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/state/journal"
 )
@@ -29,6 +30,8 @@ type Spec struct {
 	KeepHome string
 	// ReopenHome asks for a free sandbox without GPUs on that folder, which must exist.
 	ReopenHome bool
+	// SpendCeiling is how far Prolong may raise MaxSpend, for providers that must know beforehand.
+	SpendCeiling money.Micros
 }
 
 // Defaults and limits of a Spec.

@@ -28,6 +28,10 @@ func (s *sweep) checkSame(record *runstore.Record, t *trial) error {
 	note(!slices.Equal(asSet(was.Outputs), asSet(now.Outputs)), "{RunSpec.Outputs} was %q, and is now %q", was.Outputs, now.Outputs)
 	note(was.Checkpoint != now.Checkpoint, "{RunSpec.Checkpoint} was %q, and is now %q", was.Checkpoint, now.Checkpoint)
 	note(record.EnvSalt != "" && !slices.Equal(was.Secrets, now.Secrets), "{RunSpec.Secrets} was %q, and is now %q", was.Secrets, now.Secrets)
+	note(was.Setup != now.Setup, "{RunSpec.Setup} was %.200q, and is now %.200q", was.Setup, now.Setup)
+	for _, name := range asSet(slices.AppendSeq(slices.Collect(maps.Keys(was.Inputs)), maps.Keys(now.Inputs))) {
+		note(was.Inputs[name].Digest != now.Inputs[name].Digest, "%s of {RunSpec.Inputs} is not what it was", name)
+	}
 	changes = append(changes, differences(errs.Sprintf("{RunSpec.Args}"), was.Args, now.Args)...)
 	if t.Name != "" {
 		changes = append(changes, differences(errs.Plain("trial "+t.Name), record.Params, t.Env)...)

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
@@ -14,60 +15,74 @@ import (
 	"github.com/gpudev-go/gpudev/internal/state/runstore"
 )
 
-// Memory is what a named sweep keeps between calls. runstore.Sweep documents the methods.
-type Memory interface {
-	TryLock() (unlock func(), _ error)
-	Trials() (map[string]runstore.Trial, error)
-	Save(trial runstore.Trial) error
-}
-
-func (s *sweep) lock() (unlock func(), err error) {
-	if unlock, err = s.memory.TryLock(); unlock == nil && err == nil {
-		err = errs.Invalid("sweep %q is running already", s.spec.Name).Hint("wait for it, or choose another {SweepSpec.Name}")
-	}
-	return unlock, err
-}
-
 func (s *sweep) resumeError(err error) error {
-	return errs.Errorf("resume sweep %q: %w", s.spec.Name, err)
+	return errs.Errorf("resume sweep %q: %w", s.settings.Name, err)
 }
 
-// pastRun is a run that an earlier call made.
+// past is what earlier calls have left.
+type past struct {
+	runs     []pastRun // each trial's in order
+	machines []runstore.Machine
+}
+
 type pastRun struct {
 	*runner.Run
-	trial *trial // without a name if it is no longer listed; its money is spent all the same
+	trial *trial // without a name if it is no longer wanted; its money is spent all the same
 }
 
-// loadPast keeps the order of each trial's runs.
-func (s *sweep) loadPast() (past []pastRun, _ error) {
-	if s.memory == nil {
-		return nil, nil
+// loadPast adds the trials that were sampled before.
+func (s *sweep) loadPast() (p past, _ error) {
+	if !s.named() {
+		return p, nil
 	}
 	known, err := s.memory.Trials()
 	if err != nil {
-		return nil, err
+		return p, err
 	}
-	wanted := make(map[string]*trial, len(s.trials))
+	listed := make(map[string]*trial, len(s.trials))
 	for _, t := range s.trials {
-		wanted[t.Name] = t
+		listed[t.Name] = t
 	}
-	for _, name := range slices.Sorted(maps.Keys(known)) {
-		t := cmp.Or(wanted[name], &trial{})
-		t.earlier = known[name].Runs
-		for _, id := range t.earlier {
+	inOrder := func(x, y runstore.Trial) int {
+		return cmp.Or(cmp.Compare(x.Sampled, y.Sampled), cmp.Compare(x.Name, y.Name))
+	}
+	for _, stored := range slices.SortedFunc(maps.Values(known), inOrder) {
+		var runs []*runner.Run
+		for _, id := range stored.Runs {
 			if run, err := s.runner.Open(id, s.spec.Run.Machine.OnEvent); err == nil {
-				past = append(past, pastRun{run, t})
+				runs = append(runs, run)
 			} else if !errors.Is(err, fs.ErrNotExist) { // as when a crash came before it was stored
-				return nil, err
+				return p, err
 			}
 		}
+		t := listed[stored.Name]
+		if t == nil && len(runs) > 0 && stored.Sampled == 0 {
+			// Format 1 gave other names to trials with long or odd values.
+			if name := NameOf(runs[0].Record().Params); len(known[name].Runs) == 0 && runs[0].Record().Format < 2 && listed[name] != nil && len(listed[name].stored.Runs) == 0 {
+				t = listed[name]
+			}
+		}
+		switch {
+		case t != nil:
+		case stored.Sampled > 0 && s.settings.Samples:
+			t = &trial{Trial: Trial{Name: stored.Name, Env: stored.Params}}
+			s.add(t)
+		default:
+			t = &trial{}
+			s.unshown = append(s.unshown, t)
+		}
+		t.stored, s.proposals, s.names[strings.ToLower(stored.Name)] = stored, max(s.proposals, stored.Sampled), true
+		for _, run := range runs {
+			p.runs = append(p.runs, pastRun{run, t})
+		}
 	}
-	return past, nil
+	p.machines, err = s.memory.Machines()
+	return p, err
 }
 
 // reuseCode gives the template the snapshot that the sweep's earlier trials ran.
 func (s *sweep) reuseCode(past []pastRun, template *runner.Spec) runner.Reuse {
-	reuse := runner.Reuse{Who: fmt.Sprintf("Sweep %q", s.spec.Name), Hint: errs.Sprintf("A new {SweepSpec.Name} runs that as it is now")}
+	reuse := runner.Reuse{Who: fmt.Sprintf("Sweep %q", s.settings.Name), Hint: errs.Sprintf("A new {SweepSpec.Name} runs that as it is now")}
 	unknown, latest := false, time.Time{}
 	for _, run := range past {
 		record := run.Record()
@@ -81,6 +96,7 @@ func (s *sweep) reuseCode(past []pastRun, template *runner.Spec) runner.Reuse {
 		case template.Code.Snapshot == "" || record.CreatedAt.After(latest):
 			template.Code, template.Withhold, reuse.Dir, latest = was.Code, was.Withhold, was.Dir, record.CreatedAt
 		}
+		template.KnownInputs = record.Plan.Inputs
 	}
 	if unknown {
 		s.runner.Notice(template.Machine.OnEvent, "%s has trials from a release that stored neither their code nor {RunSpec.Env}, so a change to those is not noticed", reuse.Who)
@@ -88,45 +104,129 @@ func (s *sweep) reuseCode(past []pastRun, template *runner.Spec) runner.Reuse {
 	return reuse
 }
 
-// recall takes in what earlier calls did and spent.
-func (s *sweep) recall(past []pastRun) error {
+// checkPast refuses a call that could not go on from the earlier ones.
+func (s *sweep) checkPast(past []pastRun) error {
 	for _, run := range past {
-		if record := run.Record(); binds(&record) {
+		record := run.Record()
+		if binds(&record) {
 			if err := s.checkSame(&record, run.trial); err != nil {
 				return err
 			}
 		}
-		if err := s.recallRun(run.trial, run.Run); err != nil {
-			return err
+		switch shared := record.Plan.LentBy != ""; {
+		case record.Ended():
+		case shared && (!s.settings.Reuse || run.trial.Name == ""):
+			return errs.Invalid("%s is under way on a shared machine, and this call has no place for it", record.ID).
+				Hint("stop the sweep first, or resume it with that trial and {SweepSpec.Reuse}")
+		case !shared && record.Plan.Machine.MaxSpend == 0 && s.ledger.limit > 0:
+			return errs.Invalid("%s was started without a limit", record.ID).Hint("stop it, or resume without {SweepSpec.MaxSpend}")
 		}
 	}
 	return nil
 }
 
-func (s *sweep) takeFinished() {
-	for _, t := range s.trials {
-		if t.finished {
-			if s.spec.OnTrial != nil {
-				s.report(t.run.Info())
+// recall takes in what earlier calls did and spent.
+func (s *sweep) recall(p past) {
+	seen := map[string]bool{}
+	for _, machine := range p.machines {
+		seen[machine.ID] = true
+	}
+	for _, run := range p.runs {
+		seen[run.ID()] = true
+		if !new(run.Record()).Ended() {
+			s.underWay = append(s.underWay, run.Run)
+		}
+		s.recallCost(run.trial, run.Run)
+		if run.trial.Name != "" {
+			s.recallRun(run.trial, run.Run)
+		}
+	}
+	for _, t := range slices.Concat(s.unshown, s.trials) {
+		for id, cost := range t.stored.Costs {
+			if !seen[id] { // its folder has been deleted
+				s.ledger.close(nil, cost, cost)
 			}
-			t.result, t.run = t.run.Result(), nil
 		}
+		if t.finished {
+			t.progress = nil
+		}
+	}
+	s.recallMachines(p.machines)
+}
+
+func (s *sweep) recallCost(t *trial, run *runner.Run) {
+	record := run.Record()
+	if record.Plan.LentBy != "" {
+		return
+	}
+	spent, committed := run.Spent(), run.Committed()
+	if !record.Ended() {
+		committed = max(committed, record.Plan.Machine.MaxSpend, t.stored.Costs[record.ID])
+	}
+	if t.stored.Costs[record.ID] != committed {
+		t.setCost(record.ID, committed)
+		t.unstored = true
+	}
+	if record.Ended() || t.Name == "" {
+		t.unbilled += committed - spent
+		s.ledger.close(nil, spent, committed)
+		return
+	}
+	if t.account = s.ledger.openAccount(committed, &ownMachines{s, t}); record.Plan.Machine.MaxSpend == 0 {
+		t.account.held = 0
+	}
+	t.account.capped = record.Plan.SpendCeiling == 0
+}
+
+func (s *sweep) recallRun(t *trial, run *runner.Run) {
+	record := run.Record()
+	if s.follow(t, run); s.searches() {
+		s.readProgress(t, t.progress, record.Ended(), false)
+	}
+	if !record.Ended() {
+		t.run, t.finished = run, false
+		s.setState(t, waiting)
+		return
+	}
+	var result runner.Result
+	if s.brief && t.stored.Scored == s.metric() {
+		result = run.Outcome()
+		s.takeOutcome(t, &record, result)
+		s.noteScore(t, parseScore(t.stored.Score))
+	} else {
+		result = run.ResultWithin(s.metricsSize())
+		s.takeResult(t, &record, result)
+	}
+	s.setState(t, stateOf(&record, result))
+	if t.state == failed && s.settings.RetryFailed && record.EndedAt.Before(s.settings.CalledAt) {
+		t.finished = false
+	}
+	if t.state == succeeded {
+		s.noteTime(billedTime(&record))
+	}
+	if t.finished && s.spec.OnTrial != nil {
+		t.earlier = run
 	}
 }
 
-func (s *sweep) recallRun(t *trial, run *runner.Run) error {
-	record, committed := run.Record(), run.Committed()
-	switch {
-	case !record.Ended() && record.Plan.Machine.MaxSpend == 0 && s.budget.Limit > 0:
-		return errs.Invalid("%s was started without a limit", record.ID).Hint("stop it, or resume without {SweepSpec.MaxSpend}")
-	case !record.Ended():
-		committed = max(committed, record.Plan.Machine.MaxSpend)
-		t.run, t.underWay, t.allowance = run, true, committed
-	case record.Finished():
-		t.run, t.finished = run, true
-	default:
-		s.inherit(t, &record)
+func billedTime(record *runstore.Record) (sum time.Duration) {
+	for _, bill := range record.Bills {
+		sum += bill.Time
 	}
-	s.budget.Charge(committed)
-	return nil
+	for _, attempt := range record.Attempts {
+		sum += attempt.Tenancy.Time(record.EndedAt)
+	}
+	return sum
+}
+
+// reportFinished tells the caller of the trials that earlier calls finished, and stores what has been learnt of their costs.
+func (s *sweep) reportFinished() {
+	for _, t := range slices.Concat(s.unshown, s.trials) {
+		if t.earlier != nil && t.finished {
+			s.report(t.earlier.Info())
+		}
+		if t.earlier = nil; t.unstored {
+			s.storeOrWarn(t)
+		}
+	}
 }

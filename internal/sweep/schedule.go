@@ -1,96 +1,174 @@
 package sweep
 
 import (
+	"cmp"
 	"context"
 	"slices"
-	"sync"
+	"time"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
+	"github.com/gpudev-go/gpudev/internal/base/wait"
 	"github.com/gpudev-go/gpudev/internal/runner"
-	"github.com/gpudev-go/gpudev/internal/sandbox"
 )
 
-// schedule returns once every trial has a result. Only this goroutine touches the budget.
-func (s *sweep) schedule(ctx context.Context) {
-	ended := make(chan *trial)
-	running := 0
-	launch := func(t *trial) {
-		running++
-		go func() {
-			s.runTrial(ctx, t)
-			ended <- t
-		}()
-	}
-	live, waiting := s.queue(ctx)
-	for _, t := range live {
-		launch(t)
-	}
-	// On a full disk every trial would leave its machine billing.
-	kept, mostKept := 0, max(s.spec.Parallel, 2)
-	admit := func(t *trial) (admitted bool) {
-		room := s.spec.Parallel - running
-		if t.underWay { // it has its allowance, and if ctx has ended it must be wound up
-			return room > 0 || ctx.Err() != nil
-		}
-		if room > 0 && kept < mostKept && ctx.Err() == nil {
-			t.allowance, admitted = s.budget.Allow(min(room, len(waiting)))
-		}
-		return admitted
-	}
-	for {
-		for len(waiting) > 0 && admit(waiting[0]) {
-			launch(waiting[0])
-			waiting = waiting[1:]
-		}
-		if running == 0 {
-			break
-		}
-		t := <-ended
-		running--
-		s.budget.Settle(t.allowance, t.cost)
-		if t.underWay {
-			kept++
-		} else if t.leftOver && !t.finished && ctx.Err() == nil {
-			// As if it had been collected before this call.
-			t.leftOver, t.allowance, t.cost = false, 0, 0
-			waiting = append(waiting, t)
-		}
-	}
+const tick = time.Second
 
-	reason := errs.Errorf("%w: %v of the sweep's %v is left, which may not pay for this trial", errs.ErrSpendLimit, s.budget.Free(), s.spec.MaxSpend).
-		Hint("raise {SweepSpec.MaxSpend}")
-	switch {
-	case ctx.Err() != nil:
-		reason = errs.Errorf("%w: %w", errs.ErrCancelled, sandbox.ContextError(ctx))
-	case kept >= mostKept:
-		reason = errs.Errorf("%w: %d trials could not be collected, and their machines are still billed", errs.ErrCancelled, kept).Hint("see their errors")
+// scheduler is the part of a sweep that only a call which runs it needs.
+type scheduler struct {
+	ctx  context.Context
+	owns bool // the end of ctx stops the trials
+
+	queue      []*trial
+	launched   []*trial // whose runs have not returned
+	background int      // other work that the call must wait for
+	changed    chan struct{}
+	progressed chan struct{}
+
+	history
+	halt    error // why no more trials are started
+	problem error // what went wrong that is no one trial's
+	said    map[string]bool
+
+	proposals   int
+	exhausted   bool // the sampler had nothing to propose
+	exhaustedAt [stateCount]int
+}
+
+// schedule returns once no trial is under way, none can be started, and no machine is left to release.
+func (s *sweep) schedule(ctx context.Context, owns bool) {
+	s.ctx, s.owns, s.changed, s.progressed = ctx, owns, make(chan struct{}, 1), make(chan struct{}, 1)
+	s.reportFinished()
+	if s.settings.Reuse && s.fleet == nil {
+		s.fleet = newFleet(s)
 	}
-	for _, t := range waiting {
-		t.refuse(errs.About("not started", reason))
+	live := s.makeQueue(ctx)
+	if s.fleet != nil {
+		s.fleet.adopt(ctx)
+	}
+	defer s.showProgress(ctx)()
+	s.locked(func() {
+		for _, t := range live {
+			s.launch(t)
+		}
+	})
+	ticker, interrupted := time.NewTicker(tick), ctx.Done()
+	defer ticker.Stop()
+	for !s.idle() {
+		select {
+		case <-s.changed:
+		case <-interrupted:
+			interrupted = nil
+			s.locked(func() {})
+		case <-ticker.C:
+			s.locked(s.topUp)
+		}
+	}
+	if s.fleet != nil {
+		s.fleet.leave()
 	}
 }
 
-// queue parts the trials that have a machine, and cannot wait, from those that need one, interrupted ones first.
-func (s *sweep) queue(ctx context.Context) (live, waiting []*trial) {
-	var looking sync.WaitGroup
-	for _, t := range s.trials {
-		if t.underWay {
-			looking.Go(func() { t.run.Look(ctx) })
+// locked makes a change, and then does all that has become possible.
+func (s *sweep) locked(change func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	change()
+	s.advance()
+}
+
+func (s *sweep) advance() {
+	s.obeyStop()
+	for t := s.next(); t != nil; t = s.next() {
+		s.launch(t)
+	}
+	if s.fleet != nil {
+		s.fleet.arrange()
+	}
+	wait.Wake(s.changed)
+	wait.Wake(s.progressed)
+}
+
+func (s *sweep) idle() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.launched) == 0 && s.background == 0
+}
+
+// inBackground does work without the lock, and then what that returns with it.
+func (s *sweep) inBackground(work func() (then func())) {
+	s.background++
+	go func() {
+		then := work()
+		s.locked(func() {
+			s.background--
+			then()
+		})
+	}()
+}
+
+var errStopped = errs.Errorf("%w: the sweep was stopped", errs.ErrCancelled)
+
+func (s *sweep) obeyStop() {
+	if s.stopping || !s.named() || !s.memory.StopRequested() {
+		return
+	}
+	s.stopping, s.halt = true, cmp.Or[error](s.halt, errStopped)
+	for _, t := range slices.Concat(s.launched, s.queue) {
+		if t.run != nil {
+			_ = t.run.RequestStop() // whoever stops the sweep tries again
 		}
 	}
-	looking.Wait()
-	var interrupted, fresh []*trial
+}
+
+// makeQueue returns the trials that have a machine, and cannot wait. Of the others, interrupted ones come first.
+func (s *sweep) makeQueue(ctx context.Context) (live []*trial) {
+	underWay := slices.DeleteFunc(slices.Clone(s.trials), func(t *trial) bool { return t.run == nil })
+	_, _ = wait.Gather(underWay, func(t *trial) ([]struct{}, error) { t.run.Look(ctx); return nil, nil })
+	var fresh []*trial
 	for _, t := range s.trials {
 		switch {
 		case t.finished:
-		case !t.underWay:
+		case t.run == nil:
+			s.setState(t, waiting)
 			fresh = append(fresh, t)
-		case t.run.Info().Status == runner.Interrupted:
-			interrupted = append(interrupted, t)
+		case t.run.Info().Status == runner.Interrupted && t.run.Record().Plan.LentBy == "":
+			s.queue = append(s.queue, t)
 		default:
 			t.leftOver = t.run.Info().Status == runner.Uncollected
 			live = append(live, t)
 		}
 	}
-	return live, slices.Concat(interrupted, fresh)
+	s.queue = append(s.queue, fresh...)
+	return live
+}
+
+// next takes the trial to launch now from the queue or the sampler, with its money, or returns nil.
+func (s *sweep) next() *trial {
+	busy := s.counts[running]
+	room := busy < s.settings.Parallel && len(s.launched)-busy <= s.settings.Parallel
+	if len(s.queue) > 0 && s.queue[0].run != nil {
+		// It has its money, and must be wound up if the sweep is.
+		if !room && s.ctx.Err() == nil && !s.stopping {
+			return nil
+		}
+		return s.dequeue()
+	}
+	if !room || s.ctx.Err() != nil || s.haltedBy() != nil || len(s.queue) == 0 && !s.maySample() {
+		return nil
+	}
+	allowance, fits := s.afford(len(s.queue) == 0 || s.queue[0].sampled())
+	if !fits || len(s.queue) == 0 && !s.sample() {
+		return nil
+	}
+	t := s.dequeue()
+	if !s.settings.Reuse {
+		t.account = s.ledger.openAccount(allowance, &ownMachines{s, t})
+		t.account.capped = s.settings.Each > 0
+	}
+	return t
+}
+
+func (s *sweep) dequeue() (t *trial) {
+	t, s.queue = s.queue[0], s.queue[1:]
+	return t
 }

@@ -1,176 +1,239 @@
-// Package sweep schedules trials, each a run, within one budget.
+// Package sweep schedules trials, each a run, over machines and within one limit.
+//
+// One call's state is a sweep, behind one mutex. Whatever happens, such as a
+// trial's end, a machine's boot or a second's passing, changes that state and
+// calls advance, which starts all that can be started and releases the rest.
+// Nothing waits for a machine or for the caller while it holds the mutex.
 package sweep
 
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/money"
 	"github.com/gpudev-go/gpudev/internal/runner"
-	"github.com/gpudev-go/gpudev/internal/sandbox"
+	"github.com/gpudev-go/gpudev/internal/state/runstore"
 )
 
-// Spec is a gpudev.SweepSpec, which documents the fields.
-type Spec struct {
-	Run       runner.Spec
-	Trials    []Trial
-	Parallel  int
-	MaxSpend  money.Micros
-	Name      string
-	KeepDisks bool
-	OnTrial   func(runner.Info)
+// Sweeps runs sweeps and finds them again. Its callers have entered the runner's group.
+type Sweeps struct {
+	Runner *runner.Runner
+	Store  Store
 }
 
-const (
-	defaultParallel = 4
-	maxTrials       = 100_000
-)
-
-// sweep is one call of Run.
+// sweep is one call's work on a sweep.
 type sweep struct {
-	runner *runner.Runner
-	memory Memory // nil unless it has a name
-	spec   Spec
-	plan   runner.Planned
-	trials []*trial
-	budget money.Budget
-	line   *runner.CapacityLine
-	turn   sync.Mutex // at the caller's writers and OnTrial
+	runner   *runner.Runner
+	memory   Memory // nil if it has neither a name nor shared machines
+	spec     Spec   // only for what settings cannot hold: variables, writers and functions
+	settings runstore.Settings
+	plan     runner.Planned
+	line     *runner.CapacityLine
+	turn     sync.Mutex // at the caller's writers and callbacks
+
+	mu     sync.Mutex
+	trials []*trial // those listed, and then those sampled
+	names  map[string]bool
+	counts [stateCount]int
+	curves curves
+	ledger ledger
+	fleet  *fleet // nil unless trials share machines
+	best   *trial
+
+	unshown    []*trial          // started by earlier calls, and no longer wanted
+	underWay   []*runner.Run     // when it was read
+	keptClones map[string]string // by the sandboxes that had them
+	brief      bool              // it is read only to be described
+	scheduler
 }
 
-// Run returns a result for each trial, in order, and their errors joined. A spec
-// that is refused as a whole gives no results. memory is used only if the spec has a name.
-func Run(ctx context.Context, runs *runner.Runner, memory Memory, spec Spec) ([]runner.Result, error) {
+// Run returns a result for each trial, in order, and their errors joined. A spec that is refused as a whole gives no results.
+func (w Sweeps) Run(ctx context.Context, spec Spec) ([]runner.Result, error) {
+	s, done, err := w.open(ctx, spec, false)
+	if err != nil {
+		return nil, err
+	}
+	defer done()
+	return s.run(ctx, true)
+}
+
+// open plans a sweep and takes in what earlier calls did. It holds the lock and the code until done is called.
+func (w Sweeps) open(ctx context.Context, spec Spec, detach bool) (_ *sweep, done func(), err error) {
 	if err := spec.validate(); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	trials, err := checkTrials(spec.Trials, spec.Run.Secrets)
+	listed, err := checkTrials(spec.Trials, spec.Run.Secrets)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	spec.Parallel = cmp.Or(spec.Parallel, defaultParallel)
-	s := &sweep{runner: runs, spec: spec, line: runner.NewCapacityLine()}
-	for _, given := range trials {
-		s.trials = append(s.trials, &trial{Trial: given})
+	settings := spec.settings()
+	settings.CreatedAt, settings.CalledAt = time.Now(), time.Now()
+	for _, given := range listed {
+		settings.Listed = append(settings.Listed, runstore.ListedTrial(given))
 	}
-	if spec.Name != "" {
-		s.memory = memory
-		unlock, err := s.lock()
-		if err != nil {
-			return nil, err
+	s, unlock := w.newSweep(spec, settings), func() {}
+	if spec.Name != "" || settings.Reuse {
+		// No name has a NUL.
+		s.memory = w.Store.Sweep(runstore.Key(cmp.Or(spec.Name, "\x00"+rand.Text())))
+		if unlock, err = s.lock(); err != nil {
+			return nil, nil, err
 		}
-		defer unlock()
 	}
-	release, err := s.prepare(ctx)
+	release, err := s.prepare(ctx, detach)
 	if err != nil {
-		return nil, err
+		unlock()
+		return nil, nil, err
 	}
-	defer release()
-	s.schedule(ctx)
-
-	results := make([]runner.Result, len(s.trials))
-	failures := make([]error, len(s.trials))
-	for i, t := range s.trials {
-		results[i], failures[i] = t.result, errs.About("trial "+t.Name, t.result.Err)
-	}
-	return results, errors.Join(failures...)
+	return s, func() { release(); unlock() }, nil
 }
 
-// prepare plans the sweep, takes in what earlier calls did, and stores its code until release is called.
-func (s *sweep) prepare(ctx context.Context) (release func(), _ error) {
+func (w Sweeps) newSweep(spec Spec, settings runstore.Settings) *sweep {
+	s := &sweep{runner: w.Runner, spec: spec, settings: settings, line: runner.NewCapacityLine(), names: map[string]bool{}}
+	s.ledger.limit, s.curves.stride = settings.MaxSpend, 1
+	for _, listed := range settings.Listed {
+		s.add(&trial{Trial: Trial(listed), stored: runstore.Trial{Name: listed.Name}})
+	}
+	return s
+}
+
+func (s *sweep) lock() (unlock func(), _ error) {
+	unlock, err := s.memory.TryLock()
+	switch {
+	case unlock == nil:
+		return nil, cmp.Or[error](err, errs.Invalid("sweep %q is running already", s.settings.Name).Hint("wait for it, or choose another {SweepSpec.Name}"))
+	case s.named():
+		return unlock, nil
+	}
+	return func() {
+		unlock()
+		if machines, err := s.memory.Machines(); err == nil && !slices.ContainsFunc(machines, isOpen) {
+			_ = s.memory.Remove() // Reap tries again
+		}
+	}, nil
+}
+
+func (s *sweep) named() bool { return s.settings.Name != "" }
+
+func (s *sweep) metric() string { return cmp.Or(s.settings.Metric, defaultMetric) }
+
+// prepare stores the sweep's code until release is called.
+func (s *sweep) prepare(ctx context.Context, detach bool) (release func(), _ error) {
 	past, err := s.loadPast()
 	if err != nil {
 		return nil, s.resumeError(err)
 	}
+	if s.settings.RetryFailed && len(past.runs) == 0 {
+		return nil, errs.Errorf("%w: no sweep named %q has trials to retry", errs.ErrNotFound, s.settings.Name).Hint("{Client.Sweeps} lists them")
+	}
 	// Planned under the sweep's limit, so that an unknown price or too high a minimum is refused now.
 	template := s.spec.Run
 	template.Machine.MaxSpend = cmp.Or(template.Machine.MaxSpend, s.spec.MaxSpend)
-	reuse := s.reuseCode(past, &template)
-	if err := s.makePlan(ctx, template); err != nil {
+	reuse := s.reuseCode(past.runs, &template)
+	if err := s.makePlan(ctx, template, detach); err != nil {
 		return nil, err
 	}
-	if err := s.recall(past); err != nil {
+	if err := s.checkPast(past.runs); err != nil {
 		return nil, s.resumeError(err)
 	}
-	if err := s.checkEntry(); err != nil {
+	s.recall(past)
+	if err := s.checkEntry(s.trials...); err != nil {
 		return nil, err
 	}
 	if release, err = s.runner.StoreCode(ctx, &s.plan.Plan, reuse, template.Machine.OnEvent); err != nil {
 		return nil, err
 	}
-	s.takeFinished()
+	if err := s.storeCall(detach); err != nil {
+		release()
+		return nil, errs.About("store the sweep", err)
+	}
 	return release, nil
 }
 
-func (s *sweep) makePlan(ctx context.Context, template runner.Spec) (err error) {
-	if s.plan, err = s.runner.Plan(ctx, template, false); err != nil {
+func (s *sweep) makePlan(ctx context.Context, template runner.Spec, detach bool) (err error) {
+	if s.plan, err = s.runner.Plan(ctx, template, detach); err != nil {
 		return err
 	}
 	if s.plan.Dir != "" && runner.Holds(s.plan.Dir, s.plan.OutputDir) == "." {
 		return errs.Invalid("{RunSpec.OutputDir} is the folder of the code, so a later run would upload the outputs of all trials").
 			Hint(`name another, such as "results"`)
 	}
-	if s.plan.Machine.Disk != "" {
-		s.plan.CloneOn, err = s.runner.DiskProvider(ctx, s.plan.Plan)
+	if disk := s.plan.Machine.Disk; disk != "" {
+		s.plan.CloneOf, s.plan.KeepClone = disk, s.settings.KeepDisks
+		if s.plan.CloneOn, err = s.runner.DiskProvider(ctx, s.plan.Plan); err != nil {
+			return err
+		}
 	}
-	s.budget = newBudget(s.spec, s.plan)
+	slots, err := layoutOf(s.settings.TrialGPUs, s.plan.Machine)
+	if s.settings.Reuse {
+		s.plan.LentBy = runstore.BySweep
+	}
+	s.settings.Parallel = cmp.Or(s.settings.Parallel, slots.defaultParallel())
+	s.settings.Rate, s.settings.Each = s.plan.Best, trialLimit(s.spec, s.plan)
 	return err
 }
 
-// checkEntry tries every trial's variables on the entry, and says once what is odd about their names.
-func (s *sweep) checkEntry() error {
-	said, onEvent := map[string]bool{}, s.spec.Run.Machine.OnEvent
-	for _, t := range s.trials {
+func (s *sweep) storeCall(detach bool) error {
+	if s.settings.Plan = s.plan.Plan; !s.named() {
+		return nil
+	}
+	if earlier, err := s.memory.Settings(); err == nil {
+		s.settings.CreatedAt = earlier.CreatedAt
+	}
+	if err := cmp.Or(s.memory.Undetach(), s.memory.RequestStop(false), s.memory.SaveSettings(s.settings)); err != nil || !detach {
+		return err
+	}
+	return cmp.Or(s.memory.SetActive(true), s.memory.Detach(s.spec.Run.Env))
+}
+
+// checkEntry tries trials' variables on the entry, and says once what is odd about their names.
+func (s *sweep) checkEntry(trials ...*trial) error {
+	onEvent := s.spec.Run.Machine.OnEvent
+	for _, t := range trials {
 		unused, err := s.plan.CheckEntry(t.Env)
 		if err != nil {
 			return errs.About("trial "+t.Name, err)
 		}
 		for name := range t.Env {
 			switch as := runner.ExportedName(name); {
-			case said[name]:
+			case !s.firstTime("variable " + name):
 			case slices.Contains(unused, name):
 				s.runner.Notice(onEvent, "%s fills no parameter of %s, whose file does not seem to read it. The trials get it only as $%s", name, s.plan.Entry, as)
 			case as != name && s.plan.Entry == "":
 				s.runner.Notice(onEvent, "The trials get %s as $%s", name, as)
 			}
-			said[name] = true
 		}
 	}
 	return nil
 }
 
-func (spec Spec) validate() error {
-	switch {
-	case len(spec.Trials) == 0 || len(spec.Trials) > maxTrials:
-		return errs.Invalid("{SweepSpec.Trials} must hold 1 to %d trials", maxTrials).Hint("Grid gives none if an axis is empty or the grid is larger")
-	case spec.Run.Key != "" || spec.Run.Resume != "" || spec.Run.Rerun != "":
-		return errs.Invalid("a sweep takes no {RunSpec.Key}, {RunSpec.Resume} or {RunSpec.Rerun}").Hint("{SweepSpec.Name} makes it resumable")
-	case spec.Parallel < 0:
-		return errs.Invalid("{SweepSpec.Parallel} is %d", spec.Parallel).Hint("give a positive number, or 0 for four")
-	case spec.MaxSpend > 0 && spec.Run.Machine.MaxSpend > spec.MaxSpend:
-		return errs.Invalid("{SweepSpec.MaxSpend} of %v is less than one trial's %v, so none could start", spec.MaxSpend, spec.Run.Machine.MaxSpend)
+// firstTime is true once for each subject.
+func (s *sweep) firstTime(subject string) bool {
+	if s.said == nil {
+		s.said = map[string]bool{}
 	}
-	return sandbox.CheckName("SweepSpec.Name", spec.Name)
+	first := !s.said[subject]
+	s.said[subject] = true
+	return first
 }
 
-// newBudget counts only the best offer's rate: a trial that has to take a dearer one gets less time.
-func newBudget(spec Spec, plan runner.Planned) money.Budget {
-	machine, rate := spec.Run.Machine, plan.Best
-	machine.Duration = cmp.Or(machine.Duration, plan.DeclaredDuration())
-	budget := money.Budget{Limit: spec.MaxSpend, Each: machine.MaxSpend, Least: rate.Worst(sandbox.MinLifetime)}
-	if budget.Limit == 0 || machine.Duration == 0 {
-		return budget
+// run returns once no trial can go on. Unless the call owns the sweep, the end of ctx leaves it going.
+func (s *sweep) run(ctx context.Context, owns bool) ([]runner.Result, error) {
+	s.schedule(ctx, owns)
+	if !owns && ctx.Err() != nil {
+		return nil, errs.Errorf("sweep %q goes on, and {Client.GetSweep} finds it again: %w", s.settings.Name, context.Cause(ctx))
 	}
-	worst := rate.Worst(machine.Duration)
-	if machine.Spot {
-		worst += money.Micros(min(plan.Restarts, maxTrials)) * budget.Least
+	halt, problem := s.haltReason(ctx), errors.Join(s.problem, s.checkMetric())
+	if s.named() {
+		s.storeEnd(halt, problem)
 	}
-	if budget.Each == 0 && worst <= budget.Limit {
-		budget.Each = worst
-	}
-	return budget
+	return s.results(halt, problem)
 }
+
+// least is the smallest amount that buys any time.
+func (s *sweep) least() money.Micros { return max(s.settings.Rate.Worst(time.Second), 1) }

@@ -26,8 +26,12 @@ func sweepOf(trials, parallel int) sweep.Spec {
 	}
 }
 
+func sweeps(r memory.Rig) sweep.Sweeps {
+	return sweep.Sweeps{Runner: r.Runner, Store: sweep.FileStore{Store: runstore.Open(r.Store.Dir)}}
+}
+
 func run(ctx context.Context, r memory.Rig, spec sweep.Spec) ([]runner.Result, error) {
-	return sweep.Run(ctx, r.Runner, runstore.Open(r.Store.Dir).Sweep(spec.Name), spec)
+	return sweeps(r).Run(ctx, spec)
 }
 
 func succeeded(results []runner.Result) (n int) {

@@ -1,100 +1,96 @@
 package sweep
 
 import (
-	"context"
-	"io"
-	"path/filepath"
+	"strings"
+	"time"
 
-	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/money"
 	"github.com/gpudev-go/gpudev/internal/runner"
-	"github.com/gpudev-go/gpudev/internal/runner/logtail"
 	"github.com/gpudev-go/gpudev/internal/state/runstore"
+	"github.com/gpudev-go/gpudev/search"
+)
+
+// state is how far a trial has got. On a shared machine it is known before the run has been collected.
+type state int
+
+const (
+	waiting state = iota
+	running
+	succeeded
+	stopped // by the stopper, or at a limit
+	failed
+	stateCount
 )
 
 // trial is a Trial with how far it has got.
 type trial struct {
 	Trial
-	earlier   []string    // the runs that earlier calls made for it
-	continues []string    // those of them that left a checkpoint
-	run       *runner.Run // one of those that is still under way
-	underWay  bool
-	leftOver  bool // its run was over before this call, and only waits to be collected
-	finished  bool
-	allowance money.Micros
-	cost      money.Micros
+	index     int // in sweep.trials, and in what the sampler sees
+	state     state
+	stored    runstore.Trial
+	continues []string // its ended runs that left a checkpoint
+	finished  bool     // nothing is to be gained from another run
 	result    runner.Result
+	score     score
+	cut       bool        // by the sweep's limit
+	ranOn     string      // a sandbox
+	earlier   *runner.Run // that finished it before this call, until the caller has been told
+	unstored  bool
+	unbilled  money.Micros // of its costs, what is only a worst case
+
+	// Of its run under way.
+	run       *runner.Run
+	account   *account // unless it shares machines
+	lender    *lender  // if it does
+	progress  *progress
+	began     time.Time
+	leftOver  bool // it was over before this call, and only waits to be collected
+	withdrawn bool
+	counted   bool // among this call's failures
+	extraRuns int
 }
 
-func (t *trial) refuse(err error) {
-	t.result = runner.Refused(t.Name, err)
-	t.result.Params = t.Env
+func (t *trial) sampled() bool { return t.stored.Sampled > 0 }
+
+func (t *trial) setCost(of string, cost money.Micros) {
+	if t.stored.Costs == nil {
+		t.stored.Costs = map[string]money.Micros{}
+	}
+	t.stored.Costs[of] = cost
 }
 
-func (s *sweep) runTrial(ctx context.Context, t *trial) {
-	how := runner.Attachment{
-		Owns: true, Line: s.line, Stdout: s.prefixed(s.spec.Run.Stdout, t.Name), Stderr: s.prefixed(s.spec.Run.Stderr, t.Name),
+// spent covers all its runs, and its part of the machines that it shared.
+func (t *trial) spent() (sum money.Micros) {
+	for _, cost := range t.stored.Costs {
+		sum += cost
 	}
-	if s.spec.OnTrial != nil {
-		how.OnChange = s.report
-	}
-	run := t.run
-	if run == nil {
-		var err error
-		if run, how.Lock, err = s.createRun(t); err != nil {
-			t.refuse(err)
-			return
-		}
-	}
-	t.result = run.Attach(ctx, how)
-
-	record := run.Record()
-	t.cost, t.underWay = run.Committed(), !record.Ended()
-	if t.underWay {
-		// Whoever picks it up may spend the rest.
-		t.cost = max(t.cost, t.allowance)
-	}
-	s.inherit(t, &record)
-	t.run, t.finished = nil, record.Finished()
+	return sum - t.unbilled
 }
 
-func (s *sweep) createRun(t *trial) (*runner.Run, *runstore.Lock, error) {
-	id, err := s.runner.NewID()
-	if err == nil && s.memory != nil {
-		err = errs.About("store the run", s.memory.Save(runstore.Trial{Name: t.Name, Runs: append(t.earlier, id)}))
-	}
-	if err != nil {
-		return nil, nil, err
-	}
-	plan := s.plan.Plan
-	plan.Machine.MaxSpend = t.allowance
-	if plan.OutputDir != "" {
-		plan.OutputDir = filepath.Join(plan.OutputDir, t.Name)
-	}
-	if base := plan.Machine.Disk; base != "" {
-		plan.CloneOf, plan.KeepClone = base, s.spec.KeepDisks
-		plan.Machine.Disk, plan.Machine.RequireDisk = runner.CloneName(base, id), true
-	}
-	record := runstore.Record{ID: id, Name: t.Name, Sweep: s.spec.Name, Params: t.Env, Plan: plan, Continues: t.continues}
-	return s.runner.Create(record, s.spec.Run.Env, true, s.spec.Run.Machine.OnEvent)
+func (s *sweep) add(t *trial) {
+	t.index, s.trials = len(s.trials), append(s.trials, t)
+	s.names[strings.ToLower(t.Name)] = true
+	s.counts[waiting]++
+	s.curves.trials = append(s.curves.trials, search.Trial{Params: t.Env})
 }
 
-// inherit lets the trial's next run go on from the checkpoint of one that has ended.
-func (s *sweep) inherit(t *trial, ended *runstore.Record) {
-	if len(ended.Saved) > 0 {
-		t.continues = append(t.continues, ended.ID)
-	}
+func (s *sweep) setState(t *trial, to state) {
+	s.counts[t.state]--
+	s.counts[to]++
+	t.state = to
+	s.curves.trials[t.index].State = [...]search.State{search.Running, search.Running, search.Finished, search.Stopped, search.Failed}[to]
 }
 
-func (s *sweep) report(info runner.Info) {
-	s.turn.Lock()
-	defer s.turn.Unlock()
-	s.spec.OnTrial(info)
-}
-
-func (s *sweep) prefixed(to io.Writer, name string) io.Writer {
-	if to == nil {
-		return nil
+// conclude is setState for a trial of this call, whose failure may yet turn out to be its machine's.
+func (s *sweep) conclude(t *trial, to state) {
+	if to == succeeded && t.state == running && !t.began.IsZero() {
+		s.noteTime(time.Since(t.began))
 	}
-	return &logtail.Prefixer{Prefix: "[" + name + "] ", To: to, Turn: &s.turn}
+	if t.counted {
+		s.failures--
+	}
+	if t.counted = to == failed; t.counted {
+		s.failures++
+	}
+	s.setState(t, to)
 }

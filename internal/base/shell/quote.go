@@ -35,3 +35,12 @@ func Compact(script string) string {
 	}
 	return out.String()
 }
+
+// Subshell keeps a script's variables to itself. Its failure ends the script that it is part of.
+func Subshell(script string) string {
+	if script == "" {
+		return ""
+	}
+	// `( … ) || exit` would turn off its `set -e`.
+	return "(\n" + script + "\n)\ngpudev_status=$?; [ $gpudev_status = 0 ] || exit $gpudev_status\n"
+}

@@ -71,7 +71,7 @@ var mayImport = map[string]string{
 	"checkpoint": "state filesync",
 	"attendant":  "state contract",
 	"runner":     "state journal runstore contract remote filesync sandbox checkpoint project store snapshot secrets",
-	"sweep":      "runstore sandbox runner search",
+	"sweep":      "journal runstore contract sandbox runner search",
 	"root":       "journal runstore contract driver remote filesync sandbox runner sweep attendant prune secrets search",
 	"provider":   "root contract driver ssh attendant",
 	"program":    "root provider human search",

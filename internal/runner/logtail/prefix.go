@@ -2,6 +2,7 @@ package logtail
 
 import (
 	"bytes"
+	"errors"
 	"io"
 	"sync"
 )
@@ -35,6 +36,16 @@ func (p *Prefixer) Flush() error {
 		return nil
 	}
 	return p.send(p.endLine(nil))
+}
+
+// Flush flushes those of the writers that are Prefixers.
+func Flush(writers ...io.Writer) (err error) {
+	for _, to := range writers {
+		if lines, ok := to.(*Prefixer); ok {
+			err = errors.Join(err, lines.Flush())
+		}
+	}
+	return err
 }
 
 // endLine keeps only a progress bar's last state, since a carriage return would erase the prefix.

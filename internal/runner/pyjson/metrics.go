@@ -62,7 +62,7 @@ func ReadMetrics(paths []string, limit int64) (objects []json.RawMessage, thinne
 
 func scanAll(files []*io.SectionReader, found func(object []byte)) error {
 	for _, file := range files {
-		if err := scan(io.NewSectionReader(file, 0, file.Size()), found); err != nil {
+		if err := Scan(io.NewSectionReader(file, 0, file.Size()), found); err != nil {
 			return err
 		}
 	}

@@ -13,7 +13,7 @@ import (
 )
 
 func objectsIn(t *testing.T, text string) (objects []string) {
-	require.NoError(t, scan(strings.NewReader(text), func(object []byte) { objects = append(objects, string(object)) }))
+	require.NoError(t, Scan(strings.NewReader(text), func(object []byte) { objects = append(objects, string(object)) }))
 	return objects
 }
 

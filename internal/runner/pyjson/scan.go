@@ -28,8 +28,8 @@ type scanner struct {
 	lineStart bool
 }
 
-// scan calls found with each object, which is compact and only valid during that call.
-func scan(file io.Reader, found func(object []byte)) error {
+// Scan calls found with each object, which is compact and only valid during that call.
+func Scan(file io.Reader, found func(object []byte)) error {
 	text := transform.NewReader(file, unicode.BOMOverride(transform.Nop))
 	var s scanner
 	for ended := false; !ended || s.window.Len() > 0; {

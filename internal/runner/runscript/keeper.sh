@@ -49,6 +49,14 @@ schedule_release() {
 		{ echo "$at" 1<>run/release && ln run/release release-at; } || (set -C && echo "$at" >release-at) || sleep 1
 	done
 }
+# On a shared machine, nothing else reads this folder's release-at.
+stop_sparing() {
+	while sleep 1; here; do
+		if get release-at && [ "$value" -gt 0 ] && [ "$(date +%s)" -ge "$value" ]; then
+			true >"$job/waited" && return
+		fi
+	done
+}
 watch() {
 	keeper=$(exec sh -c 'echo $PPID')
 	count_down &
@@ -74,6 +82,7 @@ watch() {
 		[ ! -d "$keep" ] || keep_end
 	fi
 	schedule_release
+	[ ! -L "$job" ] || stop_sparing
 }
 
 cd "$dir" && mkdir -p run || exit

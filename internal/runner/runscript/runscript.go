@@ -54,7 +54,7 @@ var (
 //	python/                   see python.go
 //	heartbeat                 a stamp, only in a kept or recovered folder
 
-// JobID names the job of a run. A sandbox serves one attempt.
+// JobID names the job in a run folder, which serves one attempt.
 const JobID = "run"
 
 // Config describes a run's job.
@@ -72,6 +72,8 @@ type Config struct {
 	CollectWithin time.Duration
 	// Keep is a folder, from the sandbox's home, for copies that outlive the machine. "": none.
 	Keep string
+	// GPUs is how many of the visible ones it gets, from FirstGPU. 0: all.
+	FirstGPU, GPUs int
 }
 
 // Job is the script that runs the command, and starts its keeper.
@@ -88,7 +90,7 @@ func Job(runDir string, config Config) string {
 	arguments := shell.Join(runDir, config.Checkpoint, config.Command, launcher,
 		keeper, stopper(), stopIn, seconds(config.Grace), collectWithin, config.Keep) + " " + shell.Join(forPrintf(files)...)
 	// On one line, or the shell's errors would put the user's command hundreds of lines down.
-	return "gpudev_n='\n'; set -- " + strings.ReplaceAll(arguments, "\n", `'"$gpudev_n"'`) + "\n" + shell.Compact(commandScript)
+	return "gpudev_n='\n'; set -- " + strings.ReplaceAll(arguments, "\n", `'"$gpudev_n"'`) + "\n" + narrowGPUs(config) + shell.Compact(commandScript)
 }
 
 // Stop sends TERM to the topmost processes that are not shells, and to shells
@@ -132,6 +134,9 @@ const (
 	Metrics File = "run/metrics"
 	Result  File = "run/result"
 )
+
+// StartStamp is the path of the file that is made as the command starts.
+func StartStamp(runDir string) string { return runDir + "/run/started" }
 
 // NoLimit makes Read print all that there is.
 const NoLimit = -1

@@ -25,6 +25,11 @@ func (f Files) Metrics(attempt int) string {
 	return filepath.Join(f.Dir, fmt.Sprintf("metrics-%d.jsonl", attempt))
 }
 
+// TensorBoard is the path of the scalars from one attempt's event files, as lines of JSON.
+func (f Files) TensorBoard(attempt int) string {
+	return filepath.Join(f.Dir, fmt.Sprintf("tensorboard-%d.jsonl", attempt))
+}
+
 // Order is the path of the file that says in which order one attempt wrote to its two logs.
 func (f Files) Order(attempt int) string {
 	return filepath.Join(f.Dir, fmt.Sprintf("order-%d", attempt))

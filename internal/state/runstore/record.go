@@ -86,6 +86,13 @@ type Plan struct {
 	Withhold []string          `json:"withhold,omitempty"`
 	Args     map[string]string `json:"args,omitempty"`
 	Secrets  []string          `json:"secrets,omitempty"` // names, sorted
+	Setup    string            `json:"setup,omitempty"`
+	Inputs   map[string]Input  `json:"inputs,omitempty"` // by their paths in the working folder
+
+	// SpendCeiling is how far its sweep may raise Machine.MaxSpend.
+	SpendCeiling money.Micros `json:"spend_ceiling,omitzero"`
+	// LentBy says whose machines it runs on; "": its own.
+	LentBy Lender `json:"lent_by,omitempty"`
 
 	CheckpointEvery time.Duration `json:"checkpoint_every"`
 	CollectWithin   time.Duration `json:"collect_within"`      // 0: by how long it ran; negative: until the deadline
@@ -98,6 +105,13 @@ type Plan struct {
 	CloneOn   string `json:"clone_on,omitempty"` // the provider of both disks
 	CloneOf   string `json:"clone_of,omitempty"`
 	KeepClone bool   `json:"keep_clone,omitzero"`
+}
+
+// Input is a local file or folder, as it was when the run was planned.
+type Input struct {
+	Source string `json:"source"`
+	Stamp  string `json:"stamp"`
+	Digest string `json:"digest"`
 }
 
 // Code is a snapshot of a folder.
@@ -115,7 +129,11 @@ type Attempt struct {
 	Stdout  int64 `json:"stdout,omitzero"`
 	Stderr  int64 `json:"stderr,omitzero"`
 	Started bool  `json:"started,omitzero"` // the command is known to have started
-	Lost    bool  `json:"lost,omitzero"`    // its sandbox went, and is to be replaced
+	Lost    bool  `json:"lost,omitzero"`    // it has been given up, for another
+
+	ReadyAt time.Time `json:"ready_at,omitzero"` // when its machine had the code
+	// Tenancy is set on a machine that is not the run's own, which Record.Sandboxes then leaves out.
+	Tenancy Tenancy `json:"tenancy,omitzero"`
 
 	// Margin is how long before its sandbox's deadline the command is stopped.
 	Margin time.Duration `json:"margin,omitzero"`
@@ -155,7 +173,9 @@ type Outcome struct {
 	ExitCode int              `json:"exit_code"`
 	Signal   string           `json:"signal,omitempty"`
 	Stderr   string           `json:"stderr,omitempty"`
-	Failure  *journal.Failure `json:"failure,omitempty"` // unless it exited
+	Failure  *journal.Failure `json:"failure,omitempty"` // unless it exited, or Early is set
+	// Early says that its sweep stopped it, as not worth going on with.
+	Early bool `json:"early,omitzero"`
 }
 
 // Stamp tells one version of a file from the next.
@@ -174,7 +194,9 @@ func (r Record) Clone() Record {
 func (r *Record) Ended() bool { return !r.EndedAt.IsZero() }
 
 // Finished reports whether the run has ended with nothing to gain from a repeat.
-func (r *Record) Finished() bool { return r.Ended() && r.Outcome.Exited && !r.OutputsLost }
+func (r *Record) Finished() bool {
+	return r.Ended() && (r.Outcome.Early || r.Outcome.Exited && !r.OutputsLost)
+}
 
 // Current returns the attempt whose sandbox may still be there, or nil.
 func (r *Record) Current() *Attempt {

@@ -6,14 +6,15 @@
 //	runs/<id>/order-<n>         the order in which attempt n wrote to them
 //	runs/<id>/events.jsonl      its events while an attendant drove it
 //	runs/<id>/metrics-<n>.jsonl what attempt n appended to $GPUDEV_METRICS
+//	runs/<id>/tensorboard-<n>.jsonl the scalars of its event files
 //	runs/<id>/result            what it wrote to $GPUDEV_RESULT
 //	runs/<id>/outputs/          its outputs, unless it names a folder
 //	runs/<id>/lock, lock-<n>    the last of them is held by the one process that drives it
 //	runs/<id>/spare             room for the record on a full disk, until it ends
-//	runs/<id>/stop              asks that process to stop it
+//	runs/<id>/stop, early       ask that process to stop it; the second, as no failure
 //	runs/active/<id>            there until it ends, so that nothing need read the history
 //	secrets/.sent/<id>          the secrets that it has been given, until it ends
-//	sweeps/<key>/<key>.json     the runs of one trial of a named sweep
+//	sweeps/                     see Sweep
 package runstore
 
 import (
@@ -227,7 +228,7 @@ func (f Folder) Load() (*Record, error) {
 func (f Folder) tidy(record *Record) {
 	if record.Ended() {
 		f.Discard()
-		_ = os.Remove(f.Path("stop"))
+		_, _ = os.Remove(f.Path("stop")), os.Remove(f.Path("early"))
 	}
 }
 
@@ -237,6 +238,20 @@ func (f Folder) RequestStop() error { return os.WriteFile(f.Path("stop"), nil, 0
 // StopRequested reports whether RequestStop was called.
 func (f Folder) StopRequested() bool {
 	_, err := os.Stat(f.Path("stop"))
+	return err == nil
+}
+
+// RequestEarlyStop is RequestStop for a trial that is not worth going on with.
+func (f Folder) RequestEarlyStop() error {
+	if err := os.WriteFile(f.Path("early"), nil, 0o600); err != nil {
+		return err
+	}
+	return f.RequestStop()
+}
+
+// StopIsEarly reports whether RequestEarlyStop was called.
+func (f Folder) StopIsEarly() bool {
+	_, err := os.Stat(f.Path("early"))
 	return err == nil
 }
 

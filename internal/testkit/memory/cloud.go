@@ -29,6 +29,8 @@ type Cloud struct {
 	Rate money.Rate
 	// Program is the command of every run. It returns the exit code.
 	Program func(*Process) int
+	// Setup is every RunSpec.Setup, likewise. Nil succeeds at once.
+	Setup func(*Process) int
 
 	mu       sync.Mutex
 	machines []*Machine
@@ -43,6 +45,7 @@ type Faults struct {
 	Download    error // of every download
 	Journal     error // of reading an ended machine's entry
 	Unconfirmed bool  // no release is confirmed
+	NoExtension bool  // no deadline can be moved
 }
 
 // SetFaults may be called at any time.
@@ -88,7 +91,7 @@ func (c *Cloud) create(id string, spec sandbox.Spec) (*Machine, error) {
 	}
 	now := time.Now()
 	entry := journal.Entry{
-		ID: id, Provider: "memory", Owner: "client", GPU: "H100", GPUCount: 1, Disk: spec.Disk, Rate: c.Rate,
+		ID: id, Provider: "memory", Owner: "client", GPU: "H100", GPUCount: max(spec.GPUCount, 1), Disk: spec.Disk, Rate: c.Rate,
 		MaxSpend: spec.MaxSpend, Duration: spec.Duration, CreatedAt: now, StartedAt: now,
 	}
 	if spec.MaxSpend > 0 {
@@ -96,7 +99,7 @@ func (c *Cloud) create(id string, spec sandbox.Spec) (*Machine, error) {
 		entry.Duration = min(entry.Duration, entry.MaxDuration)
 	}
 	entry.ExpiresAt = now.Add(entry.Duration)
-	m := &Machine{cloud: c, entry: entry, files: map[string]file{}}
+	m := &Machine{cloud: c, entry: entry, files: map[string]file{}, processes: map[string]*Process{}, uncleared: map[string]bool{}}
 	m.life, m.stop = context.WithCancelCause(context.Background())
 	m.expiry = time.AfterFunc(entry.Duration, func() { m.end(errs.ErrExpired) })
 	c.machines, c.peak = append(c.machines, m), max(c.peak, live+1)

@@ -16,6 +16,7 @@ import (
 	"github.com/gpudev-go/gpudev/internal/project/ignore"
 	"github.com/gpudev-go/gpudev/internal/remote/filesync"
 	"github.com/gpudev-go/gpudev/internal/runner"
+	"github.com/gpudev-go/gpudev/internal/runner/runscript"
 	"github.com/gpudev-go/gpudev/internal/sandbox"
 	"github.com/gpudev-go/gpudev/internal/state/journal"
 )
@@ -26,13 +27,13 @@ type Machine struct {
 	life  context.Context
 	stop  context.CancelCauseFunc
 
-	entry   journal.Entry
-	files   map[string]file // by clean path
-	process *Process
-	expiry  *time.Timer
-	release *time.Timer // set by the command's end, and by Hold
-	held    bool
-	inodes  uint64
+	entry     journal.Entry
+	files     map[string]file     // by clean path
+	processes map[string]*Process // by their jobs' names
+	uncleared map[string]bool     // the tenants that spare it
+	expiry    *time.Timer
+	release   *time.Timer // set by the command's end, and by Hold
+	inodes    uint64
 }
 
 type file struct {
@@ -115,7 +116,7 @@ func (m *Machine) write(name, text string) {
 }
 
 // Job implements runner.Machine.
-func (m *Machine) Job() runner.Job { return job{m} }
+func (m *Machine) Job() runner.Job { return job{m, runscript.JobID} }
 
 // usable is why a call on the machine fails, or nil.
 func (m *Machine) usable(ctx context.Context) error { return cmp.Or(context.Cause(ctx), m.Err()) }

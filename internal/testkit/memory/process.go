@@ -20,6 +20,7 @@ import (
 // Process is a running Cloud.Program.
 type Process struct {
 	machine *Machine
+	name    string
 	command runner.Command
 	life    context.Context
 	term    context.CancelFunc
@@ -31,6 +32,7 @@ type Process struct {
 	output map[runscript.File]string
 	status runscript.Status
 	code   int
+	held   bool
 }
 
 // Sleep is false as soon as the program has got TERM, or lost its machine.
@@ -65,12 +67,18 @@ func (p *Process) WriteFile(name, text string) {
 // Preempt takes the machine away.
 func (p *Process) Preempt() { p.machine.end(errs.ErrPreempted) }
 
-func (p *Process) run() {
-	code := p.machine.cloud.Program(p)
+// Machine returns the id of its machine.
+func (p *Process) Machine() string { return p.machine.Entry().ID }
+
+// GPUs returns the first of those that it may use, and how many. 0 means all.
+func (p *Process) GPUs() (first, count int) { return p.command.FirstGPU, p.command.GPUs }
+
+func (p *Process) run(program func(*Process) int) {
+	code := program(p)
 	var held bool
 	wait := p.command.CollectWithin
 	p.machine.locked(func() {
-		p.code, p.status.EndedAt, held = code, time.Now().UnixNano(), p.machine.held
+		p.code, p.status.EndedAt, held = code, time.Now().UnixNano(), p.held
 		switch p.status.ExitedZero = code == 0; {
 		case p.status.StoppedAt != 0:
 			p.status.State = runscript.Killed
@@ -81,7 +89,7 @@ func (p *Process) run() {
 		}
 		wait = cmp.Or(wait, max(time.Duration(p.status.EndedAt-p.status.StartedAt), time.Hour))
 	})
-	if !held {
+	if !held && p.name == runscript.JobID {
 		p.machine.releaseIn(wait)
 	}
 	close(p.done)
@@ -97,10 +105,13 @@ func (p *Process) stop(atLimit bool) {
 }
 
 // job is a machine's runner.Job.
-type job struct{ *Machine }
+type job struct {
+	*Machine
+	name string
+}
 
 func (j job) started(ctx context.Context) (p *Process, err error) {
-	j.locked(func() { p = j.process })
+	j.locked(func() { p = j.processes[j.name] })
 	if err := j.usable(ctx); err != nil || p != nil {
 		return p, err
 	}
@@ -111,16 +122,27 @@ func (j job) Start(ctx context.Context, command runner.Command) error {
 	if _, err := j.started(ctx); !errors.Is(err, errs.ErrNotFound) {
 		return err
 	}
+	if command.Template != "" {
+		if err := j.Make(ctx, command.Template, command.Dir); err != nil {
+			return err
+		}
+	}
+	j.locked(func() { j.uncleared[j.name] = true })
+	j.begin(command, j.cloud.Program)
+	return nil
+}
+
+func (j job) begin(command runner.Command, program func(*Process) int) *Process {
 	p := &Process{
-		machine: j.Machine, command: command, status: runscript.Status{State: runscript.Running, StartedAt: time.Now().UnixNano()},
+		machine: j.Machine, name: j.name, command: command, status: runscript.Status{State: runscript.Running, StartedAt: time.Now().UnixNano()},
 		output: map[runscript.File]string{},
 		done:   make(chan struct{}), printed: make(chan struct{}, 1),
 	}
 	p.life, p.term = context.WithCancel(j.life)
 	p.keeper = time.AfterFunc(command.StopIn, func() { p.stop(true) })
-	j.locked(func() { j.process = p })
-	go p.run()
-	return nil
+	j.locked(func() { j.processes[j.name] = p })
+	go p.run(program)
+	return p
 }
 
 func (j job) Follow(ctx context.Context, follower *remote.Follower) (over bool, _ error) {
@@ -177,12 +199,28 @@ func (j job) Read(ctx context.Context, file runscript.File, offset, limit int64,
 	return err
 }
 
+func (j job) News(ctx context.Context, query runner.Query) (news runscript.News, err error) {
+	if news.Status, err = j.Status(ctx); err == nil {
+		err = j.Read(ctx, runscript.Metrics, query.Metrics.Offset, runscript.NoLimit, query.Metrics.To)
+	}
+	if err == nil && query.Result != nil {
+		err = j.Read(ctx, runscript.Result, 0, query.ResultLimit, query.Result)
+	}
+	return news, err
+}
+
 func (j job) Hold(ctx context.Context, d time.Duration) error {
 	if err := j.usable(ctx); err != nil {
 		return err
 	}
-	j.locked(func() { j.held = true })
-	j.releaseIn(d)
+	j.locked(func() {
+		if p := j.processes[j.name]; p != nil {
+			p.held = true
+		}
+	})
+	if j.name == runscript.JobID {
+		j.releaseIn(d)
+	}
 	return nil
 }
 

@@ -71,6 +71,7 @@ type folder struct {
 	record          []byte // as JSON, so that only what a file would keep is kept
 	env, secrets    []string
 	driven, stopped bool
+	early           bool
 	changed         chan struct{} // closed, and replaced, at each change
 }
 
@@ -148,6 +149,17 @@ func (f *folder) Driven() bool {
 func (f *folder) RequestStop() error {
 	f.change(func() { f.stopped = true })
 	return nil
+}
+
+func (f *folder) RequestEarlyStop() error {
+	f.change(func() { f.stopped, f.early = true, true })
+	return nil
+}
+
+func (f *folder) StopIsEarly() bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.early
 }
 
 func (f *folder) StopRequested() bool {

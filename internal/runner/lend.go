@@ -1,0 +1,96 @@
+package runner
+
+import (
+	"context"
+
+	"github.com/gpudev-go/gpudev/internal/base/errs"
+	"github.com/gpudev-go/gpudev/internal/base/event"
+	"github.com/gpudev-go/gpudev/internal/base/money"
+	"github.com/gpudev-go/gpudev/internal/state/journal"
+	"github.com/gpudev-go/gpudev/internal/state/runstore"
+)
+
+// RunOn is Run on a machine that the caller holds, and keeps.
+func (r *Runner) RunOn(ctx context.Context, machine Machine, spec Spec) Result {
+	asked := spec.Machine.MachineSpec
+	switch {
+	case asked != journal.MachineSpec{Duration: asked.Duration, MaxSpend: asked.MaxSpend}:
+		return Refused(spec.Machine.Name, errs.Invalid("the sandbox is the run's machine, so {RunSpec.Spec} takes only {Spec.Name}, {Spec.Duration} and {Spec.MaxSpend}"))
+	case spec.Restarts > 0:
+		return Refused(spec.Machine.Name, errs.Invalid("nothing replaces a sandbox that you hold, so {RunSpec.Restarts} cannot be kept").Hint("use {Client.Run}"))
+	case asked.MaxSpend > 0 && machine.Entry().Rate.Hourly == 0:
+		return Refused(spec.Machine.Name, errs.Invalid("the sandbox has no price, so {Spec.MaxSpend} would limit nothing").Hint("use {Spec.Duration}"))
+	case machine.Err() != nil:
+		return Refused(spec.Machine.Name, machine.Err())
+	}
+	spec.lent = true
+	run, lock, err := r.findOrCreate(ctx, spec, attached)
+	if err != nil {
+		return Refused(spec.Machine.Name, err)
+	}
+	lender := &caller{ctx: ctx, run: run, machine: machine, env: spec.Env}
+	return run.Attach(ctx, Attachment{Stdout: spec.Stdout, Stderr: spec.Stderr, Owns: true, Lock: lock, Lender: lender})
+}
+
+// caller lends all of the caller's machine.
+type caller struct {
+	ctx      context.Context
+	run      *Run
+	machine  Machine
+	env      map[string]string
+	template string
+	changed  []string
+}
+
+func (c *caller) Borrow(ctx context.Context) (loan Loan, err error) {
+	loan = Loan{Machine: c.machine, Share: 1}
+	plan := c.run.Record().Plan
+	if plan.Setup == "" && len(plan.Inputs) == 0 {
+		return loan, nil
+	}
+	setup := c.run.setup(plan, Pairs(c.env))
+	unlock, err := c.run.runner.turns.lock(ctx, c.machine.Entry().ID)
+	if err != nil {
+		return loan, err
+	}
+	defer unlock()
+	if c.template, err = c.run.runner.MakeTemplate(ctx, c.machine, setup); plan.Dir != "" {
+		loan.Template = c.template
+	}
+	return loan, err
+}
+
+func (c *caller) Vacate(ending Ending) error {
+	c.changed = ending.Changed
+	return nil
+}
+
+func (c *caller) Return(worth money.Micros) money.Micros {
+	if len(c.changed) == 0 {
+		return worth
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(c.ctx), deleteTimeout)
+	defer cancel()
+	// The next run then sets the machine up anew.
+	err := persist(ctx, func(ctx context.Context) error { return c.machine.Remove(ctx, c.template) })
+	if err != nil {
+		c.run.emit(event.Warning, "%s wrote into %s, which later runs on this sandbox would start from: %v", c.run.title(), c.changed[0], err)
+	} else {
+		c.run.emit(event.Notice, "%s wrote into %s, a large file that the runs on this sandbox share, so the next is set up anew", c.run.title(), c.changed[0])
+	}
+	return worth
+}
+
+// Pairs returns variables as KEY=value.
+func Pairs(env map[string]string) (pairs []string) {
+	for name, value := range env {
+		pairs = append(pairs, name+"="+value)
+	}
+	return pairs
+}
+
+// setup sends its output to the run's log.
+func (r *Run) setup(plan runstore.Plan, env []string) Setup {
+	files := r.folder.Files()
+	return Setup{Plan: plan, Env: env, Stdout: appendTo(files.Stdout()), Stderr: appendTo(files.Stderr())}
+}

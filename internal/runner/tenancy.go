@@ -1,0 +1,175 @@
+package runner
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"math"
+	"os"
+	"regexp"
+	"time"
+
+	"github.com/gpudev-go/gpudev/internal/base/errs"
+	"github.com/gpudev-go/gpudev/internal/base/event"
+	"github.com/gpudev-go/gpudev/internal/base/money"
+	"github.com/gpudev-go/gpudev/internal/runner/logtail"
+	"github.com/gpudev-go/gpudev/internal/runner/runscript"
+	"github.com/gpudev-go/gpudev/internal/sandbox"
+	"github.com/gpudev-go/gpudev/internal/state/runstore"
+)
+
+// Lender gives a run places on machines that are not its own, one at a time.
+type Lender interface {
+	// Borrow waits for a place on a machine that has been set up.
+	Borrow(ctx context.Context) (Loan, error)
+	// Vacate says that the command is over, and its GPUs are free. An error is a reason to run it again.
+	Vacate(ending Ending) (again error)
+	// Return says that the machine holds nothing more of the run's. It gives the cost, which is about worth.
+	Return(worth money.Micros) money.Micros
+}
+
+// Loan is a place on a machine.
+type Loan struct {
+	Machine  Machine
+	Template string // from MakeTemplate; "" if the run is to upload its code
+	Slot     runstore.Slot
+	Share    float64 // of the machine, from 0 to 1
+}
+
+// Ending is how a command on a borrowed machine has ended.
+type Ending struct {
+	Final       bool // it has been stopped, so it will not be run again
+	Succeeded   bool
+	OutOfMemory bool     // on its GPU
+	Stuck       bool     // it has left a process that cannot be ended
+	Changed     []string // files that runs share, and that one of them has written into
+}
+
+// ErrTainted is a Lender's reason to run a command again from the start, without its checkpoint.
+var ErrTainted = errors.New("a large file that it shared with other trials was written into")
+
+// tryAgain carries a Lender's reason out of a step.
+type tryAgain struct{ cause error }
+
+func (e tryAgain) Error() string { return e.cause.Error() }
+
+// tenant is a Machine as one of the runs on it sees it. None of them may end it.
+type tenant struct {
+	Machine
+	name string
+}
+
+func (t tenant) Job() Job  { return t.Tenant(t.name) }
+func (tenant) Owned() bool { return false }
+
+var errNoLender = errs.Errorf("%w: its machine was lent by a program that has gone", errs.ErrCancelled)
+
+// borrow makes a lent machine the driver's, and describes its place there.
+func (d *driver) borrow(ctx context.Context) (tenancy runstore.Tenancy, _ error) {
+	if d.how.Lender == nil {
+		return tenancy, errNoLender
+	}
+	plan, used := d.record.Plan.Machine, d.lentUsage()
+	if plan.Duration-used.time < sandbox.MinLifetime {
+		return tenancy, errs.Errorf("%w: none of {Spec.Duration} is left for another attempt", errs.ErrExpired)
+	}
+	loan, err := d.how.Lender.Borrow(ctx)
+	if err != nil {
+		return tenancy, err
+	}
+	d.use(tenant{loan.Machine, d.attemptName(len(d.record.Attempts) + 1)})
+	tenancy = runstore.Tenancy{Slot: loan.Slot, Template: loan.Template, Since: time.Now()}
+	tenancy.Hourly = money.Micros(math.Ceil(float64(loan.Machine.Entry().Rate.Hourly) * loan.Share))
+	left := plan.Duration - used.time
+	if paid := (money.Rate{Hourly: tenancy.Hourly}).Affords(plan.MaxSpend - used.spent); plan.MaxSpend > 0 && paid < left {
+		left, tenancy.AtSpendLimit = paid, true
+	}
+	if left < sandbox.MinLifetime {
+		return tenancy, outOfMoney(plan.MaxSpend)
+	}
+	tenancy.Until = tenancy.Since.Add(left)
+	return tenancy, nil
+}
+
+// lentUsage is what counts against the run's own limits: not the boot or idle time of a machine that it shares.
+func (d *driver) lentUsage() (sum usage) {
+	for _, attempt := range d.record.Attempts {
+		sum.spent, sum.time = sum.spent+attempt.Tenancy.Worth(time.Now()), sum.time+attempt.Tenancy.Time(time.Now())
+	}
+	return sum
+}
+
+// vacate frees the GPUs for the next run, before this one's outputs are fetched.
+func (d *driver) vacate(news runscript.News, final bool) (again error) {
+	if d.how.Lender == nil || d.vacated {
+		return nil
+	}
+	d.vacated = true
+	ending := Ending{Final: final, Succeeded: news.State == runscript.Succeeded, Stuck: news.Stuck, Changed: news.Changed}
+	if attempt, files := d.record.Current(), d.folder.Files(); news.State == runscript.Over {
+		ending.OutOfMemory = endsOutOfMemory(files.Stderr(), attempt.Stderr) || endsOutOfMemory(files.Stdout(), attempt.Stdout)
+	}
+	return d.how.Lender.Vacate(ending)
+}
+
+// outOfGPUMemory is what PyTorch, TensorFlow, JAX and the libraries under them say.
+var outOfGPUMemory = regexp.MustCompile(`(?i)(CUDA|HIP)\b.{0,40}out.of.memory|OutOfMemoryError|RESOURCE_?EXHAUSTED|cudaErrorMemoryAllocation|STATUS_ALLOC_FAILED`)
+
+func endsOutOfMemory(log string, start int64) bool {
+	const lastPart = 64 << 10
+	file, err := os.Open(log)
+	if err != nil {
+		return false
+	}
+	defer func() { _ = file.Close() }()
+	text, _ := io.ReadAll(io.NewSectionReader(file, max(start, logtail.Size(log)-lastPart), lastPart))
+	return outOfGPUMemory.Match(text)
+}
+
+// retry gives up an attempt whose failure was not its own. That uses no restart.
+func (d *driver) retry(ctx context.Context, cause error) {
+	d.emit(event.Notice, "%s is run again: %v", d.title(), cause)
+	if errors.Is(cause, ErrTainted) && d.record.Plan.Checkpoint != "" {
+		if err := d.generations().Remove(); err != nil {
+			d.fail(errs.Errorf("%v, and its checkpoint cannot be dropped: %w", cause, err))
+			return
+		}
+	}
+	d.dropAttempt(ctx)
+}
+
+// giveBack clears the run's place on a borrowed machine, if it has one.
+func (d *driver) giveBack(ctx context.Context) {
+	if d.record.Plan.LentBy == "" {
+		return
+	}
+	tenancy := &runstore.Tenancy{}
+	if n := len(d.record.Attempts); n > 0 && d.record.Attempts[n-1].Tenancy.LeftAt.IsZero() {
+		tenancy = &d.record.Attempts[n-1].Tenancy
+	}
+	if machine, found := d.machine.(tenant); found {
+		d.clear(ctx, machine)
+	}
+	tenancy.LeftAt = time.Now()
+	if tenancy.Spent = tenancy.Worth(tenancy.LeftAt); d.how.Lender != nil {
+		tenancy.Spent = d.how.Lender.Return(tenancy.Spent)
+	}
+	d.vacated = false
+}
+
+func (d *driver) clear(ctx context.Context, machine tenant) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), deleteTimeout)
+	defer cancel()
+	plan, dir := d.record.Plan, workDir(&d.record)
+	if plan.LentBy == runstore.ByCaller || plan.KeepClone {
+		dir = ""
+	}
+	err := cmp.Or(machine.Err(), persist(ctx, func(ctx context.Context) error { return machine.Clear(ctx, machine.name, dir) }))
+	if err != nil && EndOf(ctx, machine) == nil {
+		d.emit(event.Notice, "%s leaves its folder on the machine: %v", d.title(), err)
+	}
+	if plan.LentBy == runstore.BySweep && d.how.Lender == nil {
+		_ = machine.CancelIfUnused() // it warns by itself
+	}
+}

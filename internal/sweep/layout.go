@@ -1,0 +1,69 @@
+package sweep
+
+import (
+	"math"
+	"strings"
+
+	"github.com/gpudev-go/gpudev/internal/base/errs"
+	"github.com/gpudev-go/gpudev/internal/provider/catalog"
+	"github.com/gpudev-go/gpudev/internal/state/journal"
+	"github.com/gpudev-go/gpudev/internal/state/runstore"
+)
+
+// layout is how trials divide a machine. It goes by the GPUs that were asked
+// for, so that a rehearsal on a smaller machine packs them alike.
+//
+// A machine has groups, each of one or more GPUs, and a group has cells. A
+// trial takes one cell, or more of the same group after it has run out of memory.
+type layout struct {
+	groups, gpus, cells int // gpus and cells are of one group
+	narrows             bool
+}
+
+func layoutOf(trialGPUs float64, machine journal.MachineSpec) (layout, error) {
+	asked := max(machine.GPUCount, 1)
+	gpu := machine.GPU[strings.LastIndexByte(machine.GPU, '/')+1:]
+	narrows := !strings.HasPrefix(strings.ToLower(strings.TrimSpace(gpu)), catalog.CPU)
+	switch {
+	case trialGPUs == 0:
+		return layout{groups: 1, gpus: asked, cells: 1}, nil
+	case trialGPUs > float64(asked):
+		return layout{groups: 1, cells: 1}, errs.Invalid("{SweepSpec.TrialGPUs} is %g, and a machine has %d", trialGPUs, asked).Hint("raise {Spec.GPUCount}")
+	case trialGPUs >= 1:
+		return layout{groups: asked / int(trialGPUs), gpus: int(trialGPUs), cells: 1, narrows: narrows}, nil
+	}
+	// Room for a third that is written as 0.334.
+	return layout{groups: asked, gpus: 1, cells: int(math.Floor(1/trialGPUs + 0.01)), narrows: narrows}, nil
+}
+
+// slots is how many trials a machine takes.
+func (l layout) slots() int { return l.groups * l.cells }
+
+// defaultParallel fills whole machines.
+func (l layout) defaultParallel() int { return max(defaultParallel/l.slots(), 1) * l.slots() }
+
+// place returns the emptiest group with room for so many cells, given those that each has taken.
+func (l layout) place(taken []int, cells int) (group int, found bool) {
+	for i := range taken {
+		if taken[i] < taken[group] {
+			group = i
+		}
+	}
+	return group, taken[group]+cells <= l.cells
+}
+
+func (l layout) slot(group, cells int) runstore.Slot {
+	if !l.narrows {
+		return runstore.Slot{}
+	}
+	return runstore.Slot{First: group * l.gpus, Count: l.gpus, Fraction: float64(cells) / float64(l.cells)}
+}
+
+// seatOf is the reverse of slot. It is false for one of another layout.
+func (l layout) seatOf(slot runstore.Slot) (group, cells int, fits bool) {
+	group, cells = slot.First/l.gpus, max(int(math.Round(slot.Fraction*float64(l.cells))), 1)
+	if group >= l.groups || l.slot(group, cells) != slot {
+		return 0, 1, false
+	}
+	return group, cells, true
+}

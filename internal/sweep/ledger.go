@@ -1,0 +1,84 @@
+package sweep
+
+import (
+	"slices"
+	"time"
+
+	"github.com/gpudev-go/gpudev/internal/base/money"
+	"github.com/gpudev-go/gpudev/internal/state/journal"
+)
+
+// ledger holds a sweep's money. Every machine is paid for from an account, and
+// its deadline never lies beyond what that holds. The accounts, open and
+// closed, never add up to more than the limit, so the limit holds without a client.
+type ledger struct {
+	limit money.Micros // 0: none
+	open  []*account
+	// Of the closed accounts: what they have cost, and what they may yet, as when a release is not confirmed.
+	spent, committed money.Micros
+}
+
+// account pays for a shared machine, or for all the machines of one run.
+type account struct {
+	held  money.Micros
+	payee payee
+
+	capped   bool // it is a trial's own limit, which is never raised
+	raising  bool // its machine's deadline is being moved
+	unmoving bool // its provider has refused to move a deadline
+}
+
+// payee is what an account pays for.
+type payee interface {
+	spent() money.Micros
+	// billing returns its machine, if it has one, and the most by which that may be prolonged.
+	billing() (entry journal.Entry, room time.Duration, found bool)
+	// book stores what the account holds.
+	book(held money.Micros) error
+	// withdraw gives up a request that has no machine yet, if that loses no work, so that the account closes.
+	withdraw() bool
+}
+
+func (l *ledger) openAccount(held money.Micros, to payee) *account {
+	a := &account{held: held, payee: to}
+	l.open = append(l.open, a)
+	return a
+}
+
+// close books what an account has cost, and frees the rest. a is nil for that of an earlier call.
+func (l *ledger) close(a *account, spent, committed money.Micros) {
+	l.open = slices.DeleteFunc(l.open, func(other *account) bool { return other == a })
+	l.spent, l.committed = l.spent+spent, l.committed+max(spent, committed)
+}
+
+// free is what is neither spent nor held.
+func (l *ledger) free() money.Micros {
+	free := l.limit - l.committed
+	for _, a := range l.open {
+		free -= a.held
+	}
+	return max(free, 0)
+}
+
+// left is what has not been spent yet, held or not.
+func (l *ledger) left() money.Micros { return max(l.limit-l.committed-l.openSpent(), 0) }
+
+// total is the bill so far.
+func (l *ledger) total() money.Micros { return l.spent + l.openSpent() }
+
+func (l *ledger) openSpent() (sum money.Micros) {
+	for _, a := range l.open {
+		sum += a.payee.spent()
+	}
+	return sum
+}
+
+// grant is what a new account gets, if at least least is free. A deadline cannot be brought forward,
+// so it gets no more than would last as long as the others' would, with this many machines at work.
+func (l *ledger) grant(machines int, least money.Micros) (_ money.Micros, fits bool) {
+	if l.limit == 0 {
+		return 0, true
+	}
+	free := l.free()
+	return min(max(l.left()/money.Micros(max(machines, 1)), least), free), free >= least
+}

@@ -1,0 +1,234 @@
+package sweep
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io/fs"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/gpudev-go/gpudev/internal/base/errs"
+	"github.com/gpudev-go/gpudev/internal/base/wait"
+	"github.com/gpudev-go/gpudev/internal/runner"
+	"github.com/gpudev-go/gpudev/internal/sandbox"
+	"github.com/gpudev-go/gpudev/internal/state/runstore"
+)
+
+// Start stores a sweep for any process to carry on, and leaves an attendant.
+func (w Sweeps) Start(ctx context.Context, spec Spec) (Info, error) {
+	if err := spec.checkDetachable(); err != nil {
+		return Info{}, err
+	}
+	s, done, err := w.open(ctx, spec, true)
+	if err != nil {
+		return Info{}, err
+	}
+	done()
+	w.handOver(spec.Name)
+	return s.info(Active), nil
+}
+
+func (w Sweeps) handOver(name string) {
+	if leave := w.Runner.LeaveAttendant; leave != nil {
+		if err := leave(); err != nil {
+			w.Runner.Warn(nil, "Sweep %q has no attendant, so use {Client.Attend}: %v", name, err)
+		}
+	}
+}
+
+// Get describes a named sweep as it is stored.
+func (w Sweeps) Get(name string) (Info, error) {
+	s, err := w.read(runstore.Key(name), true)
+	if err != nil {
+		return Info{}, notFound(name, err)
+	}
+	return s.storedInfo(), nil
+}
+
+func notFound(name string, err error) error {
+	if errors.Is(err, errNoSweep) {
+		return errs.Errorf("%w: no sweep has the name %.80q", errs.ErrNotFound, name).Hint("{Client.Sweeps} lists them")
+	}
+	return errs.Errorf("read sweep %q: %w", name, err)
+}
+
+// List describes the named sweeps, oldest first. It may return some beside an error.
+func (w Sweeps) List() (all []Info, _ error) {
+	keys, problems := w.Store.SweepKeys(false)
+	for _, key := range keys {
+		if s, err := w.read(key, true); err == nil {
+			all = append(all, s.storedInfo())
+		} else if !errors.Is(err, errNoSweep) {
+			problems = errors.Join(problems, err)
+		}
+	}
+	slices.SortFunc(all, func(x, y Info) int { return x.CreatedAt.Compare(y.CreatedAt) })
+	return all, problems
+}
+
+// Results returns those of the trials that have been started. The error is only about reading them.
+func (w Sweeps) Results(name string) ([]runner.Result, error) {
+	s, err := w.read(runstore.Key(name), false)
+	if err != nil {
+		return nil, notFound(name, err)
+	}
+	s.queue = slices.DeleteFunc(slices.Clone(s.trials), func(t *trial) bool { return t.result.ID != "" })
+	results, _ := s.results(nil, nil)
+	return results, nil
+}
+
+var errNoSweep = errors.New("there is no such sweep")
+
+// read takes a sweep in without its lock. If brief, it reads no metrics that it can do without.
+func (w Sweeps) read(key string, brief bool) (*sweep, error) {
+	memory := w.Store.Sweep(key)
+	settings, err := memory.Settings()
+	if errors.Is(err, fs.ErrNotExist) {
+		settings, err = w.settingsFromRuns(memory)
+	}
+	if err != nil {
+		return nil, err
+	}
+	settings.RetryFailed = false
+	s := w.newSweep(Spec{}, settings)
+	s.memory, s.plan.Plan, s.brief = memory, settings.Plan, brief
+	past, err := s.loadPast()
+	if err == nil {
+		s.recall(past)
+	}
+	return s, err
+}
+
+// settingsFromRuns is for a sweep of format 1, which stored only its trials' runs.
+func (w Sweeps) settingsFromRuns(memory Memory) (settings runstore.Settings, _ error) {
+	trials, err := memory.Trials()
+	if err != nil {
+		return settings, err
+	}
+	for _, name := range slices.Sorted(maps.Keys(trials)) {
+		for _, id := range trials[name].Runs {
+			if run, err := w.Runner.Open(id, nil); err == nil {
+				record := run.Record()
+				if settings.Name == "" || record.CreatedAt.Before(settings.CreatedAt) {
+					settings.Name, settings.CreatedAt, settings.EndedAt = record.Sweep, record.CreatedAt, record.CreatedAt
+				}
+				settings.Listed = append(settings.Listed, runstore.ListedTrial{Name: name, Env: record.Params})
+				break
+			}
+		}
+	}
+	if settings.Name == "" {
+		return settings, errNoSweep
+	}
+	return settings, nil
+}
+
+func (s *sweep) storedInfo() Info {
+	for _, t := range s.trials {
+		if t.run != nil {
+			s.setState(t, running)
+		}
+	}
+	switch {
+	case s.memory.Driven() || s.memory.Detached():
+		return s.info(Active)
+	case s.settings.EndedAt.IsZero() || s.counts[running] > 0:
+		return s.info(Interrupted)
+	}
+	return s.info(Ended)
+}
+
+// Wait returns what Run would, once the sweep has ended. It carries a detached one on while nobody else does.
+func (w Sweeps) Wait(ctx context.Context, name string) ([]runner.Result, error) {
+	key := runstore.Key(name)
+	memory := w.Store.Sweep(key)
+	unlock, err := awaitLock(ctx, memory)
+	if err != nil {
+		return nil, errs.Errorf("sweep %q goes on: %w", name, err)
+	}
+	if memory.Detached() {
+		results, err := w.carryOn(ctx, memory)
+		if unlock(); memory.Detached() {
+			w.handOver(name)
+		}
+		return results, err
+	}
+	unlock()
+	s, err := w.read(key, false)
+	if err != nil {
+		return nil, notFound(name, err)
+	}
+	halt := errorOf(s.settings.Halt)
+	if s.settings.EndedAt.IsZero() {
+		halt = errs.Errorf("%w: the program that ran the sweep has gone", errs.ErrCancelled).Hint("run it again under the same {SweepSpec.Name}")
+	}
+	s.queue = slices.DeleteFunc(slices.Clone(s.trials), func(t *trial) bool { return t.result.ID != "" })
+	return s.results(halt, errorOf(s.settings.Problem))
+}
+
+func awaitLock(ctx context.Context, memory Memory) (unlock func(), err error) {
+	for start := time.Now(); ; {
+		if unlock, err = memory.TryLock(); unlock != nil || err != nil {
+			return unlock, err
+		}
+		if !wait.Sleep(ctx, wait.Backoff(start, time.Second), nil) {
+			return nil, sandbox.ContextError(ctx)
+		}
+	}
+}
+
+// carryOn runs a detached sweep, whose lock the caller has.
+func (w Sweeps) carryOn(ctx context.Context, memory Memory) ([]runner.Result, error) {
+	var spec Spec
+	settings, err := memory.Settings()
+	if err == nil {
+		spec.Run.Env, err = memory.Env()
+	}
+	if err == nil {
+		spec.Sampler, spec.Stopper, err = searchOf(settings)
+	}
+	s := w.newSweep(spec, settings)
+	if s.memory = memory; err == nil {
+		s.plan, err = w.Runner.Replan(settings.Plan, settings.Rate)
+	}
+	var earlier past
+	if err == nil {
+		earlier, err = s.loadPast()
+	}
+	if err != nil {
+		return nil, s.resumeError(err)
+	}
+	s.recall(earlier)
+	return s.run(ctx, false)
+}
+
+// Stop returns once the sweep's trials have been stopped and collected, and its machines released.
+func (w Sweeps) Stop(ctx context.Context, name string) error {
+	key := runstore.Key(name)
+	memory := w.Store.Sweep(key)
+	if err := memory.RequestStop(true); err != nil {
+		return errs.About("stop the sweep", err)
+	}
+	unlock, err := awaitLock(ctx, memory)
+	if err != nil {
+		return errs.Errorf("sweep %q has been asked to stop: %w", name, err)
+	}
+	defer unlock()
+	// With no orchestrator, or after one that could not collect all.
+	s, err := w.read(key, true)
+	if err != nil {
+		return notFound(name, err)
+	}
+	_, err = wait.Gather(s.underWay, func(run *runner.Run) ([]struct{}, error) {
+		_, err := run.Stop(ctx)
+		return nil, err
+	})
+	err = cmp.Or(err, w.closeMachines(ctx, memory))
+	if !s.settings.EndedAt.IsZero() {
+		return errors.Join(err, memory.RequestStop(false), settleActive(memory))
+	}
+	s.settings.Halt = failureOf(errStopped)
+	return errors.Join(err, markEnded(memory, s.settings))
+}

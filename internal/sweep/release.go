@@ -1,0 +1,74 @@
+package sweep
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"slices"
+
+	"github.com/gpudev-go/gpudev/internal/base/errs"
+	"github.com/gpudev-go/gpudev/internal/runner"
+	"github.com/gpudev-go/gpudev/internal/state/runstore"
+)
+
+// release gives a machine back, and charges its last trial with what no other has been.
+func (f *fleet) release(m *machine) {
+	m.phase = closing
+	stored, handle := m.stored, m.handle
+	f.inBackground(func() func() {
+		stored, err := closeMachine(context.WithoutCancel(f.ctx), f.runner, stored, handle)
+		return func() {
+			spent, committed := billOf(f.runner, stored)
+			f.machines = slices.DeleteFunc(f.machines, func(other *machine) bool { return other == m })
+			f.ledger.close(m.account, spent, committed)
+			f.problem = errors.Join(f.problem, err)
+			f.noteClone(stored)
+			f.warnUnstored(f.memory.SaveMachine(stored))
+			if m.last != nil && spent != m.charged {
+				m.chargeTo(m.last, spent-m.charged)
+				f.storeOrWarn(m.last)
+			}
+		}
+	})
+}
+
+// closeMachine ends its sandboxes and deletes its clone. It stays open if either is left, for Reap to try again. handle may be nil.
+func closeMachine(ctx context.Context, runs *runner.Runner, stored runstore.Machine, handle runner.Machine) (_ runstore.Machine, problems error) {
+	for _, id := range stored.Sandboxes {
+		sandbox := handle
+		if id != stored.Ready || handle == nil {
+			entry, err := runs.Source().Entry(id)
+			if entry.Released || errors.Is(err, fs.ErrNotExist) {
+				continue
+			}
+			if sandbox, err = runs.Source().Find(id); err != nil {
+				problems = errors.Join(problems, err)
+				continue
+			}
+		}
+		problems = errors.Join(problems, sandbox.Cancel())
+	}
+	if problems != nil {
+		return stored, errs.About("release the sweep's machine", problems)
+	}
+	if stored.Clone != "" && !stored.KeepClone {
+		if err := runs.DeleteClone(ctx, stored.CloneOn, stored.Clone); err != nil {
+			runs.Warn(nil, "The sweep's disk %s is left until {Client.Reap}, and may be billed: %v", stored.Clone, err)
+			return stored, nil
+		}
+		stored.Clone = ""
+	}
+	stored.Cost, _ = billOf(runs, stored)
+	stored.Closed = true
+	return stored, nil
+}
+
+// noteClone remembers a disk that outlives its machine, for the results of the trials that ran on it.
+func (s *sweep) noteClone(stored runstore.Machine) {
+	if stored.Clone != "" && stored.KeepClone {
+		if s.keptClones == nil {
+			s.keptClones = map[string]string{}
+		}
+		s.keptClones[stored.Ready] = stored.Clone
+	}
+}

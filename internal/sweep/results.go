@@ -1,0 +1,121 @@
+package sweep
+
+import (
+	"errors"
+	"maps"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/gpudev-go/gpudev/internal/base/errs"
+	"github.com/gpudev-go/gpudev/internal/runner"
+	"github.com/gpudev-go/gpudev/internal/state/runstore"
+)
+
+// score is a trial's last value of the objective.
+type score struct {
+	value float64
+	found bool
+}
+
+func parseScore(text string) score {
+	value, err := strconv.ParseFloat(text, 64)
+	return score{value, err == nil}
+}
+
+// beats is false for a NaN.
+func (s *sweep) beats(a, b score) bool {
+	return a.found && !math.IsNaN(a.value) && (!b.found || s.signed(a.value) < s.signed(b.value))
+}
+
+// takeResult makes an ended run's result the trial's.
+func (s *sweep) takeResult(t *trial, record *runstore.Record, result runner.Result) {
+	s.takeOutcome(t, record, result)
+	var last score
+	last.value, last.found = result.Metric(s.metric())
+	if t.stored.Scored, t.stored.Score = s.metric(), ""; last.found {
+		t.stored.Score = strconv.FormatFloat(last.value, 'g', -1, 64)
+	}
+	s.noteScore(t, last)
+}
+
+func (s *sweep) takeOutcome(t *trial, record *runstore.Record, result runner.Result) {
+	if result.Params == nil {
+		result.Params = maps.Clone(t.Env)
+	}
+	t.result, t.finished, t.ranOn = result, record.Finished(), record.RanOn.Sandbox
+	t.cut = record.Ended() && record.Problem == nil && record.Unconfirmed == nil && s.cutBySweep(result)
+	if len(record.Saved) > 0 {
+		t.continues = append(t.continues, record.ID)
+	}
+}
+
+func (s *sweep) noteScore(t *trial, last score) {
+	t.score, s.curves.reported = last, s.curves.reported || last.found
+	if (t.result.Err == nil || t.cut && t.sampled()) && (s.best == nil && s.beats(last, score{}) || s.best != nil && s.beats(last, s.best.score)) {
+		s.best = t
+	}
+}
+
+var errUnderWay = errors.New("it has not ended yet")
+
+// results has one for each listed trial, and for each sampled one that got a run. halt is why some were not started.
+func (s *sweep) results(halt, problem error) (results []runner.Result, _ error) {
+	failures, queued, told := []error{}, make(map[*trial]bool, len(s.queue)), false
+	for _, t := range s.queue {
+		queued[t] = true
+	}
+	for _, t := range s.trials {
+		result := t.result
+		switch {
+		case t.run != nil:
+			result = t.run.ResultWithin(s.metricsSize())
+			result.Err, t.unbilled = errUnderWay, t.unbilled+max(t.stored.Costs[result.ID]-result.Spent, 0)
+		case t.sampled() && t.cut:
+			result.Err, result.Stopped = nil, true // the money has run out, as the caller meant it to
+		case t.sampled() && result.ID == "" && t.spent() == 0:
+			continue
+		case queued[t] && (!t.sampled() || result.ID == ""):
+			if halt == nil {
+				continue
+			}
+			result, told = runner.Refused(t.Name, errs.About("not started", halt)), true
+			result.Params = t.Env
+		}
+		result.Spent = t.spent()
+		if clone := s.keptClones[t.ranOn]; clone != "" {
+			result.Disk = clone
+		}
+		results, failures = append(results, result), append(failures, errs.About("trial "+t.Name, result.Err))
+	}
+	ran := slices.ContainsFunc(results, func(r runner.Result) bool { return r.Attempts > 0 })
+	if !told && (!errors.Is(halt, errs.ErrSpendLimit) || !ran) {
+		failures = append(failures, errs.About("the sweep ended early", halt))
+	}
+	if len(results) == 0 && halt == nil && s.exhausted {
+		problem = errs.Invalid("{SweepSpec.Sampler} proposed no trial")
+	}
+	return results, errors.Join(append(failures, problem)...)
+}
+
+// checkMetric names the metrics that there are, if trials have succeeded and none has the one that was asked for.
+func (s *sweep) checkMetric() error {
+	if s.settings.Metric == "" || s.curves.reported || s.counts[succeeded] == 0 {
+		return nil
+	}
+	const listed = 30
+	all := map[string]float64{}
+	for _, t := range s.trials {
+		maps.Copy(all, t.result.FinalMetrics())
+	}
+	err := errs.Invalid("no trial reported %.80q, which is {SweepSpec.Metric}", s.settings.Metric)
+	if len(all) == 0 {
+		return err.Hint("they reported no number at all: return one, or append it to $GPUDEV_METRICS")
+	}
+	names := slices.Sorted(maps.Keys(all))
+	if len(names) > listed {
+		names = append(names[:listed], "and "+strconv.Itoa(len(names)-listed)+" more")
+	}
+	return err.Hint("they reported %.2000s", strings.Join(names, ", "))
+}
