@@ -102,7 +102,7 @@ func (w Sweeps) newSweep(spec Spec, settings runstore.Settings) *sweep {
 	return s
 }
 
-func (s *sweep) lock() (unlock func(), _ error) {
+func (s *sweep) lock() (func(), error) {
 	unlock, err := s.memory.TryLock()
 	switch {
 	case unlock == nil:
