@@ -138,12 +138,13 @@ func (w *transcript) has(text string) func() bool {
 type orchestration struct {
 	StateDir, Name, Command, Disk, OutputDir string
 	Price, MaxSpend, TrialSpend              gpudev.USD
+	TrialGPUs                                float64
 	Trials                                   []gpudev.Trial
 	Env                                      map[string]string
 }
 
 func (o orchestration) spec() gpudev.SweepSpec {
-	return gpudev.SweepSpec{Name: o.Name, Trials: o.Trials, MaxSpend: o.MaxSpend, Run: gpudev.RunSpec{
+	return gpudev.SweepSpec{Name: o.Name, Trials: o.Trials, MaxSpend: o.MaxSpend, TrialGPUs: o.TrialGPUs, Run: gpudev.RunSpec{
 		Spec:    gpudev.Spec{Spot: true, Disk: o.Disk, MaxSpend: o.TrialSpend},
 		Command: o.Command, Env: o.Env, OutputDir: o.OutputDir, Checkpoint: "ckpt", CheckpointEvery: 200 * time.Millisecond, Restarts: 50,
 	}}
