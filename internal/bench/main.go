@@ -38,6 +38,8 @@ var groups = []group{
 	{"busy", (*rig).commandDuringTransfer},
 	{"local", (*rig).localSandbox},
 	{"clone", (*rig).localClone},
+	{"gap", (*rig).trialGap},
+	{"share", (*rig).sharedCard},
 	{"scale-file", (*rig).scaleFile},
 	{"scale-tree", (*rig).scaleTree},
 }
