@@ -1,9 +1,11 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -17,21 +19,21 @@ import (
 // board is a sweep's status on stderr. On a terminal the trials under way stay
 // below all other lines; elsewhere each change is a line.
 type board struct {
-	total  int
 	redraw bool
 	stop   chan struct{}
 
 	mu       sync.Mutex
 	underWay []gpudev.RunInfo
-	ended    int
-	spent    gpudev.USD // by the trials that have ended
+	ended    int // as update has heard
+	sweep    gpudev.SweepInfo
+	saidBest string
 	noticed  map[string]bool
 	drawn    int // lines to erase
 }
 
-func newBoard(total int) *board {
+func newBoard(planned int) *board {
 	b := &board{
-		total: total, redraw: isTerminal(os.Stderr) && os.Getenv("TERM") != "dumb",
+		sweep: gpudev.SweepInfo{Planned: planned}, redraw: isTerminal(os.Stderr) && os.Getenv("TERM") != "dumb",
 		stop: make(chan struct{}), noticed: map[string]bool{},
 	}
 	go func() {
@@ -89,12 +91,51 @@ func (b *board) update(trial gpudev.RunInfo) {
 	if !trial.EndedAt.IsZero() {
 		b.underWay = slices.Delete(b.underWay, i, i+1)
 		b.ended++
-		b.spent += trial.Spent
 	} else if b.redraw {
 		b.print("")
 		return
 	}
-	b.print(fmt.Sprintf("[%d/%d] %s\n", b.ended, b.total, describeTrial(trial)))
+	b.print(fmt.Sprintf("[%s] %s\n", formatProgress(b.ended, b.sweep.Planned), describeTrial(trial)))
+}
+
+// progress leaves the drawing to the next tick. Off a terminal it has a line when a trial has ended and the best has changed.
+func (b *board) progress(sweep gpudev.SweepInfo) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if best := describeBest(sweep); !b.redraw && endedIn(sweep) > endedIn(b.sweep) && best != b.saidBest {
+		b.saidBest = best
+		b.print(best + "; " + describeEnded(sweep) + "\n")
+	}
+	b.sweep = sweep
+}
+
+func formatProgress(ended, planned int) string {
+	if planned == 0 {
+		return strconv.Itoa(ended)
+	}
+	return fmt.Sprintf("%d/%d", ended, planned)
+}
+
+func endedIn(sweep gpudev.SweepInfo) int { return sweep.Succeeded + sweep.Stopped + sweep.Failed }
+
+// describeBest is "" until a trial has reported the metric.
+func describeBest(sweep gpudev.SweepInfo) string {
+	if sweep.Best == "" {
+		return ""
+	}
+	return human.Line(fmt.Sprintf("Best so far: %s %v, by %s", cmp.Or(sweep.Metric, defaultMetric), sample(sweep.BestValue), sweep.Best))
+}
+
+// describeEnded tells what is done, and what is left.
+func describeEnded(sweep gpudev.SweepInfo) string {
+	text := fmt.Sprintf("%d ended for %v", endedIn(sweep), sweep.Spent)
+	if sweep.MaxSpend > 0 {
+		text += fmt.Sprintf(", %v left", max(sweep.MaxSpend-sweep.Spent, 0))
+	}
+	if sweep.TimeLeft > 0 {
+		text += ", ~" + formatDuration(max(sweep.TimeLeft, time.Second)) + " to go"
+	}
+	return text
 }
 
 func describeTrial(trial gpudev.RunInfo) string {
@@ -128,13 +169,23 @@ func (b *board) status() []string {
 	if width < 2 {
 		width, height = 80, 24
 	}
-	var lines []string
-	for _, trial := range b.underWay[:min(len(b.underWay), height/2)] {
-		lines = append(lines, fmt.Sprintf("%7s  %s", formatDuration(time.Since(trial.CreatedAt)), describeTrial(trial)))
-	}
-	lines = append(lines, fmt.Sprintf("%d under way, %d waiting, %d ended for %v", len(b.underWay), b.total-b.ended-len(b.underWay), b.ended, b.spent))
+	lines := b.statusLines(height)
 	for i, line := range lines {
 		lines[i] = human.Fit(line, width-1)
 	}
 	return lines
+}
+
+func (b *board) statusLines(height int) (lines []string) {
+	for _, trial := range b.underWay[:min(len(b.underWay), height/2)] {
+		lines = append(lines, fmt.Sprintf("%7s  %s", formatDuration(time.Since(trial.CreatedAt)), describeTrial(trial)))
+	}
+	if best := describeBest(b.sweep); best != "" {
+		lines = append(lines, best)
+	}
+	counts := fmt.Sprintf("%d under way, ", len(b.underWay))
+	if b.sweep.Planned > 0 {
+		counts += fmt.Sprintf("%d waiting, ", max(b.sweep.Planned-max(b.ended, endedIn(b.sweep))-len(b.underWay), 0))
+	}
+	return append(lines, counts+describeEnded(b.sweep))
 }

@@ -22,12 +22,12 @@ var (
 	// needNoFile are the commands that never read a gpudev.toml.
 	needNoFile = []string{"gpudev", "help", "version", "completion", cobra.ShellCompRequestCmd}
 	// surviveBadFile are those that it takes to find and end what is billing.
-	surviveBadFile = []string{"cancel", "stop", "reap", "attend", "list", "runs", "logs", "result"}
+	surviveBadFile = []string{"cancel", "stop", "reap", "attend", "list", "runs", "sweeps", "logs", "result"}
 	// repeatRuns are those whose settings come from an earlier run.
 	repeatRuns = []string{"resume", "rerun"}
 
 	mergedByName = []string{"env", "arg", "secret"}
-	localPaths   = []string{"dir", "env-file", "output-dir"}
+	localPaths   = []string{"dir", "env-file", "output-dir", "input"}
 )
 
 // useProjectFile gives the flags that were not typed the values of a gpudev.toml. It marks none as Changed.
@@ -221,12 +221,18 @@ func mergeByName(flag string, losing, winning []string) []string {
 	return append(slices.DeleteFunc(slices.Clone(losing), func(entry string) bool { return taken[nameOf(entry)] }), winning...)
 }
 
-func (a *app) setDefault(cmd *cobra.Command, flag *pflag.Flag, values []string, folder string) (err error) {
+func (a *app) setDefault(cmd *cobra.Command, flag *pflag.Flag, values []string, folder string) error {
 	if slices.Contains(localPaths, flag.Name) {
 		for i := range values {
-			if values[i], err = projectPath(folder, values[i], flag.Name); err != nil {
+			start := 0
+			if flag.Name == "input" {
+				start = strings.Index(values[i], "=") + 1
+			}
+			path, err := projectPath(folder, values[i][start:], flag.Name)
+			if err != nil {
 				return err
 			}
+			values[i] = values[i][:start] + path
 		}
 	}
 	switch flag.Name {

@@ -93,6 +93,15 @@ func TestFlagsWinOverATableAndATableOverTheTopLevel(t *testing.T) {
 	require.Equal(t, []string{`LR="1e-4","a,b"`}, axes)
 }
 
+func TestAnInputsSourceStartsAtTheFilesFolder(t *testing.T) {
+	inProject(t, map[string]string{"p/sets/a": "", "p/" + projectFileName: "setup = 'make'\ninput.data = 'sets/a'\n[sweep]\nrange.LR = 'log:1e-5:1'"})
+	requireFlags(t, "sweep --dir p", "setup=make input=[data=p/sets/a] range=[LR=log:1e-5:1]")
+
+	inProject(t, map[string]string{projectFileName: "input = ['keys=~/.ssh']"})
+	_, _, err := prepared(t, "run")
+	require.ErrorContains(t, err, "outside the file's folder; to use it, type --input")
+}
+
 func TestWhatIsTypedDropsWhatItRulesOut(t *testing.T) {
 	inProject(t, map[string]string{"src/a": "", projectFileName: `dir = "src"
 gpu = "vastai/h100"

@@ -4,26 +4,11 @@ import (
 	"errors"
 	"regexp"
 	"strings"
-
-	"github.com/gpudev-go/gpudev"
 )
 
 var gridName = regexp.MustCompile(`^[A-Za-z_][\w.-]*$`)
 
-func parseGrid(entries []string) ([]gpudev.Trial, error) {
-	if len(entries) == 0 {
-		return nil, usagef("a sweep needs a --grid, such as --grid LR=0.01,0.001")
-	}
-	axes, err := parseAxes(entries)
-	if err != nil {
-		return nil, err
-	}
-	trials := gpudev.Grid(axes)
-	if trials == nil {
-		return nil, usagef("--grid gives over 100,000 trials; take fewer values")
-	}
-	return trials, nil
-}
+const gridNameRule = "a name has letters, digits, _, . and -, and starts with a letter or _"
 
 // parseAxes reads the values of --grid.
 func parseAxes(entries []string) (map[string][]string, error) {
@@ -34,7 +19,7 @@ func parseAxes(entries []string) (map[string][]string, error) {
 		values, err := splitValues(text)
 		switch {
 		case !gridName.MatchString(name):
-			return nil, usagef("--grid %.80q is not NAME=A,B,C; a name has letters, digits, _, . and -, and starts with a letter or _", entry)
+			return nil, usagef("--grid %.80q is not NAME=A,B,C; %s", entry, gridNameRule)
 		case axes[name] != nil:
 			return nil, usagef("--grid has %s twice; give all its values at once, as %[1]s=A,B", name)
 		case err != nil:

@@ -60,19 +60,21 @@ func (a *app) openFor(f *machineFlags) (*gpudev.Client, error) {
 // order is what a quote is for.
 type order struct {
 	spec   gpudev.Spec
-	atOnce int                       // machines; 0: one
-	total  func(gpudev.Quote) string // a line on the whole, from the dearest of several machines
+	sweep  *sweepSize // nil for one machine
 	asJSON bool
 }
 
 // dearest is the costliest of the offers that it takes to have all the machines at once.
 func (o order) dearest(quote gpudev.Quote) gpudev.Quote {
-	dearest, machines := quote, 0
+	dearest, machines, wanted := quote, 0, 1
+	if o.sweep != nil {
+		_, wanted = o.sweep.atOnce()
+	}
 	for _, next := range append([]gpudev.Quote{quote}, quote.RunnersUp...) {
 		if next.HourlyPrice > dearest.HourlyPrice {
 			dearest = next
 		}
-		if machines += max(next.Offer.Available/max(next.GPUCount, 1), 1); machines >= o.atOnce {
+		if machines += max(next.Offer.Available/max(next.GPUCount, 1), 1); machines >= wanted {
 			break
 		}
 	}
@@ -86,7 +88,11 @@ func (a *app) showQuote(ctx context.Context, o order) error {
 		return err
 	}
 	if o.asJSON {
-		return writeJSON(a.stdout, newQuoteJSON(quote))
+		shown := newQuoteJSON(quote)
+		if o.sweep != nil {
+			shown.Sweep = o.sweep.json(o.dearest(quote))
+		}
+		return writeJSON(a.stdout, shown)
 	}
 	_, err = io.WriteString(a.stdout, o.describe(quote))
 	return err
@@ -122,9 +128,13 @@ func (a *app) approve(ctx context.Context, f *machineFlags, o order) error {
 }
 
 func (o order) describe(quote gpudev.Quote) string {
-	text := describeOffer(quote) + ", for up to " + formatDuration(quote.Duration)
-	if quote.HourlyPrice > 0 {
-		text += ": at most " + quote.MaxCost.String()
+	text := describeOffer(quote)
+	// The quote's time and cost are one trial's, which a reused machine outlives.
+	if o.sweep == nil || !o.sweep.reuse {
+		text += ", for up to " + formatDuration(quote.Duration)
+		if quote.HourlyPrice > 0 {
+			text += ": at most " + quote.MaxCost.String()
+		}
 	}
 	lines := []string{text}
 	if wait := quote.Offer.EstimatedWait; wait > 0 {
@@ -135,8 +145,8 @@ func (o order) describe(quote gpudev.Quote) string {
 			lines = append(lines, line)
 		}
 	}
-	if o.total != nil {
-		lines = append(lines, o.total(o.dearest(quote)))
+	if o.sweep != nil {
+		lines = append(lines, o.sweep.describe(o.dearest(quote)))
 	}
 	return strings.Join(lines, "\n") + "\n"
 }
@@ -157,15 +167,16 @@ func describeOffer(quote gpudev.Quote) string {
 }
 
 type quoteJSON struct {
-	Provider    string      `json:"provider"`
-	Location    string      `json:"location"`
-	GPU         string      `json:"gpu"`
-	GPUCount    int         `json:"gpu_count"`
-	Spot        bool        `json:"spot"`
-	HourlyPrice *gpudev.USD `json:"hourly_usd"`
-	Seconds     float64     `json:"seconds"`
-	MaxCost     *gpudev.USD `json:"max_cost_usd"`
-	RunnersUp   []quoteJSON `json:"runners_up,omitempty"`
+	Provider    string          `json:"provider"`
+	Location    string          `json:"location"`
+	GPU         string          `json:"gpu"`
+	GPUCount    int             `json:"gpu_count"`
+	Spot        bool            `json:"spot"`
+	HourlyPrice *gpudev.USD     `json:"hourly_usd"`
+	Seconds     float64         `json:"seconds"`
+	MaxCost     *gpudev.USD     `json:"max_cost_usd"`
+	RunnersUp   []quoteJSON     `json:"runners_up,omitempty"`
+	Sweep       *sweepQuoteJSON `json:"sweep,omitempty"`
 }
 
 func newQuoteJSON(quote gpudev.Quote) quoteJSON {

@@ -56,8 +56,8 @@ A gpudev.toml in the project's folder gives defaults for the flags.`
 			root.AddCommand(command)
 		}
 	}
-	group("Runs", a.runCommand(), a.sweepCommand(), a.runsCommand(), a.logsCommand(), a.resultCommand(), a.telemetryCommand(),
-		a.stopCommand(), a.resumeCommand(), a.rerunCommand(), a.attendCommand(), a.secretsCommand())
+	group("Runs", a.runCommand(), a.sweepCommand(), a.runsCommand(), a.sweepsCommand(), a.logsCommand(), a.resultCommand(),
+		a.telemetryCommand(), a.stopCommand(), a.resumeCommand(), a.rerunCommand(), a.attendCommand(), a.secretsCommand())
 	group("Sandboxes", a.reserveCommand(), a.listCommand(), a.execCommand(), a.sshCommand(), a.cpCommand(),
 		a.extendCommand(), a.cancelCommand(), a.reapCommand())
 	group("Providers", a.gpuCommand(), a.catalogCommand(), a.diskCommand(), a.whoamiCommand())

@@ -182,7 +182,7 @@ func isList(flag *pflag.Flag) bool {
 
 // takesPairs is true of the flags that a table can stand for.
 func takesPairs(flag *pflag.Flag) bool {
-	return slices.Contains([]string{"env", "arg", "grid"}, flag.Name)
+	return slices.Contains([]string{"env", "arg", "grid", "range", "input"}, flag.Name)
 }
 
 // typedForm spells an entry's values as they would follow the flag. member is its key within the flag's table, if any.
@@ -241,7 +241,13 @@ func tryValue(flag *pflag.Flag, text string) error {
 	case "price":
 		return newSettings().addPrices("it", text)
 	case "grid":
-		_, err := parseGrid([]string{text})
+		_, err := parseAxes([]string{text})
+		return err
+	case "range":
+		_, err := parseSpace(nil, []string{text})
+		return err
+	case "input":
+		_, _, err := parseInput(text)
 		return err
 	}
 	return flag.Value.Set(text)

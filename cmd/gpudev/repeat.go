@@ -84,7 +84,7 @@ func (f *workFlags) readChanges(cmd *cobra.Command, program []string) error {
 		}
 		f.run.Command = shellLine(program)
 	}
-	return f.readVariables()
+	return cmp.Or(f.readInputs(), f.readVariables())
 }
 
 func (a *app) repeat(ctx context.Context, verb, ref string, work *workFlags, detach bool) error {

@@ -46,6 +46,8 @@ fetched, and its machine is released. The exit status is 1 unless it succeeded.`
 				err = a.printRecord(result)
 			case result.Value != nil:
 				err = a.printValue(result.Value, false)
+			case result.Stopped:
+				a.say("%[1]s was stopped early by its sweep; `gpudev telemetry %[1]s` shows its metrics.", result.ID)
 			case result.Err == nil:
 				a.say("%s succeeded, and left no result.", result.ID)
 			}

@@ -207,25 +207,3 @@ func TestARunWhoseOutputCannotBeWrittenDoesNotSucceed(t *testing.T) {
 	require.Equal(t, 125, exitStatus(t, cmd.Run()))
 	require.Equal(t, "hello\n", u.ok("logs").stdout)
 }
-
-func TestASweepRanksItsTrials(t *testing.T) {
-	u := newUser(t)
-	const trial = `echo "at $LR"; [ "$LR" != bad ] || exit 4; echo "$LR" > rate; echo "{\"loss\": $LR}" > "$GPUDEV_RESULT"`
-	sweep := []string{"sweep", "--grid", "LR=2, bad,1", "--name", "rates", "--parallel", "2", "-o", "rate", "--output-dir", "got", trial}
-	quote := u.ok(append(sweep, "--quote-only", "--price", "local=1", "--duration", "2h")...).stdout
-	require.Contains(t, quote, "3 trials, 2 at a time: at most $6.00 in all")
-
-	swept := u.exits(1, append(sweep, "--logs")...)
-	require.Regexp(t, `^TRIAL +loss .*\nLR=1 +1 .* ok\nLR=2 +2 .* ok\nLR=bad .*exit status 4\n$`, swept.stdout)
-	for _, line := range []string{"[LR=2] at 2\n", "active     LR=1\n", "[3/3]", "1 of 3 trials did not succeed"} {
-		require.Contains(t, swept.stderr, line)
-	}
-	require.Equal(t, "2\n", u.read("got/LR=2/rate"))
-
-	resumed := decode[[]record](t, u.exits(1, append(sweep, "--maximize", "loss", "--json")...).stdout)
-	require.Equal(t, "LR=2", resumed[0]["name"])
-	require.Regexp(t, `^trial,run,LR,loss,.*\nLR=1,`, u.exits(1, append(sweep, "--csv")...).stdout)
-	require.Contains(t, u.exits(1, append(sweep, "--output-dir", "elsewhere")...).stderr, "Outputs: got\n")
-	require.Len(t, u.records("runs"), 3, "a sweep of the same name runs nothing twice")
-	u.requireNothingRuns()
-}

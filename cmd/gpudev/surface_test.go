@@ -64,6 +64,8 @@ func jsonKeys(t *testing.T) (lines []string) {
 		"quote":            reflect.TypeFor[quoteJSON](),
 		"run":              reflect.TypeFor[runRow](),
 		"sandbox":          reflect.TypeFor[sandboxRow](),
+		"sweep":            reflect.TypeFor[sweepRow](),
+		"quote.sweep":      reflect.TypeFor[sweepQuoteJSON](),
 		"whoami":           reflect.TypeFor[identity](),
 		"whoami.providers": reflect.TypeFor[providerIdentity](),
 	} {
@@ -75,7 +77,7 @@ func jsonKeys(t *testing.T) (lines []string) {
 	}
 	var text bytes.Buffer
 	require.NoError(t, gpudev.WriteJSON(&text, []gpudev.RunResult{{
-		Params: map[string]string{"N": "1"}, Err: errors.New("failed"), OutputDir: "out", Disk: "clone",
+		Params: map[string]string{"N": "1"}, Err: errors.New("failed"), OutputDir: "out", Disk: "clone", Waited: 1, Stopped: true, MetricsThinned: true,
 		Value: json.RawMessage("1"), Metrics: []json.RawMessage{json.RawMessage("{}")},
 	}}))
 	var results []map[string]any

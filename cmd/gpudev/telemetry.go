@@ -1,6 +1,7 @@
 package main
 
 import (
+	"encoding/json"
 	"maps"
 	"math"
 	"slices"
@@ -44,6 +45,8 @@ type metricRow struct {
 
 // sample is null in JSON where it is NaN.
 type sample float64
+
+var _ json.Marshaler = sample(0)
 
 func (s sample) finite() bool { return !math.IsNaN(float64(s)) && !math.IsInf(float64(s), 0) }
 

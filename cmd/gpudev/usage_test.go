@@ -11,7 +11,7 @@ import (
 
 func TestAnEmptyListingIsAnEmptyArray(t *testing.T) {
 	u := newUser(t)
-	for _, line := range []string{"runs", "runs --status active", "list", "list --all", "reap", "disk list"} {
+	for _, line := range []string{"runs", "runs --status active", "sweeps", "list", "list --all", "reap", "disk list"} {
 		require.Equal(t, outcome{stdout: "[]\n"}, u.ok(strings.Fields(line+" --json")...))
 		plain := u.ok(strings.Fields(line)...)
 		require.Empty(t, plain.stdout)
@@ -49,6 +49,21 @@ func TestAMistakeIsNamedBeforeAnythingIsReserved(t *testing.T) {
 		"sweep true":                           "needs a --grid",
 		"sweep --grid A=1,,2 true":             "empty or broken",
 		"sweep --grid A=1 --grid A=2 true":     "twice",
+		"sweep --grid A=1..3 true":             "--grid A=1,2,3",
+		"sweep --grid A=1 2 true":              "--grid A=1,2",
+		"sweep --range A=int:1:9 true":         "--trials, --max-spend",
+		"sweep --range A=1:9 --trials 2 true":  "int:1:8",
+		"sweep --range A=int:1:9 --grid A=1 :": "twice",
+		"sweep --grid A=1 --seed 2 true":       "--grid SEED=2",
+		"sweep --grid A=1 --retry-failed true": "--name",
+		"sweep --grid A=1 --max-failures 0 :":  "never",
+		"sweep --grid A=1 --trial-gpus 1/0 :":  "0.25 or 1/3",
+		"sweep --grid A=1 -d --logs true":      "rule each other out",
+		"sweep --grid A=1 -d --csv true":       "sweeps show",
+		"sweeps rates":                         "sweeps show NAME",
+		"run --input data true":                "PATH=SOURCE",
+		"run --input a=b --input a=c true":     "twice",
+		"run --input a=nowhere true":           "--input",
 		"runs --status running":                "active",
 		"list --status running":                "active",
 		"stop":                                 "gpudev stop RUN",

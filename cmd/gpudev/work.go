@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -24,6 +25,7 @@ type workFlags struct {
 	env      envFlags
 	run      gpudev.RunSpec
 	args     []string
+	inputs   []string
 	noUpload bool
 
 	declaredImage   bool // by the entry
@@ -39,6 +41,8 @@ func (f *workFlags) register(cmd *cobra.Command) {
 	flags.StringArrayVar(&f.args, "arg", nil, "give the function's parameter a value, as `NAME=VALUE`; repeatable")
 	flags.StringVar(&f.run.Dir, "dir", ".", "the code's `folder`")
 	flags.BoolVar(&f.noUpload, "no-upload", false, "upload nothing, and work in the home folder")
+	flags.StringVar(&f.run.Setup, "setup", "", "a shell `line` to run before the program, once for each machine")
+	flags.StringArrayVar(&f.inputs, "input", nil, "send a file or folder once for each machine, as `PATH=SOURCE`; repeatable")
 	flags.StringArrayVarP(&f.run.Outputs, "output", "o", nil, "fetch this `path` or pattern at the end, however the run ends; repeatable")
 	flags.StringVar(&f.run.Checkpoint, "checkpoint", "", "copy this `folder`'s whole saves here, and restore them after a preemption")
 	flags.Var((*durationFlag)(&f.run.CheckpointEvery), "checkpoint-every", "copy a save once it has been at rest this long (default 10s)")
@@ -77,7 +81,37 @@ func (f *workFlags) read(cmd *cobra.Command, args []string) (err error) {
 	if err != nil {
 		return err
 	}
-	return f.readVariables()
+	return cmp.Or(f.readInputs(), f.readVariables())
+}
+
+func (f *workFlags) readInputs() error {
+	for _, entry := range f.inputs {
+		path, source, err := parseInput(entry)
+		if err != nil {
+			return err
+		}
+		if _, twice := f.run.Inputs[path]; twice {
+			return usagef("--input has %.80q twice", path)
+		}
+		if f.run.Inputs == nil {
+			f.run.Inputs = map[string]string{}
+		}
+		f.run.Inputs[path] = source
+	}
+	return nil
+}
+
+// parseInput expands ~/ in the source, as most shells do not after an =.
+func parseInput(entry string) (path, source string, _ error) {
+	path, source, _ = strings.Cut(entry, "=")
+	if path == "" || source == "" {
+		return "", "", usagef("--input %.80q is not PATH=SOURCE, as in data=../datasets/cifar; PATH is where the program finds it", entry)
+	}
+	if rest, inHome := strings.CutPrefix(source, "~/"); inHome {
+		home, err := os.UserHomeDir()
+		return path, filepath.Join(home, rest), err
+	}
+	return path, source, nil
 }
 
 func (f *workFlags) readVariables() (err error) {
