@@ -1,9 +1,9 @@
-// Sweep tries a grid of learning rates within one dollar limit, and ranks them.
+// Sweep searches for the best learning rate and momentum that a dollar limit pays for.
 //
 // With no flags it runs on the default provider, which needs no account:
 //
 //	go run ./examples/sweep
-//	go run ./examples/sweep -gpu vastai/RTX-4090 -spot -max-spend 2
+//	go run ./examples/sweep -gpu vastai/RTX-4090 -spot -max-spend 2 -trials 0
 package main
 
 import (
@@ -17,6 +17,7 @@ import (
 	"syscall"
 
 	"github.com/gpudev-go/gpudev"
+	"github.com/gpudev-go/gpudev/search"
 )
 
 //go:embed train.py
@@ -26,6 +27,7 @@ var (
 	gpu      = flag.String("gpu", "", "GPU `type`, such as h100 (default: the provider's own)")
 	spot     = flag.Bool("spot", false, "use spot machines")
 	maxSpend = flag.Float64("max-spend", 5, "`dollars` for all trials together; 0: no limit")
+	trials   = flag.Int("trials", 16, "the most trials; 0: as many as the limit pays for")
 )
 
 func main() {
@@ -54,14 +56,20 @@ func run() (err error) {
 		return err
 	}
 
+	space := search.Space{"lr": search.LogUniform(1e-3, 1), "momentum": search.Uniform(0, 0.9)}
 	results, err := client.Sweep(ctx, gpudev.SweepSpec{
 		Run: gpudev.RunSpec{
 			Spec: gpudev.Spec{GPU: *gpu, Spot: *spot},
 			Dir:  dir, Entry: "train.py::run",
+			Setup:  "python3 train.py", // makes the data, once for each machine
 			Stdout: os.Stderr, Stderr: os.Stderr,
 		},
-		Trials:   gpudev.Grid(map[string][]string{"LR": {"0.003", "0.03", "0.3"}, "MOMENTUM": {"0", "0.6"}}),
-		MaxSpend: gpudev.USD(*maxSpend),
+		Reuse:     true,
+		Sampler:   search.Bayes(space, 1),
+		Stopper:   search.Adaptive(),
+		Metric:    "loss",
+		MaxTrials: *trials,
+		MaxSpend:  gpudev.USD(*maxSpend),
 	})
 	if results == nil {
 		return err

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"strconv"
 	"strings"
 	"testing"
 
@@ -12,13 +13,17 @@ import (
 	"github.com/gpudev-go/gpudev/internal/testkit/newcomer"
 )
 
-func TestTheSweepRanksItsSixTrials(t *testing.T) {
+func TestTheSearchRanksItsTrials(t *testing.T) {
 	testkit.Program(t, "python3")
 	u := newcomer.New(t)
 	table, _ := u.Run(newcomer.Build(t, "."))
 	rows := strings.Split(strings.TrimSpace(table), "\n")
-	require.Len(t, rows, 7)
-	require.Regexp(t, `^LR=0.3,MOMENTUM=0 +\S+e-\d+ +3 .* ok$`, rows[1])
-	require.Regexp(t, `^LR=0.003,MOMENTUM=0 .* ok$`, rows[6])
+	require.Len(t, rows, 17)
+	for _, row := range rows[1:] {
+		require.Regexp(t, `^lr=\S+,momentum=\S+ .* (ok|stopped)$`, row)
+	}
+	slope, err := strconv.ParseFloat(strings.Fields(rows[1])[2], 64)
+	require.NoError(t, err)
+	require.InDelta(t, 3, slope, 0.3)
 	require.Empty(t, u.Leftovers())
 }
