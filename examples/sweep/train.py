@@ -5,7 +5,7 @@ import os
 import time
 
 
-def run(lr: float, momentum: float):
+def run(lr: float, momentum: float) -> None:
     with open("points.json") as file:
         points = json.load(file)
     weights, velocity = [0.0, 0.0], [0.0, 0.0]
