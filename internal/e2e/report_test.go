@@ -48,7 +48,7 @@ func TestTableHasOneLineAResult(t *testing.T) {
 	require.NoError(t, gpudev.WriteTable(&out, rankedResults(), "loss"))
 	assert.Equal(t, 6, strings.Count(out.String(), "\n"))
 	assert.NotContains(t, out.String(), "\x1b")
-	assert.Regexp(t, `=cmd\(\) +-2 +0\.0s +\$1\.05 +0 +ok`, out.String())
+	assert.Regexp(t, `=cmd\(\) +-1e-3 +\S+ +-2 +0\.0s +\$1\.05 +0 +ok`, out.String())
 }
 
 func TestJSONIsAlwaysAnArray(t *testing.T) {

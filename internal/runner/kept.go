@@ -177,7 +177,7 @@ func (d *driver) reopenOnce(ctx context.Context, cause error) (err error) {
 	if d.reopenings++; d.reopenings > mostReopenings || d.how.attending && attempt.Reopenings >= mostReopenings {
 		err = beyondClient{errs.Errorf("%d have tried", attempt.Reopenings)}
 	} else if err = d.waitOut(ctx, errs.ErrUnconfirmed, d.cancelAll); err == nil {
-		err = d.reserveToFetch(ctx, attempt.Provider)
+		err = d.inLine(ctx, func() error { return d.reserveToFetch(ctx, attempt.Provider) })
 	}
 	if len(d.record.Sandboxes) > sandboxes {
 		attempt.Reopenings++

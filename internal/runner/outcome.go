@@ -46,7 +46,12 @@ func (d *driver) fail(cause error) {
 }
 
 func (d *driver) abandonOutputs(cause error) {
-	if !d.record.OutputsLost { // else the outcome says so
+	switch plan := d.record.Plan; {
+	case d.record.Outcome.Early:
+		if len(plan.Outputs) > 0 || plan.Checkpoint != "" {
+			d.emit(event.Warning, "%s was being stopped early, and its sandbox ended before its last files were fetched: %v", d.title(), cause)
+		}
+	case !d.record.OutputsLost: // else the outcome says so
 		d.addProblem(errs.Errorf("the sandbox ended before the outputs were fetched: %w", cause))
 	}
 	d.record.OutputsLost, d.record.Collected = true, true

@@ -32,12 +32,17 @@ func NewCapacityLine() *CapacityLine { return &CapacityLine{head: make(chan stru
 // taken back just when they are scarce, and a sweep's other trials may hold all there are.
 func (d *driver) awaitMachine(ctx context.Context) error {
 	reserve := func() error { return d.reserve(ctx) }
+	if d.how.Line == nil && (d.record.Restarts > 0 || d.record.Submitted) {
+		return d.waitOut(ctx, errs.ErrNoCapacity, reserve)
+	}
+	return d.inLine(ctx, reserve)
+}
+
+// inLine has a trial wait its turn for capacity. Any other run asks once.
+func (d *driver) inLine(ctx context.Context, reserve func() error) error {
 	line := d.how.Line
 	if line == nil {
-		if d.record.Restarts == 0 && !d.record.Submitted {
-			return reserve()
-		}
-		return d.waitOut(ctx, errs.ErrNoCapacity, reserve)
+		return reserve()
 	}
 	// Trials ask all at once until one has to wait, and from then on in turn, so that none starves.
 	if line.waiting.Load() == 0 {

@@ -32,15 +32,15 @@ func (s *sweep) haltedBy() error {
 	case s.halt != nil:
 		return s.halt
 	case s.kept >= max(s.settings.Parallel, 2): // on a full disk every trial would leave its machine billing
-		return errs.Errorf("%w: %d trials could not be collected, and their machines are still billed", errs.ErrCancelled, s.kept).Hint("see their errors")
+		return errs.OfKind(errs.ErrCancelled, "%d trials could not be collected, and their machines are still billed", s.kept).Hint("see their errors")
 	case most > 0 && s.failures >= most:
-		return errs.Errorf("%w: %d trials have failed, which is {SweepSpec.MaxFailures}", errs.ErrCancelled, s.failures)
+		return errs.OfKind(errs.ErrCancelled, "%d trials have failed, which is {SweepSpec.MaxFailures}", s.failures)
 	case most == 0 && len(s.first) == firstFailures && !slices.ContainsFunc(s.first, notFailed) && s.counts[succeeded]+s.counts[stopped] == 0:
-		return errs.Errorf("%w: the first %d trials all failed", errs.ErrCancelled, firstFailures).Hint("see their errors, or set {SweepSpec.MaxFailures} to go on")
+		return errs.OfKind(errs.ErrCancelled, "the first %d trials all failed", firstFailures).Hint("see their errors, or set {SweepSpec.MaxFailures} to go on")
 	case len(s.queue) == 0 && s.unstarted >= firstFailures:
-		return errs.Errorf("%w: %d trials in a row could not be started", errs.ErrCancelled, s.unstarted).Hint("see their errors")
+		return errs.OfKind(errs.ErrCancelled, "%d trials in a row could not be started", s.unstarted).Hint("see their errors")
 	case s.searches() && s.counts[succeeded] >= 2 && !s.curves.reported:
-		return errs.Errorf("%w: no trial reports %q, so the search would learn nothing", errs.ErrCancelled, s.metric())
+		return errs.OfKind(errs.ErrCancelled, "no trial reports %q, so the search would learn nothing", s.metric())
 	}
 	return nil
 }
@@ -92,10 +92,10 @@ func (s *sweep) likelyToFinish() bool {
 	if s.settings.Reuse {
 		slots = s.fleet.layout.slots()
 	}
-	work := usual + s.workLeft(usual)
+	left, work := s.ledger.left(), usual+s.workLeft(usual)
 	machines := (s.counts[running] + slots) / slots
-	margin := runner.FetchMargin(min(rate.Affords(s.ledger.limit/money.Micros(machines)), s.plan.Machine.Duration), s.plan.FetchMargin)
-	return s.ledger.left() >= rate.Cost(max(work/time.Duration(slots), usual)+time.Duration(machines)*margin)
+	margin := runner.FetchMargin(min(rate.Affords(left/money.Micros(machines)), s.plan.Machine.Duration), s.plan.FetchMargin)
+	return left >= rate.Cost(max(work/time.Duration(slots), usual)+time.Duration(machines)*margin)
 }
 
 // usualTime is the median of the latest successes, or 0.

@@ -18,7 +18,7 @@ func (s *sweep) recallMachines(machines []runstore.Machine) {
 		for id, cost := range t.stored.Costs {
 			charged[id], last[id] = charged[id]+cost, t
 		}
-		if len(t.stored.Runs) > 0 {
+		if t.Name != "" && (latest == nil || len(t.stored.Runs) > 0) {
 			latest = t
 		}
 	}
@@ -31,9 +31,7 @@ func (s *sweep) recallMachines(machines []runstore.Machine) {
 		if stored.Closed {
 			s.ledger.close(nil, spent, committed)
 			s.noteClone(stored)
-			if m.last != nil && spent != m.charged { // as after a crash
-				m.chargeTo(m.last, spent-m.charged)
-			}
+			s.settle(m, spent) // there is a rest only after a crash
 			continue
 		}
 		if s.fleet == nil {

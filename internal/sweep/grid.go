@@ -8,7 +8,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/runner"
@@ -44,8 +43,8 @@ func Grid(axes map[string][]string) []Trial {
 	return trials
 }
 
-// separate renames trials that would share a folder. Values that differ only in letter case all get
-// their hash, so that none takes the name of another when the grid grows. Repeats are numbered.
+// separate renames trials that would share a folder. They all get their hash, so that
+// none takes the name of another when the grid grows. Repeats are numbered.
 func separate(trials []Trial) {
 	first, contested := make(map[string]map[string]string, len(trials)), map[string]bool{}
 	for _, trial := range trials {
@@ -79,14 +78,18 @@ const (
 // unfitForFolder matches what some file system refuses or drops.
 var unfitForFolder = regexp.MustCompile(`[/\\:*?"<>|\p{Cc}]|[. ]$`)
 
-// NameOf names a trial by its variables alone, as "BATCH=32,LR=0.01". A name that has to be cut or
-// altered to suit a folder ends in a hash of the variables. Two names may differ only in letter case.
+// NameOf names a trial by its variables alone, as "BATCH=32,LR=0.01". What a folder cannot
+// have becomes "_", so two may be alike. One that has to be cut ends in a hash of the variables.
 func NameOf(params map[string]string) string {
 	name := strings.Join(pairsOf(params), ",")
-	if len(name) > longestPlainName || !utf8.ValidString(name) || unfitForFolder.MatchString(name) {
+	if len(name) > longestPlainName {
 		return hashedName(params)
 	}
-	return name
+	return fitForFolder(name)
+}
+
+func fitForFolder(name string) string {
+	return unfitForFolder.ReplaceAllString(strings.ToValidUTF8(name, "_"), "_")
 }
 
 func pairsOf(params map[string]string) []string {
@@ -104,8 +107,7 @@ func hashedName(params map[string]string) string {
 	if len(name) > longestPlainName {
 		name = cutName(pairs)
 	}
-	name = unfitForFolder.ReplaceAllString(strings.ToValidUTF8(name, "_"), "_")
-	return name + "~" + strings.ToLower(base32.StdEncoding.EncodeToString(sum[:5]))
+	return fitForFolder(name) + "~" + strings.ToLower(base32.StdEncoding.EncodeToString(sum[:5]))
 }
 
 // cutName keeps the pairs that fit whole, since part of a number reads as another number.

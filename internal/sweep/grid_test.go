@@ -1,6 +1,7 @@
 package sweep_test
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
@@ -23,18 +24,20 @@ func TestAnOrdinaryNameSpellsOutItsVariables(t *testing.T) {
 	assert.Equal(t, []string{"M=" + longest, "M=[8,16]"}, gridNames(longest, "[8,16]"))
 }
 
-func TestANameDoesNotDependOnTheRestOfTheGrid(t *testing.T) {
+func TestNamesThatWouldBeAlikeDoNotDependOnTheirOrder(t *testing.T) {
 	long := strings.Repeat("é", 200)
 	values := []string{"org/model", "org:model", "org_model", "..", long, long + "x", "\xff", "\xfe", "a\x1b[2J", strings.Repeat("/", 110)}
 	names, folders := gridNames(values...), map[string]bool{}
-	for i, value := range values {
-		assert.Equal(t, gridNames(value)[0], names[i])
+	for i := range values {
 		assert.True(t, sandbox.ValidName(names[i]+"~100000"), names[i])
 		assert.NotContains(t, names[i], "/")
 		folders[strings.ToLower(names[i])] = true
 	}
 	assert.Len(t, folders, len(values))
 	assert.Equal(t, "M=org_model~wr7ux6fw", names[0], "stored sweeps have this name")
+	slices.Reverse(values)
+	assert.ElementsMatch(t, names, gridNames(values...))
+	assert.Equal(t, []string{"M=org_model"}, gridNames("org/model"))
 }
 
 func TestACutNameKeepsItsShortVariables(t *testing.T) {

@@ -16,6 +16,7 @@ import (
 
 func (s *sweep) launch(t *trial) {
 	s.launched = append(s.launched, t)
+	s.chargeOwed(t)
 	if s.conclude(t, running); len(s.first) < firstFailures && !slices.Contains(s.first, t) {
 		s.first = append(s.first, t)
 	}
@@ -122,8 +123,10 @@ func (s *sweep) endTrial(t *trial, run *runner.Run, result runner.Result) {
 		cutByDeadline = t.lender.close(underWay, len(record.Saved) > 0)
 	}
 	s.closeAccount(t, run, result.Spent)
-	leftOver, withdrawn := t.leftOver, t.withdrawn && len(record.Attempts) == 0
-	t.run, t.account, t.lender, t.leftOver, t.withdrawn = nil, nil, nil, false, false
+	// These are as if they had been collected before this call.
+	leftOver := t.leftOver || t.pickedUp && errors.Is(result.Err, errs.ErrCancelled)
+	withdrawn := t.withdrawn && errors.Is(result.Err, errs.ErrCancelled)
+	t.run, t.account, t.lender, t.leftOver, t.pickedUp, t.withdrawn = nil, nil, nil, false, false, false
 
 	s.takeResult(t, &record, result)
 	s.conclude(t, stateOf(&record, result))

@@ -162,7 +162,7 @@ func (w Sweeps) Wait(ctx context.Context, name string) ([]runner.Result, error) 
 	}
 	halt := errorOf(s.settings.Halt)
 	if s.settings.EndedAt.IsZero() {
-		halt = errs.Errorf("%w: the program that ran the sweep has gone", errs.ErrCancelled).Hint("run it again under the same {SweepSpec.Name}")
+		halt = errs.OfKind(errs.ErrCancelled, "the program that ran the sweep has gone").Hint("run it again under the same {SweepSpec.Name}")
 	}
 	s.queue = slices.DeleteFunc(slices.Clone(s.trials), func(t *trial) bool { return t.result.ID != "" })
 	return s.results(halt, errorOf(s.settings.Problem))

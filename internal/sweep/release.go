@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
+	"github.com/gpudev-go/gpudev/internal/base/money"
 	"github.com/gpudev-go/gpudev/internal/runner"
 	"github.com/gpudev-go/gpudev/internal/state/runstore"
 )
@@ -24,12 +25,38 @@ func (f *fleet) release(m *machine) {
 			f.problem = errors.Join(f.problem, err)
 			f.noteClone(stored)
 			f.warnUnstored(f.memory.SaveMachine(stored))
-			if m.last != nil && spent != m.charged {
-				m.chargeTo(m.last, spent-m.charged)
+			if f.settle(m, spent) {
 				f.storeOrWarn(m.last)
 			}
+			f.topUp() // before a new machine takes the money
 		}
 	})
+}
+
+// settle charges the rest of a machine's bill to its last trial, or to the next if the sweep has none yet.
+func (s *sweep) settle(m *machine, bill money.Micros) (charged bool) {
+	switch rest := bill - m.charged; {
+	case rest == 0:
+	case m.last == nil:
+		s.owed = append(s.owed, debt{m, rest})
+	default:
+		m.chargeTo(m.last, rest)
+		return true
+	}
+	return false
+}
+
+// debt is a machine's cost that no trial has been charged with.
+type debt struct {
+	machine *machine
+	amount  money.Micros
+}
+
+func (s *sweep) chargeOwed(t *trial) {
+	for _, owed := range s.owed {
+		owed.machine.chargeTo(t, owed.amount)
+	}
+	s.owed = nil
 }
 
 // closeMachine ends its sandboxes and deletes its clone. It stays open if either is left, for Reap to try again. handle may be nil.

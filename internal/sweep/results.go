@@ -72,10 +72,13 @@ func (s *sweep) results(halt, problem error) (results []runner.Result, _ error) 
 		case t.run != nil:
 			result = t.run.ResultWithin(s.metricsSize())
 			result.Err, t.unbilled = errUnderWay, t.unbilled+max(t.stored.Costs[result.ID]-result.Spent, 0)
-		case t.sampled() && t.cut:
-			result.Err, result.Stopped = nil, true // the money has run out, as the caller meant it to
 		case t.sampled() && result.ID == "" && t.spent() == 0:
 			continue
+		case t.sampled() && (t.cut || queued[t] && errors.Is(halt, errs.ErrSpendLimit)):
+			if result.ID == "" {
+				result = runner.Result{Name: t.Name, Params: t.Env, ExitCode: -1}
+			}
+			result.Err, result.Stopped = nil, true // the money has run out, as the caller meant it to
 		case queued[t] && (!t.sampled() || result.ID == ""):
 			if halt == nil {
 				continue
@@ -109,7 +112,7 @@ func (s *sweep) checkMetric() error {
 	for _, t := range s.trials {
 		maps.Copy(all, t.result.FinalMetrics())
 	}
-	err := errs.Invalid("no trial reported %.80q, which is {SweepSpec.Metric}", s.settings.Metric)
+	err := errs.OfKind(errs.ErrInvalid, "no trial reported %.80q", s.settings.Metric)
 	if len(all) == 0 {
 		return err.Hint("they reported no number at all: return one, or append it to $GPUDEV_METRICS")
 	}
@@ -117,5 +120,5 @@ func (s *sweep) checkMetric() error {
 	if len(names) > listed {
 		names = append(names[:listed], "and "+strconv.Itoa(len(names)-listed)+" more")
 	}
-	return err.Hint("they reported %.2000s", strings.Join(names, ", "))
+	return err.Hint("they reported %.2000s, of which {SweepSpec.Metric} can name one", strings.Join(names, ", "))
 }

@@ -39,9 +39,11 @@ func (s *sweep) loadPast() (p past, _ error) {
 	if err != nil {
 		return p, err
 	}
-	listed := make(map[string]*trial, len(s.trials))
+	listed, unknown := make(map[string]*trial, len(s.trials)), map[string]*trial{}
 	for _, t := range s.trials {
-		listed[t.Name] = t
+		if listed[t.Name] = t; known[t.Name].Name == "" {
+			unknown[fmt.Sprintf("%q", t.Env)] = t
+		}
 	}
 	inOrder := func(x, y runstore.Trial) int {
 		return cmp.Or(cmp.Compare(x.Sampled, y.Sampled), cmp.Compare(x.Name, y.Name))
@@ -57,9 +59,11 @@ func (s *sweep) loadPast() (p past, _ error) {
 		}
 		t := listed[stored.Name]
 		if t == nil && len(runs) > 0 && stored.Sampled == 0 {
-			// Format 1 gave other names to trials with long or odd values.
-			if name := NameOf(runs[0].Record().Params); len(known[name].Runs) == 0 && runs[0].Record().Format < 2 && listed[name] != nil && len(listed[name].stored.Runs) == 0 {
-				t = listed[name]
+			variables := fmt.Sprintf("%q", runs[0].Record().Params)
+			// Grid adds "~" and a suffix to names that would be alike, which depends on its other values.
+			if same := unknown[variables]; same != nil && strings.Contains(same.Name+stored.Name, "~") {
+				t = same
+				delete(unknown, variables)
 			}
 		}
 		switch {

@@ -106,7 +106,7 @@ func (s *sweep) inBackground(work func() (then func())) {
 	}()
 }
 
-var errStopped = errs.Errorf("%w: the sweep was stopped", errs.ErrCancelled)
+var errStopped = errs.OfKind(errs.ErrCancelled, "the sweep was stopped")
 
 func (s *sweep) obeyStop() {
 	if s.stopping || !s.named() || !s.memory.StopRequested() {
@@ -126,7 +126,7 @@ func (s *sweep) makeQueue(ctx context.Context) (live []*trial) {
 	_, _ = wait.Gather(underWay, func(t *trial) ([]struct{}, error) { t.run.Look(ctx); return nil, nil })
 	var fresh []*trial
 	for _, t := range s.trials {
-		switch {
+		switch t.pickedUp = t.run != nil; {
 		case t.finished:
 		case t.run == nil:
 			s.setState(t, waiting)

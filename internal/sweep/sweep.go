@@ -49,7 +49,8 @@ type sweep struct {
 	unshown    []*trial          // started by earlier calls, and no longer wanted
 	underWay   []*runner.Run     // when it was read
 	keptClones map[string]string // by the sandboxes that had them
-	brief      bool              // it is read only to be described
+	owed       []debt
+	brief      bool // it is read only to be described
 	scheduler
 }
 
@@ -229,6 +230,9 @@ func (s *sweep) run(ctx context.Context, owns bool) ([]runner.Result, error) {
 		return nil, errs.Errorf("sweep %q goes on, and {Client.GetSweep} finds it again: %w", s.settings.Name, context.Cause(ctx))
 	}
 	halt, problem := s.haltReason(ctx), errors.Join(s.problem, s.checkMetric())
+	if errors.Is(halt, errs.ErrSpendLimit) && s.settings.Samples {
+		s.runner.Notice(s.spec.Run.Machine.OnEvent, "The search ends, since %v of %v may not see another trial through", s.ledger.free(), s.ledger.limit)
+	}
 	if s.named() {
 		s.storeEnd(halt, problem)
 	}

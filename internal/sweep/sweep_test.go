@@ -14,7 +14,6 @@ import (
 	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/money"
 	"github.com/gpudev-go/gpudev/internal/runner"
-	"github.com/gpudev-go/gpudev/internal/state/runstore"
 	"github.com/gpudev-go/gpudev/internal/sweep"
 	"github.com/gpudev-go/gpudev/internal/testkit/memory"
 )
@@ -26,12 +25,8 @@ func sweepOf(trials, parallel int) sweep.Spec {
 	}
 }
 
-func sweeps(r memory.Rig) sweep.Sweeps {
-	return sweep.Sweeps{Runner: r.Runner, Store: sweep.FileStore{Store: runstore.Open(r.Store.Dir)}}
-}
-
 func run(ctx context.Context, r memory.Rig, spec sweep.Spec) ([]runner.Result, error) {
-	return sweeps(r).Run(ctx, spec)
+	return r.Sweeps.Run(ctx, spec)
 }
 
 func succeeded(results []runner.Result) (n int) {

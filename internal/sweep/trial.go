@@ -45,6 +45,7 @@ type trial struct {
 	progress  *progress
 	began     time.Time
 	leftOver  bool // it was over before this call, and only waits to be collected
+	pickedUp  bool // an earlier call made it
 	withdrawn bool
 	counted   bool // among this call's failures
 	extraRuns int

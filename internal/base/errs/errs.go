@@ -26,6 +26,13 @@ func Errorf(format string, args ...any) *Error {
 	return &Error{text: text, wrapped: wrapped}
 }
 
+// OfKind is Errorf for an error that errors.Is matches to kind, whose own words would mislead.
+func OfKind(kind error, format string, args ...any) *Error {
+	e := Errorf(format, args...)
+	e.wrapped = append(e.wrapped, kind)
+	return e
+}
+
 // Invalid is Errorf for a request that is refused as written.
 func Invalid(format string, args ...any) *Error {
 	return Errorf("%w: %w", ErrInvalid, Errorf(format, args...))

@@ -24,6 +24,8 @@ import (
 // BootTime is how long a machine takes to be ready. It is billed.
 const BootTime = time.Minute
 
+const liveOwner = "client"
+
 // Cloud is a runner.Source. Set its fields before its first use.
 type Cloud struct {
 	Rate money.Rate
@@ -31,12 +33,18 @@ type Cloud struct {
 	Program func(*Process) int
 	// Setup is every RunSpec.Setup, likewise. Nil succeeds at once.
 	Setup func(*Process) int
+	// Boot, if set, hears of each new machine, and says how long it takes in place of BootTime.
+	Boot func(*Machine) time.Duration
+
+	client *life
 
 	mu       sync.Mutex
 	machines []*Machine
 	disks    map[string]bool
 	faults   Faults
 	peak     int
+	exposure money.Micros
+	byID     map[string]*Machine
 }
 
 // Faults are the ways in which a cloud can fail.
@@ -69,14 +77,18 @@ func (c *Cloud) Reserve(ctx context.Context, _ []string, spec sandbox.Spec, anno
 	if _, _, err := c.Check(ctx, spec); err != nil {
 		return nil, err
 	}
+	if err := cmp.Or(ctx.Err(), announce(journal.Entry{ID: id}), c.client.act()); err != nil {
+		return nil, err
+	}
 	m, err := c.create(id, spec)
 	if err != nil {
 		return nil, err
 	}
-	if err := announce(m.Entry()); err != nil {
-		return nil, errors.Join(err, m.Cancel())
+	boot := BootTime
+	if c.Boot != nil {
+		boot = c.Boot(m)
 	}
-	if !wait.Sleep(ctx, BootTime, m.life.Done()) || m.Err() != nil {
+	if !wait.Sleep(ctx, boot, m.life.Done()) || m.Err() != nil {
 		return nil, errors.Join(cmp.Or(m.Err(), ctx.Err()), m.Cancel())
 	}
 	return m, nil
@@ -91,7 +103,7 @@ func (c *Cloud) create(id string, spec sandbox.Spec) (*Machine, error) {
 	}
 	now := time.Now()
 	entry := journal.Entry{
-		ID: id, Provider: "memory", Owner: "client", GPU: "H100", GPUCount: max(spec.GPUCount, 1), Disk: spec.Disk, Rate: c.Rate,
+		ID: id, Provider: "memory", Owner: liveOwner, GPU: "H100", GPUCount: max(spec.GPUCount, 1), Disk: spec.Disk, Rate: c.Rate,
 		MaxSpend: spec.MaxSpend, Duration: spec.Duration, CreatedAt: now, StartedAt: now,
 	}
 	if spec.MaxSpend > 0 {
@@ -99,22 +111,42 @@ func (c *Cloud) create(id string, spec sandbox.Spec) (*Machine, error) {
 		entry.Duration = min(entry.Duration, entry.MaxDuration)
 	}
 	entry.ExpiresAt = now.Add(entry.Duration)
-	m := &Machine{cloud: c, entry: entry, files: map[string]file{}, processes: map[string]*Process{}, uncleared: map[string]bool{}}
+	m := &Machine{cloud: c, entry: entry, files: map[string]file{}, processes: map[string]*Process{}, sparing: map[string]bool{}}
 	m.life, m.stop = context.WithCancelCause(context.Background())
-	m.expiry = time.AfterFunc(entry.Duration, func() { m.end(errs.ErrExpired) })
+	m.expiry = time.AfterFunc(entry.Duration, func() {
+		m.end(map[bool]error{false: errs.ErrExpired, true: errs.ErrSpendLimit}[m.Entry().EndsAtSpendLimit()])
+	})
 	c.machines, c.peak = append(c.machines, m), max(c.peak, live+1)
+	if c.byID == nil {
+		c.byID = map[string]*Machine{}
+	}
+	c.byID[id] = m
+	c.noteExposure()
 	return m, nil
+}
+
+// noteExposure follows a new deadline. The caller holds the lock.
+func (c *Cloud) noteExposure() {
+	var worst money.Micros
+	for _, m := range c.machines {
+		if m.entry.Released {
+			worst += m.entry.Spent(time.Now())
+		} else {
+			worst += c.Rate.Worst(m.entry.Duration)
+		}
+	}
+	c.exposure = max(c.exposure, worst)
 }
 
 // Find implements runner.Source.
 func (c *Cloud) Find(id string) (runner.Machine, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if i := slices.IndexFunc(c.machines, func(m *Machine) bool { return m.entry.ID == id }); i >= 0 {
-		if c.faults.Journal != nil && c.machines[i].entry.Released {
+	if m := c.byID[id]; m != nil {
+		if c.faults.Journal != nil && m.entry.Released {
 			return nil, c.faults.Journal
 		}
-		return c.machines[i], nil
+		return m, nil
 	}
 	return nil, fs.ErrNotExist
 }
@@ -136,6 +168,9 @@ func (*Cloud) DiskProvider(context.Context, string) (string, error) { return "me
 
 // CloneDisk implements runner.Source. A clone has only a name.
 func (c *Cloud) CloneDisk(_ context.Context, clone sandbox.Clone) (sandbox.Disk, error) {
+	if err := c.client.act(); err != nil {
+		return sandbox.Disk{}, err
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.disks == nil {
@@ -147,6 +182,9 @@ func (c *Cloud) CloneDisk(_ context.Context, clone sandbox.Clone) (sandbox.Disk,
 
 // DeleteDisk implements runner.Source.
 func (c *Cloud) DeleteDisk(_ context.Context, _, disk string) error {
+	if err := c.client.act(); err != nil {
+		return err
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if slices.ContainsFunc(c.machines, func(m *Machine) bool { return m.entry.Disk == disk && !m.entry.Released }) {
@@ -159,17 +197,18 @@ func (c *Cloud) DeleteDisk(_ context.Context, _, disk string) error {
 // Account is the cloud's own view of what it has rented out.
 type Account struct {
 	Bill     money.Micros
-	Reserved int // machines so far
-	Billing  int // machines now
-	Peak     int // the most at once
-	Clones   int // that have not been deleted
+	Exposure money.Micros // the most that the bill could ever have come to, had no client acted again
+	Reserved int          // machines so far
+	Billing  int          // machines now
+	Peak     int          // the most at once
+	Clones   int          // that have not been deleted
 }
 
 // Account returns the present figures.
 func (c *Cloud) Account() Account {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	account := Account{Reserved: len(c.machines), Billing: c.billing(), Peak: c.peak, Clones: len(c.disks)}
+	account := Account{Exposure: c.exposure, Reserved: len(c.machines), Billing: c.billing(), Peak: c.peak, Clones: len(c.disks)}
 	for _, m := range c.machines {
 		account.Bill += m.entry.Spent(time.Now())
 	}

@@ -27,13 +27,14 @@ type Machine struct {
 	life  context.Context
 	stop  context.CancelCauseFunc
 
-	entry     journal.Entry
-	files     map[string]file     // by clean path
-	processes map[string]*Process // by their jobs' names
-	uncleared map[string]bool     // the tenants that spare it
-	expiry    *time.Timer
-	release   *time.Timer // set by the command's end, and by Hold
-	inodes    uint64
+	entry              journal.Entry
+	files              map[string]file     // by clean path
+	processes          map[string]*Process // by their jobs' names
+	sparing            map[string]bool     // the jobs that spare it
+	expiry             *time.Timer
+	release            *time.Timer // set by the command's end, and by Hold
+	watched, cancelled bool
+	inodes             uint64
 }
 
 type file struct {
@@ -56,6 +57,15 @@ func (m *Machine) end(cause error) {
 		}
 	})
 	m.stop(cause)
+}
+
+// Preempt takes the machine away.
+func (m *Machine) Preempt() { m.end(errs.ErrPreempted) }
+
+// Lost reports whether it has ended without a client's asking.
+func (m *Machine) Lost() (lost bool) {
+	m.locked(func() { lost = m.entry.Released && !m.cancelled })
+	return lost
 }
 
 // releaseIn is the watchdog's part: the machine ends after d, unless that is negative.
@@ -83,15 +93,24 @@ func (m *Machine) Err() error { return context.Cause(m.life) }
 func (*Machine) Refresh(context.Context) error { return nil }
 
 // Owned implements runner.Machine.
-func (m *Machine) Owned() bool { return m.Entry().Owner != "" }
+func (m *Machine) Owned() bool { return m.Entry().Owner == liveOwner }
 
 // LeaveToJob implements runner.Machine.
-func (m *Machine) LeaveToJob() { m.locked(func() { m.entry.Owner = "" }) }
+func (m *Machine) LeaveToJob() {
+	if m.cloud.client.act() == nil {
+		m.locked(func() { m.entry.Owner = "" })
+	}
+}
 
 // Cancel implements runner.Machine.
 func (m *Machine) Cancel() error {
+	if err := m.cloud.client.act(); err != nil {
+		return err
+	}
 	var unconfirmed bool
-	m.locked(func() { unconfirmed = m.cloud.faults.Unconfirmed && !m.entry.Released })
+	m.locked(func() {
+		unconfirmed, m.cancelled = m.cloud.faults.Unconfirmed && !m.entry.Released, m.cancelled || !m.entry.Released
+	})
 	if unconfirmed {
 		m.stop(errs.ErrCancelled)
 		return errs.ErrUnconfirmed
@@ -105,6 +124,7 @@ func (m *Machine) Extend(by time.Duration) {
 	m.locked(func() {
 		m.entry.Duration, m.entry.ExpiresAt = m.entry.Duration+by, m.entry.ExpiresAt.Add(by)
 		m.expiry.Reset(time.Until(m.entry.ExpiresAt))
+		m.cloud.noteExposure()
 	})
 }
 
@@ -119,7 +139,14 @@ func (m *Machine) write(name, text string) {
 func (m *Machine) Job() runner.Job { return job{m, runscript.JobID} }
 
 // usable is why a call on the machine fails, or nil.
-func (m *Machine) usable(ctx context.Context) error { return cmp.Or(context.Cause(ctx), m.Err()) }
+func (m *Machine) usable(ctx context.Context) error {
+	return cmp.Or(m.cloud.client.err(), context.Cause(ctx), m.Err())
+}
+
+// changeable is usable for a call that changes the machine.
+func (m *Machine) changeable(ctx context.Context) error {
+	return cmp.Or(m.cloud.client.act(), m.usable(ctx))
+}
 
 // under returns the files at or below a path, by their paths from it.
 func (m *Machine) under(root string) map[string]file {

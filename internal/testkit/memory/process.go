@@ -65,10 +65,10 @@ func (p *Process) WriteFile(name, text string) {
 }
 
 // Preempt takes the machine away.
-func (p *Process) Preempt() { p.machine.end(errs.ErrPreempted) }
+func (p *Process) Preempt() { p.machine.Preempt() }
 
-// Machine returns the id of its machine.
-func (p *Process) Machine() string { return p.machine.Entry().ID }
+// Machine returns the one that it runs on.
+func (p *Process) Machine() *Machine { return p.machine }
 
 // GPUs returns the first of those that it may use, and how many. 0 means all.
 func (p *Process) GPUs() (first, count int) { return p.command.FirstGPU, p.command.GPUs }
@@ -91,6 +91,8 @@ func (p *Process) run(program func(*Process) int) {
 	})
 	if !held && p.name == runscript.JobID {
 		p.machine.releaseIn(wait)
+	} else if p.name != runscript.JobID && wait > 0 {
+		time.AfterFunc(wait, func() { p.machine.locked(func() { delete(p.machine.sparing, p.name) }) })
 	}
 	close(p.done)
 }
@@ -119,15 +121,15 @@ func (j job) started(ctx context.Context) (p *Process, err error) {
 }
 
 func (j job) Start(ctx context.Context, command runner.Command) error {
-	if _, err := j.started(ctx); !errors.Is(err, errs.ErrNotFound) {
-		return err
+	if _, err := j.started(ctx); !errors.Is(err, errs.ErrNotFound) || j.changeable(ctx) != nil {
+		return j.usable(ctx)
 	}
 	if command.Template != "" {
 		if err := j.Make(ctx, command.Template, command.Dir); err != nil {
 			return err
 		}
 	}
-	j.locked(func() { j.uncleared[j.name] = true })
+	j.locked(func() { j.sparing[j.name] = true })
 	j.begin(command, j.cloud.Program)
 	return nil
 }
@@ -210,7 +212,7 @@ func (j job) News(ctx context.Context, query runner.Query) (news runscript.News,
 }
 
 func (j job) Hold(ctx context.Context, d time.Duration) error {
-	if err := j.usable(ctx); err != nil {
+	if err := j.changeable(ctx); err != nil {
 		return err
 	}
 	j.locked(func() {
@@ -225,7 +227,7 @@ func (j job) Hold(ctx context.Context, d time.Duration) error {
 }
 
 func (j job) Stop(ctx context.Context, _ time.Duration) error {
-	if p, _ := j.started(ctx); p != nil {
+	if p, _ := j.started(ctx); p != nil && j.changeable(ctx) == nil {
 		p.stop(false)
 		<-p.done
 	}

@@ -16,13 +16,15 @@ import (
 	"github.com/gpudev-go/gpudev/internal/base/money"
 	"github.com/gpudev-go/gpudev/internal/runner"
 	"github.com/gpudev-go/gpudev/internal/runner/runscript"
+	"github.com/gpudev-go/gpudev/internal/sweep"
 )
 
 // Rig is a runner on a cloud at $3.60 an hour, which is a tenth of a cent a second.
 type Rig struct {
 	*runner.Runner
-	Cloud *Cloud
-	Store *Store
+	Cloud  *Cloud
+	Store  *Store
+	Sweeps sweep.Sweeps
 	// Events returns the messages since its last call.
 	Events func() string
 }
@@ -30,25 +32,34 @@ type Rig struct {
 // Test runs body on a simulated clock, and fails if it leaves a machine billing.
 func Test(t *testing.T, program func(*Process) int, body func(*testing.T, Rig)) {
 	synctest.Test(t, func(t *testing.T) {
-		cloud, store := &Cloud{Rate: money.Rate{Hourly: money.FromDollars(3.6)}, Program: program}, &Store{Dir: t.TempDir()}
-		var mu sync.Mutex
-		var heard strings.Builder
-		group := lifecycle.New(func(news event.Event) {
-			mu.Lock()
-			defer mu.Unlock()
-			heard.WriteString(news.Message.String() + "\n")
-		})
-		nothing := func() error { return nil }
-		defer func() { _ = group.Shutdown(nothing, nothing) }()
-		body(t, Rig{runner.New(cloud, store, group), cloud, store, func() string {
-			group.FlushEvents()
-			mu.Lock()
-			defer mu.Unlock()
-			defer heard.Reset()
-			return heard.String()
-		}})
-		assert.Zero(t, cloud.Account().Billing, "machines are still billing")
+		rig, done := New(t.TempDir(), program)
+		defer done()
+		body(t, rig)
+		assert.Zero(t, rig.Cloud.Account().Billing, "machines are still billing")
 	})
+}
+
+// New is the rig of Test, for a caller that has its own clock.
+func New(dir string, program func(*Process) int) (_ Rig, done func()) {
+	client := &life{}
+	cloud, store := &Cloud{Rate: money.Rate{Hourly: money.FromDollars(3.6)}, Program: program, client: client}, &Store{Dir: dir, client: client}
+	var mu sync.Mutex
+	var heard strings.Builder
+	group := lifecycle.New(func(news event.Event) {
+		mu.Lock()
+		defer mu.Unlock()
+		heard.WriteString(news.Message.String() + "\n")
+	})
+	nothing := func() error { return nil }
+	runs := runner.New(cloud, store, group)
+	sweeps := sweep.Sweeps{Runner: runs, Store: &sweepStore{client: client, sweeps: map[string]*sweepMemory{}}}
+	return Rig{runs, cloud, store, sweeps, func() string {
+		group.FlushEvents()
+		mu.Lock()
+		defer mu.Unlock()
+		defer heard.Reset()
+		return heard.String()
+	}}, func() { _ = group.Shutdown(nothing, nothing) }
 }
 
 // Trainer takes a step every ten minutes, from its checkpoint "ckpt/step", and

@@ -33,7 +33,7 @@ func (m *Machine) Tenant(name string) runner.Job { return job{m, name} }
 
 // Clear implements runner.Shared.
 func (m *Machine) Clear(ctx context.Context, name, dir string) error {
-	if err := m.usable(ctx); err != nil {
+	if err := m.changeable(ctx); err != nil {
 		return err
 	}
 	m.locked(func() {
@@ -42,7 +42,7 @@ func (m *Machine) Clear(ctx context.Context, name, dir string) error {
 			p.term()
 		}
 		delete(m.processes, name)
-		delete(m.uncleared, name)
+		delete(m.sparing, name)
 	})
 	if dir == "" {
 		return nil
@@ -52,6 +52,9 @@ func (m *Machine) Clear(ctx context.Context, name, dir string) error {
 
 // Place implements runner.Shared.
 func (m *Machine) Place(ctx context.Context, from, to string) error {
+	if err := m.usable(ctx); err != nil {
+		return err
+	}
 	for name, f := range m.under(from) {
 		if from != "." || !strings.HasPrefix(name, "gpudev-runs/") {
 			m.write(path.Join(to, name), f.text)
@@ -92,7 +95,7 @@ func (m *Machine) Prolong(ctx context.Context, by time.Duration) (err error) {
 			err = errors.ErrUnsupported
 		}
 	})
-	if err = cmp.Or(m.usable(ctx), err); err != nil {
+	if err = cmp.Or(m.changeable(ctx), err); err != nil {
 		return err
 	}
 	m.Extend(by)
@@ -106,14 +109,17 @@ func (m *Machine) Prolong(ctx context.Context, by time.Duration) (err error) {
 
 // Adopt implements runner.Shared.
 func (m *Machine) Adopt(ctx context.Context, _ sandbox.Spec) error {
-	m.locked(func() { m.entry.Owner = "client" })
-	return m.usable(ctx)
+	err := m.changeable(ctx)
+	if err == nil {
+		m.locked(func() { m.entry.Owner = liveOwner })
+	}
+	return err
 }
 
 // CancelIfUnused implements runner.Shared.
 func (m *Machine) CancelIfUnused() error {
 	var used bool
-	m.locked(func() { used = m.entry.Owner != "" || len(m.uncleared) > 0 })
+	m.locked(func() { used = m.entry.Owner == liveOwner || len(m.sparing) > 0 })
 	if used {
 		return nil
 	}

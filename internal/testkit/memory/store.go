@@ -24,6 +24,8 @@ type Store struct {
 	// OnSave, if set, is called after each save of a record.
 	OnSave func()
 
+	client *life
+
 	mu      sync.Mutex
 	folders map[string]*folder
 }
@@ -31,7 +33,7 @@ type Store struct {
 // NewID implements runner.Store.
 func (s *Store) NewID() (string, error) {
 	id := "run-" + strings.ToLower(rand.Text()[:8])
-	return id, os.Mkdir(filepath.Join(s.Dir, id), 0o700)
+	return id, nil
 }
 
 // IDs implements runner.Store.
@@ -54,7 +56,7 @@ func (s *Store) Folder(id string) (runner.Folder, bool) {
 		s.folders = map[string]*folder{}
 	}
 	if s.folders[id] == nil {
-		_ = os.Mkdir(filepath.Join(s.Dir, id), 0o700) // NewID has made it, unless the run has a key
+		_ = os.Mkdir(filepath.Join(s.Dir, id), 0o700) // a failure shows at the first write
 		s.folders[id] = &folder{store: s, id: id, changed: make(chan struct{})}
 	}
 	return s.folders[id], true
@@ -91,6 +93,9 @@ func (f *folder) Create(record *runstore.Record, env map[string]string) error {
 }
 
 func (f *folder) Save(record *runstore.Record) (err error) {
+	if err := f.store.client.act(); err != nil {
+		return err
+	}
 	f.change(func() { f.record, err = json.Marshal(record) })
 	if f.store.OnSave != nil {
 		f.store.OnSave()
@@ -101,6 +106,9 @@ func (f *folder) Save(record *runstore.Record) (err error) {
 func (f *folder) Load() (record *runstore.Record, err error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	if err := f.store.client.err(); err != nil {
+		return nil, err
+	}
 	if f.record == nil {
 		return nil, fs.ErrNotExist
 	}
@@ -132,7 +140,7 @@ func (f *folder) TryLock() (*runstore.Lock, error) {
 		return nil, nil
 	}
 	f.driven = true
-	return &runstore.Lock{Unlock: func() { f.change(func() { f.driven = false }) }, Lost: func() bool { return false }}, nil
+	return &runstore.Lock{Unlock: func() { f.change(func() { f.driven = false }) }, Lost: func() bool { return f.store.client.err() != nil }}, nil
 }
 
 // Heartbeat never stalls, since no goroutine is ever suspended.
@@ -147,13 +155,19 @@ func (f *folder) Driven() bool {
 }
 
 func (f *folder) RequestStop() error {
-	f.change(func() { f.stopped = true })
-	return nil
+	err := f.store.client.act()
+	if err == nil {
+		f.change(func() { f.stopped = true })
+	}
+	return err
 }
 
 func (f *folder) RequestEarlyStop() error {
-	f.change(func() { f.stopped, f.early = true, true })
-	return nil
+	err := f.store.client.act()
+	if err == nil {
+		f.change(func() { f.stopped, f.early = true, true })
+	}
+	return err
 }
 
 func (f *folder) StopIsEarly() bool {
