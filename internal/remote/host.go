@@ -72,6 +72,8 @@ func New(config Config) *Host {
 		h.plain[lane] = h.newStock(most, h.opener(lane, sshconn.Program{Line: plainLine}))
 		h.sftp[lane] = h.newStock(1, h.opener(lane, sshconn.Program{Subsystem: "sftp"}))
 	}
+	// A new session takes input only after two round trips, and a sweep sends up to four scripts in that time.
+	h.plain[sshconn.Interactive].yieldsTo = h.logins
 	return h
 }
 

@@ -16,6 +16,8 @@ const (
 	firstRefillDelay = 150 * time.Millisecond
 	// Starting a shell would compete for the CPU with the command that was just sent.
 	refillDelay = 15 * time.Millisecond
+	// busyLead is how many more uses make a stock the busier of two.
+	busyLead = 10
 )
 
 // session is an SSH session whose shell writes marks.
@@ -68,6 +70,8 @@ type stock struct {
 	pool *sshconn.Pool
 	open opener
 	most int
+	// yieldsTo, if set, shares its connection. While that one is little used, this one keeps twice as many.
+	yieldsTo *stock
 
 	mu        sync.Mutex
 	spares    []*session // the oldest, and so the readiest, first
@@ -139,6 +143,19 @@ func (s *stock) schedule() {
 	})
 }
 
+func (s *stock) wanted() int {
+	if s.yieldsTo != nil && s.uses >= s.yieldsTo.timesUsed()+busyLead {
+		return 2 * s.most
+	}
+	return min(s.most, 1+s.uses*s.uses)
+}
+
+func (s *stock) timesUsed() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.uses
+}
+
 func (s *stock) refill() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -146,7 +163,7 @@ func (s *stock) refill() {
 	if s.waiting > 0 {
 		return // they need the room, and each schedules a refill
 	}
-	for len(s.spares)+s.opening < min(s.most, 1+s.uses*s.uses) {
+	for wanted := s.wanted(); len(s.spares)+s.opening < wanted; {
 		s.opening++
 		s.pool.Go(func() {
 			spare, err := s.open(s.pool.Context(), sshconn.NoDial)
