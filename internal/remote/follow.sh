@@ -10,7 +10,7 @@ named() {
 	name=
 	return 1
 }
-size() { { wc -c <"$1" || echo 0; } 2>/dev/null; }
+size() { { [ -s "$1" ] && wc -c <"$1" || echo 0; } 2>/dev/null; }
 # Another client may be starting it at this moment.
 for _ in 1 2 3 4 5 6 7 8 9 10; do
 	[ -e token ] || [ -e killed ] || sleep 1
@@ -41,5 +41,5 @@ named answer
 cut=
 [ ! -e log-cut ] || cut='cut'
 gpudev_mark "$outcome,$name,$(($(size stdout))),$(($(size stderr))),$cut"
-tail -c 2048 stderr >&2 2>/dev/null
+[ ! -s stderr ] || tail -c 2048 stderr >&2 2>/dev/null
 gpudev_mark over

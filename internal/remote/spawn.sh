@@ -7,12 +7,14 @@
 cd "$2" 2>/dev/null || { echo bad-dir; exit; }
 mask=$(umask)
 umask 077
-mkdir -p "${1%/*}" || exit
+[ -d "${1%/*}" ] || mkdir -p "${1%/*}" || exit
 mkdir "$1" || { [ -d "$1" ]; exit; }
 cd "$1" || exit
-ordered() { mkfifo out.copy err.copy && true >order; }
+copies=
+[ "$6" != true ] || copies='out.copy err.copy'
 # The supervisor holds "alive" open, so its readers learn at once of its end, however that comes.
-if ! { mkfifo alive out err && true >stdout && true >stderr && { [ "$6" != true ] || ordered; } &&
+# shellcheck disable=SC2086 # two names, or none
+if ! { mkfifo alive out err $copies && true >stdout && true >stderr && { [ -z "$copies" ] || true >order; } &&
 	command exec 5<>alive && echo "$3" >token; }; then
 	rm -rf "$1"
 	exit 1
