@@ -1,5 +1,5 @@
 #!/bin/sh
-# shellcheck disable=SC2016,SC2154 # for the inner shell; it follows running.sh and keep.sh
+# shellcheck disable=SC2016,SC2154 # for the inner shell; it follows survey.sh, running.sh and keep.sh
 # Looks after a run while no client does. Arguments: the run folder, the home folder, seconds until the
 # stop or "", its grace, seconds to wait for collection (0: by the rule; "": until the deadline), the kept folder.
 trap '' HUP INT QUIT TERM
@@ -57,6 +57,14 @@ stop_sparing() {
 		fi
 	done
 }
+# The next run waits for this one's processes to be gone. Looking while the client is still
+# learning of the end spares it a stop. The first look may meet the last of the supervisor's.
+note_clear() {
+	exited && get "$job/token" && seek "$value" || return
+	for _ in 1 2; do
+		survey || { true >run/clear; return; }
+	done
+}
 watch() {
 	keeper=$(exec sh -c 'echo $PPID')
 	count_down &
@@ -76,6 +84,7 @@ watch() {
 	ended=$(date +%s)
 	# shellcheck disable=SC2086 # process ids
 	kill -KILL $timers
+	[ ! -L "$job" ] || note_clear
 	if [ -n "$keep" ]; then
 		kill -USR1 "$copier"
 		wait "$copier"

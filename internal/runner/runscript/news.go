@@ -52,7 +52,7 @@ func (q Query) Script(runDir string) (script string, read func(io.Reader) (News,
 	var text strings.Builder
 	text.WriteString("boundary=" + boundary + "\n" + shell.Compact(newsScript) + "part\n")
 	if q.Sweep {
-		fmt.Fprintf(&text, "[ -e %s ] || (\n%s) >/dev/null 2>&1 || echo stuck\n", file("run/swept"), Stop(runDir, 0))
+		fmt.Fprintf(&text, "[ -e %s ] || (\n%s) >/dev/null 2>&1 || echo stuck\n", file("run/clear"), Stop(runDir, 0))
 	}
 	text.WriteString("part\n" + shell.Subshell(PrintStatus(runDir)))
 	fmt.Fprintf(&text, "rest %s %d\nrest %s %d\n", file(Metrics), q.Metrics.Offset+1, file(Order), q.Order.Offset+1)

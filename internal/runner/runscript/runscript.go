@@ -47,6 +47,7 @@ var (
 //	pid                       the wrapper's; without it the command has not begun
 //	started, ended            stamps
 //	stopper, swept            a link to the first stop's process id, and a stamp of its end
+//	clear                     a stamp: the job is over, and none of its processes is left
 //	at-limit, stopped, cut    stamps: that stop was the keeper's; it sent TERM; the grace ran out
 //	status.<code>             how the trainer ended under a stop
 //	stop-in                   the last StopIn
@@ -86,7 +87,7 @@ func Job(runDir string, config Config) string {
 	if config.CollectWithin != 0 {
 		collectWithin = releaseIn(config.CollectWithin)
 	}
-	keeper := shell.Compact(runningScript + keepScript + keeperScript)
+	keeper := remote.SurveyScript() + shell.Compact(runningScript+keepScript+keeperScript)
 	arguments := shell.Join(runDir, config.Checkpoint, config.Command, launcher,
 		keeper, stopper(), stopIn, seconds(config.Grace), collectWithin, config.Keep) + " " + shell.Join(forPrintf(files)...)
 	// On one line, or the shell's errors would put the user's command hundreds of lines down.

@@ -192,6 +192,7 @@ if get "$job/token"; then
 	seek "$value"
 	sweep
 fi
+[ -n "$live" ] || true >run/clear
 true >run/swept
 [ -n "$live" ] || exit 0
 echo "the processes$live outlived KILL: they belong to another user, or are stuck in a driver"
