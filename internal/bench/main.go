@@ -1,5 +1,5 @@
 // Bench measures gpudev beside ssh, rsync and cp, and prints Markdown tables.
-// It needs Linux, root, OpenSSH and rsync. docs/performance.md has the method.
+// It needs Linux, root, OpenSSH, rsync and Python. docs/performance.md has the method.
 package main
 
 import (
