@@ -24,6 +24,7 @@ const root = "../../.."
 var imports = []string{
 	"bytes", "context", "errors", "fmt", "io", "io/fs", "log", "net/http", "os", "os/signal", "strings", "testing", "time",
 	"golang.org/x/sync/errgroup", "github.com/gpudev-go/gpudev", "github.com/gpudev-go/gpudev/kube", "github.com/gpudev-go/gpudev/gpudevtest",
+	"github.com/gpudev-go/gpudev/search",
 }
 
 func pages(t *testing.T) map[string]string {
