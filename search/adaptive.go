@@ -1,25 +1,84 @@
 package search
 
-import "slices"
+import "math"
 
-// Adaptive stops trials that are unlikely to become the best. It needs no settings, and all its values are equal.
+// Adaptive stops a trial when it could not become the best even with luck: neither by keeping up its own trend, nor
+// by gaining half as much again as the best trials did from the same step. Some trials run on regardless, so that it
+// notices when slow starters win. The best trial so far is stopped only if it turns to NaN or +Inf.
+//
+// It needs no settings, and all the values that it returns are equal.
 func Adaptive() Stopper { return adaptive{} }
 
 type adaptive struct{}
 
+const (
+	// luck is how many times the gain of a leading trial another is allowed to hope for.
+	luck = 1.5
+	// One trial in probeFactor gets probeFactor times the grace, one in its square gets its square, and so on.
+	// Each length then costs about the same in all, whichever turns out to matter.
+	probeFactor = 4
+)
+
 func (adaptive) Stop(trials []Trial, i int) bool {
-	n := len(trials[i].Curve)
-	if n != 3 && n != 9 && n != 27 && n != 81 {
+	if i < 0 || i >= len(trials) || len(trials[i].Curve) == 0 {
 		return false
 	}
-	own, peers, ahead := slices.Min(trials[i].Curve), 0, 0
-	for _, t := range trials[max(0, len(trials)-100):] {
-		if len(t.Curve) >= n {
-			peers++
-			if slices.Min(t.Curve[:n]) < own {
-				ahead++
-			}
+	own := curve(trials[i].Curve)
+	f := fieldOf(trials, i)
+	if len(own) < f.grace() {
+		return false
+	}
+	f.meet(trials, i)
+	low, age := own.lowestAndAge()
+	recent := own.recent().lowest()
+	if math.IsInf(recent, 1) {
+		// A metric may be NaN for the first steps of every trial.
+		return finite(low) || len(f.peers) > 0
+	}
+	if low < f.best || len(f.peers) == 0 {
+		return false
+	}
+
+	// In a long, noisy curve a short wait for a new low means nothing.
+	stalled := own.stalled() && 10*age >= f.longest
+	hope := low - own.jitter()
+	if stalled {
+		hope = recent - own.jitter()
+	}
+	if !f.anyFinished {
+		// These may be the first few of thousands of noisy steps, too few to show their own noise.
+		hope -= 2 * f.jitter(own)
+	}
+	if rising := hope > low; !rising && len(own) < probeLength(i, f.grace()) {
+		return false
+	}
+	return !f.withinReach(own, hope, stalled)
+}
+
+// probeLength is the number of steps for which trial i runs however it compares.
+func probeLength(i, grace int) int {
+	for n := i + 1; n%probeFactor == 0; n /= probeFactor {
+		grace *= probeFactor
+	}
+	return grace
+}
+
+// withinReach reports whether a trial that now stands at hope might end as the best.
+func (f *field) withinReach(own curve, hope float64, stalled bool) bool {
+	leaders := f.leaders()
+	goal := leaders[0].end
+	if hope < f.front || !stalled && hope-own.forecast(f.horizon) < goal {
+		return true
+	}
+	for _, leader := range leaders {
+		gain := leader.now - leader.end
+		if stalled {
+			// Only a gain that came out of the blue, as when a learning rate drops, can help a flat curve.
+			gain = max(0, gain-leader.curve.until(len(own)).forecast(f.horizon))
+		}
+		if hope-luck*gain < goal {
+			return true
 		}
 	}
-	return 3*ahead >= peers
+	return false
 }

@@ -1,8 +1,89 @@
 package search
 
-// Bayes proposes the point that the trials so far make most promising, and none that is among them.
+import (
+	"cmp"
+	"math"
+	"math/rand/v2"
+	"slices"
+)
+
+// Bayes fits a Gaussian process to the ranks of the trials so far, and proposes a point that it expects to be good or
+// knows little about. It learns from running and stopped trials too, ranks failed ones last, keeps away from trials that
+// have yet to report, and proposes no point that is among the trials. Until three have reported, it is Random.
 func Bayes(space Space, seed uint64) Sampler {
-	return &bayes{random{domain: newDomain(space), seed: seed}}
+	return &sampler{domain: newDomain(space), method: methodBayes, seed: seed}
 }
 
-type bayes struct{ random }
+const (
+	fewestResults = 3
+	// candidates is how many points are weighed in each of the three ways of finding them.
+	candidates = 32
+	// favourites is how many of the best points have their surroundings searched.
+	favourites = 4
+)
+
+// improve returns a new point that is at least as promising as start.
+func (s *sampler) improve(start point, trials []Trial, rng *rand.Rand) point {
+	results := s.results(trials)
+	if len(results) < fewestResults {
+		return start
+	}
+	model, ok := s.model(results, s.awaited(trials))
+	if !ok {
+		return start
+	}
+	// Timid proposals refine the best region, and bold ones look for a better. No one value suits every task.
+	boldness := 2.5
+	best, lowest := start, math.Inf(1)
+	weigh := func(p point) {
+		if s.tried.has(p) {
+			return
+		}
+		mean, deviation := model.predict(s.place(p))
+		if bound := mean - boldness*deviation; bound < lowest {
+			best, lowest = p, bound
+		}
+	}
+	weigh(start)
+	top := favouritesOf(results, model)
+	for range candidates {
+		weigh(s.draw(rng, 0))
+		weigh(s.near(rng, top[rng.IntN(len(top))]))
+	}
+	for range candidates {
+		weigh(s.near(rng, best))
+	}
+	return best
+}
+
+// model returns a process whose first observations are the results, in their order.
+func (d domain) model(results []result, awaited []point) (*gp, bool) {
+	g := &gp{}
+	for _, r := range d.ranges {
+		g.unordered = append(g.unordered, r.kind == kindChoice)
+	}
+	ranking := newRanking(results)
+	scores, doubts := ranking.scores(), ranking.doubts()
+	for i, result := range results {
+		g.seen = append(g.seen, observation{place: d.place(result.point), score: scores[i], doubt: doubts[i]})
+	}
+	var places [][]float64
+	for _, p := range awaited {
+		places = append(places, d.place(p))
+	}
+	return g, g.fit() && g.expect(places)
+}
+
+// favouritesOf goes by the model's means, which discount a score that was mere luck.
+func favouritesOf(results []result, model *gp) []point {
+	order := make([]int, len(results))
+	for i := range order {
+		order[i] = i
+	}
+	slices.SortStableFunc(order, func(i, j int) int { return cmp.Compare(model.fitted(i), model.fitted(j)) })
+	var points []point
+	for _, i := range order[:min(favourites, len(order))] {
+		points = append(points, results[i].point)
+	}
+	return points
+}

@@ -1,8 +1,8 @@
 package search
 
 import (
-	"encoding/binary"
 	"maps"
+	"math"
 	"math/rand/v2"
 	"slices"
 )
@@ -65,6 +65,34 @@ func (d domain) draw(rng *rand.Rand, extra int) point {
 	return p
 }
 
+// near picks a point that differs from p in one parameter or a few, more often by a little than by a lot.
+func (d domain) near(rng *rand.Rand, p point) point {
+	p = slices.Clone(p)
+	surely, width := rng.IntN(len(p)), 0.4*math.Exp(-3*rng.Float64()*rng.Float64())
+	for k, r := range d.ranges {
+		if k != surely && rng.IntN(len(p)) != 0 {
+			continue
+		}
+		was := p[k]
+		if r.kind != kindChoice {
+			p[k] = r.at(r.unit(was)+width*rng.NormFloat64(), 0)
+		}
+		if p[k] == was {
+			p[k] = r.draw(rng, 0)
+		}
+	}
+	return p
+}
+
+// place gives a point's position in the unit cube.
+func (d domain) place(p point) []float64 {
+	place := make([]float64, len(p))
+	for k, r := range d.ranges {
+		place[k] = r.unit(p[k])
+	}
+	return place
+}
+
 // advance moves p to the next point, as an odometer does, and from the last to the first.
 func (d domain) advance(p point) {
 	for k, r := range d.ranges {
@@ -74,12 +102,4 @@ func (d domain) advance(p point) {
 		}
 		p[k] = r.low
 	}
-}
-
-// stream returns the random numbers for the proposal that follows n trials.
-func stream(seed uint64, n int) *rand.Rand {
-	var key [32]byte
-	binary.LittleEndian.PutUint64(key[:], seed)
-	binary.LittleEndian.PutUint64(key[8:], uint64(n))
-	return rand.New(rand.NewChaCha8(key))
 }

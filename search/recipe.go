@@ -15,14 +15,12 @@ const (
 )
 
 // RecipeOf returns the recipe of a sampler that Random or Bayes made, and false for another.
-func RecipeOf(sampler Sampler) (Recipe, bool) {
-	switch s := sampler.(type) {
-	case *random:
-		return Recipe{Method: methodRandom, Space: s.space(), Seed: s.seed}, true
-	case *bayes:
-		return Recipe{Method: methodBayes, Space: s.space(), Seed: s.seed}, true
+func RecipeOf(s Sampler) (Recipe, bool) {
+	builtIn, ok := s.(*sampler)
+	if !ok {
+		return Recipe{}, false
 	}
-	return Recipe{}, false
+	return Recipe{Method: builtIn.method, Space: builtIn.space(), Seed: builtIn.seed}, true
 }
 
 // Sampler makes the recipe's sampler. An unknown method or an invalid space is an error.
