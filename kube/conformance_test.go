@@ -15,8 +15,12 @@ import (
 func TestConformance(t *testing.T) {
 	t.Parallel()
 	f := onCluster(t, func(c *kube.Config) { c.SpotNodes = map[string]string{} })
+	var shared gpudev.RunSpec
+	if rigDir != "" { // another cluster may have no node with two GPUs
+		shared.Spec = gpudev.Spec{GPU: testGPU, GPUCount: 2}
+	}
 	conformance.Run(t, conformance.Subject{
-		Provider: kube.Provider(f.config), Env: f.env(), Spec: gpudev.Spec{GPU: testGPU},
+		Provider: kube.Provider(f.config), Env: f.env(), Spec: gpudev.Spec{GPU: testGPU}, Shared: shared,
 		Disks: true, Extend: true, Spot: true, Detach: true,
 		Billing: func() (ids []string) {
 			for _, pod := range f.ownPods() {

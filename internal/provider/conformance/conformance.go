@@ -27,14 +27,23 @@ type Subject struct {
 	Signers []ssh.Signer
 	// Spec is what to reserve. The suite holds up to four at once.
 	Spec gpudev.Spec
+	// Shared has the Spec and Env of the two machines that a sweep divides, best with several GPUs. Zero means Spec.
+	Shared gpudev.RunSpec
 
 	Disks, Extend, Spot, Detach bool
+	// FixedLimit is for one that can Extend, but not past the MaxSpend with which a machine was made.
+	FixedLimit bool
 
 	// Billing lists what the back end still runs or bills. Nil on a live service.
 	Billing func() []string
 	// Preempt reclaims a spot machine. Nil skips that test.
 	Preempt func(id string)
 }
+
+const onlyOnStandIns = "ASweepMovesMoneyWithinItsLimit"
+
+// RunsLive reports whether a test of the suite also makes its machines on a live service.
+func RunsLive(t *testing.T) bool { return !strings.HasSuffix(t.Name(), "/"+onlyOnStandIns) }
 
 var tests = []struct {
 	name string
@@ -52,6 +61,8 @@ var tests = []struct {
 	{"ExtendMovesTheDeadline", extendMovesTheDeadline},
 	{"DisksPersistAndClone", disksPersistAndClone},
 	{"APreemptionIsNamed", aPreemptionIsNamed},
+	{"ASweepSharesMachinesAndGPUs", aSweepSharesMachinesAndGPUs},
+	{onlyOnStandIns, aSweepMovesMoneyWithinItsLimit},
 }
 
 // Run runs the suite. Its tests take turns, so that each can see that it left nothing.

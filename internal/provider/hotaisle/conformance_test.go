@@ -33,11 +33,14 @@ func TestConformance(t *testing.T) {
 				cloud := hotaisletest.New(t)
 				t.Cleanup(func() {
 					assert.Empty(t, cloud.APIKeys())
-					created.Add(int64(len(cloud.Calls(hotaisletest.Create))))
+					if conformance.RunsLive(t) {
+						created.Add(int64(len(cloud.Calls(hotaisletest.Create))))
+					}
 				})
 				return conformance.Subject{
 					Provider: gpudev.Provider(cloud.Provider(keyOnMachine)), Env: append(cloud.Env(), fmt.Sprint(keyVariable, "=", keyOnMachine)),
 					Spec: gpudev.Spec{GPU: "MI300X"}, Extend: true, Detach: keyOnMachine, Billing: cloud.Billing,
+					Shared: gpudev.RunSpec{Spec: gpudev.Spec{GPU: "MI300X", GPUCount: 2}},
 				}
 			})
 			assert.LessOrEqual(t, int(created.Load()), cloudtest.MostSandboxes)

@@ -18,5 +18,8 @@ func TestMain(m *testing.M) {
 		log.Fatal(cloneForever(state))
 	}
 	testkit.Parallel(16)
-	os.Exit(testkit.Isolated(m.Run))
+	os.Exit(testkit.Isolated(func() int {
+		_ = os.Setenv("CUDA_VISIBLE_DEVICES", "") // else a sweep's second machine would queue for this computer's GPUs
+		return m.Run()
+	}))
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gpudev-go/gpudev"
+	"github.com/gpudev-go/gpudev/internal/base/money"
 	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/provider/conformance"
 	"github.com/gpudev-go/gpudev/internal/provider/local"
@@ -51,10 +52,11 @@ func subject(t *testing.T) conformance.Subject {
 	var stateDir string
 	spy := provider.NewHandle("local", func(env provider.Env) (provider.Driver, error) {
 		stateDir = filepath.Dir(env.Dir)
-		return local.Open(local.Config{}, env)
+		return local.Open(local.Config{Hourly: money.FromDollars(3.6)}, env)
 	})
 	return conformance.Subject{
 		Provider: gpudev.Provider(spy), Spec: cpu, Disks: true, Extend: true, Spot: true, Detach: true,
+		Shared:  gpudev.RunSpec{Spec: gpudev.Spec{GPU: "h100", GPUCount: 2}, Env: map[string]string{"CUDA_VISIBLE_DEVICES": "0,1"}},
 		Billing: func() []string { return supervised(stateDir) },
 		Preempt: func(id string) { require.NoError(t, local.Preempt(stateDir, id)) },
 	}

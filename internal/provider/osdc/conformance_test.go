@@ -33,10 +33,11 @@ func TestMain(m *testing.M) {
 func TestConformance(t *testing.T) {
 	t.Parallel()
 	conformance.RunAtOnce(t, func(t *testing.T) conformance.Subject {
-		server := osdctest.Start(t, osdctest.Config{Warm: 1})
+		server := osdctest.Start(t, osdctest.Config{Warm: 1, Prices: map[string]float64{"h100": 3.6}})
 		return conformance.Subject{
 			Provider: server.Provider(), Env: server.Env(), Signers: []ssh.Signer{server.Signer}, Spec: gpudev.Spec{GPU: "h100"},
-			Disks: true, Extend: true, Spot: true, Detach: true, Billing: server.Billing, Preempt: server.Preempt,
+			Shared: gpudev.RunSpec{Spec: gpudev.Spec{GPU: "h100", GPUCount: 2}},
+			Disks:  true, Extend: true, Spot: true, FixedLimit: true, Detach: true, Billing: server.Billing, Preempt: server.Preempt,
 		}
 	})
 }

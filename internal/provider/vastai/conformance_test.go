@@ -25,9 +25,15 @@ func TestConformance(t *testing.T) {
 	var created atomic.Int64
 	conformance.RunAtOnce(t, func(t *testing.T) conformance.Subject {
 		cloud := vastaitest.New(t)
-		t.Cleanup(func() { created.Add(int64(len(cloud.Calls(vastaitest.Create)))) })
+		cloud.Set(func(b *vastaitest.Behaviour) {
+			b.Offers = append(b.Offers, vastaitest.Offer{ID: 200, GPUName: "RTX 4090", GPUs: 2, MemoryMB: 24564, OnDemand: 0.95})
+		})
+		if conformance.RunsLive(t) {
+			t.Cleanup(func() { created.Add(int64(len(cloud.Calls(vastaitest.Create)))) })
+		}
 		return conformance.Subject{
 			Provider: gpudev.Provider(cloud.Provider()), Env: cloud.Env(), Spec: gpudev.Spec{GPU: "4090", MaxSpend: 1},
+			Shared: gpudev.RunSpec{Spec: gpudev.Spec{GPU: "4090", GPUCount: 2}},
 			Extend: true, Spot: true, Detach: true, Billing: cloud.Billing, Preempt: cloud.Outbid,
 		}
 	})
