@@ -20,12 +20,12 @@ const (
 )
 
 // madeOfPrivateType matches an option's type, of which a program can only use the name.
-var madeOfPrivateType = regexp.MustCompile(`^(\S+ type) .*\b(gpudev|kube|gpudevtest)\.[a-z].*`)
+var madeOfPrivateType = regexp.MustCompile(`^(\S+ type) .*\b(gpudev|kube|gpudevtest|search)\.[a-z].*`)
 
 func TestTheExportedAPI(t *testing.T) {
 	t.Parallel()
 	var paths, api []string
-	for _, folder := range []string{"", "/kube", "/gpudevtest"} {
+	for _, folder := range []string{"", "/kube", "/gpudevtest", "/search"} {
 		paths = append(paths, module+folder)
 		// go test reuses a pass until something changes that the test itself has read.
 		_, err := os.ReadDir(filepath.Join(root, folder))

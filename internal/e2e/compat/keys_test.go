@@ -39,5 +39,7 @@ func TestStoredKeysKeepTheirNamesAndKinds(t *testing.T) {
 	keys := storedKeys("entry", reflect.TypeFor[journal.Entry]())
 	keys = append(keys, storedKeys("run", reflect.TypeFor[runstore.Record]())...)
 	keys = append(keys, storedKeys("trial", reflect.TypeFor[runstore.Trial]())...)
+	keys = append(keys, storedKeys("machine", reflect.TypeFor[runstore.Machine]())...)
+	keys = append(keys, storedKeys("settings", reflect.TypeFor[runstore.Settings]())...)
 	requireKept(t, "testdata/keys.txt", keys, "a released key may change or go only with a new state.Format")
 }

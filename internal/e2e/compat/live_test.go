@@ -50,6 +50,10 @@ func (u upgrader) requireAllReleased(ctx context.Context, client *gpudev.Client)
 	live, err := client.List(ctx)
 	require.NoError(u.t, err)
 	require.Empty(u.t, live)
+	u.requireNoLeftovers()
+}
+
+func (u upgrader) requireNoLeftovers() {
 	require.EventuallyWithT(u.t, func(t *assert.CollectT) { assert.Empty(t, u.Leftovers()) }, patience, 20*time.Millisecond)
 }
 

@@ -16,6 +16,7 @@ import (
 
 	"github.com/gpudev-go/gpudev"
 	"github.com/gpudev-go/gpudev/internal/testkit"
+	"github.com/gpudev-go/gpudev/search"
 )
 
 func TestMain(m *testing.M) {
@@ -195,6 +196,29 @@ func TestStoredCodeHashesAndSecretsOfFormat2AreUsed(t *testing.T) {
 	spec.Run.Env["EPOCHS"] = "4"
 	_, err = client.Sweep(t.Context(), spec)
 	require.ErrorContains(t, err, "another value for EPOCHS")
+}
+
+func TestASearchOnASharedMachineOfFormat2IsShownAndGoesOn(t *testing.T) {
+	t.Parallel()
+	ctx, client := t.Context(), openFixture(t, "format-2-sweep")
+	stored, err := client.GetSweep(ctx, "shared")
+	require.NoError(t, err)
+	info := stored.Info()
+	assert.Equal(t, gpudev.SweepInfo{
+		Name: "shared", Status: gpudev.SweepEnded, Metric: "score", Order: gpudev.HighestFirst, Planned: 2, Succeeded: 2,
+		Best: "N=100", BestValue: 100, Spent: 0.00275, MaxSpend: 5, CreatedAt: info.CreatedAt,
+	}, info)
+
+	results, err := client.Sweep(ctx, gpudev.SweepSpec{
+		Name: "shared", Trials: gpudev.Grid(map[string][]string{"N": {"100"}}), TrialGPUs: 0.5, MaxSpend: 5,
+		Metric: "score", Order: gpudev.HighestFirst, Sampler: search.Random(search.Space{"N": search.Int(1, 9)}, 1), MaxTrials: 3,
+		Run: gpudev.RunSpec{Spec: gpudev.Spec{GPU: "cpu"}, Setup: "true", Command: `echo "{\"score\": $N}" >>"$GPUDEV_METRICS"`},
+	})
+	require.NoError(t, err)
+	require.Len(t, results, 3)
+	assert.Equal(t, []string{"run-wmpk", "run-cijj"}, []string{results[0].ID, results[1].ID})
+	assert.Equal(t, []gpudev.USD{0.002062, 0.000688}, []gpudev.USD{results[0].Spent, results[1].Spent})
+	assert.Equal(t, map[string]string{"N": "7"}, results[1].Params)
 }
 
 func TestARunOfFormat1IsRerunOnlyWithItsFolderNamed(t *testing.T) {
