@@ -46,7 +46,7 @@ func TestAReleasesSweeps(t *testing.T) {
 
 var cpu = object{"GPU": "cpu"}
 
-// releasedSweeps keep clear of what has changed on purpose: five failures at the start, long metrics, and the names of odd values.
+// releasedSweeps keep clear of what has changed on purpose: five failures at the start, long metrics, and the names of long or clashing values.
 var releasedSweeps = map[string]object{
 	"a grid with failures": {
 		"Grid": object{"LR": []string{"0.1", "-2"}, "END": []string{"well", "exit", "bare"}}, "Parallel": 2, "MaxSpend": 50,
@@ -62,6 +62,7 @@ var releasedSweeps = map[string]object{
 	},
 	"listed trials": {
 		"Name": "listed", "Parallel": 1,
+		"Grid":   object{"V": []string{"org/model:1."}},
 		"Trials": []object{{"Env": object{"V": "42"}}, {"Name": "by name", "Env": object{"V": "=plain, text", "W": ""}}, {}},
 		"Run":    object{"Spec": cpu, "Command": `[ -z "$V" ] || echo "$V" >"$GPUDEV_RESULT"`},
 	},
@@ -148,7 +149,7 @@ var storedSweeps = map[string]storedSweep{
 	"finished":                          {values: []string{"1", "2"}},
 	"interrupted":                       {values: []string{"1", "2", "3"}, killedAt: "2"},
 	"long and odd values":               {values: []string{long + "1", long + "2", "org/model"}},
-	"interrupted at an odd value":       {values: []string{"a/1", "a/2", "a/3"}, killedAt: "a/2"},
+	"interrupted at a long value":       {values: []string{"a/1", long, "a/3"}, killedAt: long},
 	"values that differ in letter case": {values: []string{"Adam", "adam"}},
 	"a value that took another's name":  {values: []string{"a/b", "a_b"}},
 	"a repeated value":                  {values: []string{"1", "2", "1"}},
