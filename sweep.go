@@ -63,7 +63,8 @@ type SweepSpec struct {
 
 	// OnTrial, if set, is called whenever a trial's status changes, and OnProgress
 	// about once a second, after each change and at the end. They are called one
-	// at a time, and never during a write to Run.Stdout or Run.Stderr.
+	// at a time, and never during a write to Run.Stdout or Run.Stderr. To end the
+	// sweep from one of them, cancel its context.
 	OnTrial    func(RunInfo)
 	OnProgress func(SweepInfo)
 }

@@ -45,7 +45,7 @@ func (d *driver) follow(ctx context.Context) error {
 
 // statusAtEnd also hands a lent machine on to the next run, which needs this one's result.
 func (d *driver) statusAtEnd(ctx context.Context) (status runscript.Status, err error) {
-	if d.how.Lender != nil {
+	if d.record.Plan.LentBy != "" {
 		// A failure, as of a full disk here, is the collector's to deal with.
 		var news runscript.News
 		err := persist(ctx, func(ctx context.Context) (err error) {

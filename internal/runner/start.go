@@ -90,7 +90,7 @@ func (d *driver) prepareTenancy(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return d.addAttempt(runstore.Attempt{Margin: FetchMargin(timeLeft(tenancy, d.machine.Entry()), plan.FetchMargin), Tenancy: tenancy})
+	return d.addAttempt(runstore.Attempt{Margin: tenantMargin(tenancy, d.machine.Entry(), plan.FetchMargin), Tenancy: tenancy})
 }
 
 func (d *driver) addAttempt(attempt runstore.Attempt) error {

@@ -16,6 +16,7 @@ import (
 	"github.com/gpudev-go/gpudev/internal/runner/logtail"
 	"github.com/gpudev-go/gpudev/internal/runner/runscript"
 	"github.com/gpudev-go/gpudev/internal/sandbox"
+	"github.com/gpudev-go/gpudev/internal/state/journal"
 	"github.com/gpudev-go/gpudev/internal/state/runstore"
 )
 
@@ -40,6 +41,7 @@ type Loan struct {
 // Ending is how a command on a borrowed machine has ended.
 type Ending struct {
 	Final       bool // it has been stopped, so it will not be run again
+	AtOwnLimit  bool // by one of the run's own limits
 	Succeeded   bool
 	OutOfMemory bool     // on its GPU
 	Stuck       bool     // it has left a process that cannot be ended
@@ -63,7 +65,7 @@ type tenant struct {
 func (t tenant) Job() Job  { return t.Tenant(t.name) }
 func (tenant) Owned() bool { return false }
 
-var errNoLender = errs.Errorf("%w: its machine was lent by a program that has gone", errs.ErrCancelled)
+var errNoLender = errs.OfKind(errs.ErrCancelled, "it needs a machine, and the program that lent it one has gone")
 
 // borrow makes a lent machine the driver's, and describes its place there.
 func (d *driver) borrow(ctx context.Context) (tenancy runstore.Tenancy, _ error) {
@@ -79,7 +81,7 @@ func (d *driver) borrow(ctx context.Context) (tenancy runstore.Tenancy, _ error)
 		return tenancy, err
 	}
 	d.use(tenant{loan.Machine, d.attemptName(len(d.record.Attempts) + 1)})
-	tenancy = runstore.Tenancy{Slot: loan.Slot, Template: loan.Template, Since: time.Now()}
+	tenancy = runstore.Tenancy{Slot: loan.Slot, Share: loan.Share, Template: loan.Template, Since: time.Now()}
 	tenancy.Hourly = money.Micros(math.Ceil(float64(loan.Machine.Entry().Rate.Hourly) * loan.Share))
 	left := plan.Duration - used.time
 	if paid := (money.Rate{Hourly: tenancy.Hourly}).Affords(plan.MaxSpend - used.spent); plan.MaxSpend > 0 && paid < left {
@@ -102,7 +104,7 @@ func (d *driver) lentUsage() (sum usage) {
 
 // vacate frees the GPUs for the next run, before this one's outputs are fetched.
 func (d *driver) vacate(news runscript.News, final bool) (again error) {
-	if d.how.Lender == nil || d.vacated {
+	if d.record.Plan.LentBy == "" || d.vacated {
 		return nil
 	}
 	d.vacated = true
@@ -110,7 +112,31 @@ func (d *driver) vacate(news runscript.News, final bool) (again error) {
 	if attempt, files := d.record.Current(), d.folder.Files(); news.State == runscript.Over {
 		ending.OutOfMemory = endsOutOfMemory(files.Stderr(), attempt.Stderr) || endsOutOfMemory(files.Stdout(), attempt.Stdout)
 	}
-	return d.how.Lender.Vacate(ending)
+	if cause := outcomeError(&d.record); errors.Is(cause, errs.ErrExpired) || errors.Is(cause, errs.ErrSpendLimit) {
+		ending.AtOwnLimit = d.record.Current().MetOwnLimit(time.Now())
+	}
+	if d.how.Lender != nil {
+		return d.how.Lender.Vacate(ending)
+	}
+	// Who was beside it is not known here, so a doubtful outcome is left for its sweep to repeat.
+	switch tenancy := d.record.Current().Tenancy; {
+	case final:
+	case len(ending.Changed) > 0 && tenancy.Share < 1:
+		return ErrTainted
+	case ending.OutOfMemory && tenancy.Slot.Fraction > 0 && tenancy.Slot.Fraction < 1:
+		return errors.New("it ran out of GPU memory, perhaps beside other trials")
+	}
+	return nil
+}
+
+// tenantMargin is that of a run with the machine's lifetime, or with its own time if that is shorter.
+func tenantMargin(tenancy runstore.Tenancy, entry journal.Entry, chosen time.Duration) time.Duration {
+	own, left := tenancy.Until.Sub(tenancy.Since), timeLeft(tenancy, entry)
+	margin := FetchMargin(min(own, cmp.Or(entry.Duration, own)), chosen)
+	if chosen > 0 {
+		return min(margin, left*9/10)
+	}
+	return min(margin, left/2)
 }
 
 // outOfGPUMemory is what PyTorch, TensorFlow, JAX and the libraries under them say.
@@ -148,10 +174,12 @@ func (d *driver) giveBack(ctx context.Context) {
 	if n := len(d.record.Attempts); n > 0 && d.record.Attempts[n-1].Tenancy.LeftAt.IsZero() {
 		tenancy = &d.record.Attempts[n-1].Tenancy
 	}
+	tenancy.LeftAt = time.Now()
 	if machine, found := d.machine.(tenant); found {
 		d.clear(ctx, machine)
+		// It may have ended long before anybody came.
+		tenancy.LeftAt = cmp.Or(machine.Entry().EndedAt, tenancy.LeftAt)
 	}
-	tenancy.LeftAt = time.Now()
 	if tenancy.Spent = tenancy.Worth(tenancy.LeftAt); d.how.Lender != nil {
 		tenancy.Spent = d.how.Lender.Return(tenancy.Spent)
 	}

@@ -25,6 +25,12 @@ type history struct {
 	stopping  bool
 }
 
+func (h *history) noteFirst(t *trial) {
+	if len(h.first) < firstFailures && !slices.Contains(h.first, t) {
+		h.first = append(h.first, t)
+	}
+}
+
 // haltedBy is why no more trials are to be started, whatever money is left.
 func (s *sweep) haltedBy() error {
 	notFailed := func(t *trial) bool { return t.state != failed }
@@ -94,7 +100,12 @@ func (s *sweep) likelyToFinish() bool {
 	}
 	left, work := s.ledger.left(), usual+s.workLeft(usual)
 	machines := (s.counts[running] + slots) / slots
-	margin := runner.FetchMargin(min(rate.Affords(left/money.Micros(machines)), s.plan.Machine.Duration), s.plan.FetchMargin)
+	toGo := min(rate.Affords(left/money.Micros(machines)), s.plan.Machine.Duration)
+	lifetime := toGo
+	if s.settings.Reuse {
+		lifetime = min(rate.Affords(s.ledger.limit/money.Micros(machines)), s.plan.Machine.Duration)
+	}
+	margin := min(runner.FetchMargin(lifetime, s.plan.FetchMargin), toGo/2)
 	return left >= rate.Cost(max(work/time.Duration(slots), usual)+time.Duration(machines)*margin)
 }
 

@@ -37,6 +37,7 @@ func (s *sweep) recallMachines(machines []runstore.Machine) {
 		if s.fleet == nil {
 			s.fleet = newFleet(s)
 		}
+		m.adopted = true
 		m.fleet, m.account = s.fleet, s.ledger.openAccount(committed, m)
 		s.fleet.machines = append(s.fleet.machines, m)
 	}
@@ -58,6 +59,7 @@ func (f *fleet) adopt(ctx context.Context) {
 			m.use(handle)
 			m.retired = handle.Refresh(ctx) != nil || handle.Err() != nil || handle.Adopt(ctx, f.machineSpec("")) != nil || m.stored.Kind != kind
 		}
+		keepIfNeeded(f.runner, &m.stored)
 		return nil, nil
 	})
 	f.mu.Lock()
@@ -89,5 +91,5 @@ func (f *fleet) reseat(t *trial) {
 	l.seat = l.newSeat()
 	m.take(l.seat, group)
 	// Who was beside it before is not known.
-	l.seat.joined, l.seat.crowded = f.layout.slots() > 1, cells < f.layout.cells
+	l.seat.crowded = cells < f.layout.cells
 }

@@ -29,7 +29,7 @@ func (d Duties) Covers(record runstore.Record) bool {
 // Attend implements runner.Duties. The trials' own failures are in their results.
 func (d Duties) Attend(ctx context.Context, key string) error {
 	memory := d.sweeps.Store.Sweep(key)
-	unlock, err := awaitLock(ctx, memory)
+	unlock, err := awaitLock(ctx, memory, false)
 	if err != nil {
 		return err
 	}
@@ -38,7 +38,8 @@ func (d Duties) Attend(ctx context.Context, key string) error {
 		return nil
 	}
 	if _, err := d.sweeps.carryOn(ctx, memory); memory.Detached() && ctx.Err() == nil {
-		return err
+		// Its runs are then looked after one by one, and it can be resumed.
+		return errors.Join(err, memory.Undetach())
 	}
 	return nil
 }
@@ -72,10 +73,7 @@ func (w Sweeps) reap(ctx context.Context, memory Memory) error {
 // closeMachines closes those that no run is under way on.
 func (w Sweeps) closeMachines(ctx context.Context, memory Memory) error {
 	machines, err := memory.Machines()
-	runs, runsErr := w.Runner.Stored(true)
-	if err != nil || runsErr != nil {
-		return errors.Join(err, runsErr)
-	}
+	runs, unreadable := w.Runner.Stored(true)
 	inUse := map[string]bool{}
 	for _, run := range runs {
 		if attempt := new(run.Record()).Current(); attempt != nil {
@@ -83,13 +81,14 @@ func (w Sweeps) closeMachines(ctx context.Context, memory Memory) error {
 		}
 	}
 	for _, stored := range machines {
-		if stored.Closed || inUse[stored.Ready] {
+		if stored.ID == "" || stored.Closed || inUse[stored.Ready] {
 			continue
 		}
-		if entry, _ := w.Runner.Source().Entry(stored.Ready); len(entry.Jobs) > 0 && stored.Clone != "" && !stored.KeepClone {
-			stored.KeepClone = true
-			w.Runner.Warn(nil, "Disk %s is kept, since it may hold outputs that were not fetched; delete it when you have them", stored.Clone)
+		if entry, _ := w.Runner.Source().Entry(stored.Ready); unreadable != nil && len(entry.Jobs) > 0 {
+			err = errors.Join(err, unreadable) // that run may be on it
+			continue
 		}
+		keepIfNeeded(w.Runner, &stored)
 		stored, closeErr := closeMachine(ctx, w.Runner, stored, nil)
 		err = errors.Join(err, closeErr, memory.SaveMachine(stored))
 	}

@@ -101,7 +101,13 @@ func (m *machine) acquire(ctx context.Context, spec sandbox.Spec, private []stri
 		Plan: f.plan.Plan, Env: runner.Pairs(f.spec.Run.Env), Private: private,
 		Stdout: f.prefixed(f.spec.Run.Stdout, label), Stderr: f.prefixed(f.spec.Run.Stderr, label),
 	}
-	template, err = f.runner.MakeTemplate(ctx, handle, setup)
+	// No trial's own limit counts this time, so a line that hangs needs one.
+	timeout := max(f.plan.Machine.Duration, cmp.Or(spec.ReadyTimeout, sandbox.DefaultReadyTimeout))
+	timed, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	if template, err = f.runner.MakeTemplate(timed, handle, setup); err != nil && timed.Err() != nil {
+		err = errs.OfKind(errs.ErrExpired, "{RunSpec.Setup} and the uploads took over %s", human.Duration(timeout)).Hint("start a server with &, or raise {Spec.ReadyTimeout}")
+	}
 	_ = logtail.Flush(setup.Stdout, setup.Stderr)
 	if err != nil && ctx.Err() == nil {
 		err = cmp.Or(runner.EndOf(ctx, handle), err) // a machine that goes down fails in many ways

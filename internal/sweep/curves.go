@@ -56,7 +56,9 @@ func (s *sweep) readMetrics(t *trial, over bool) {
 	s.mu.Lock()
 	p := t.progress
 	s.mu.Unlock()
-	s.readProgress(t, p, over, !over)
+	if p != nil { // else a writer has held this call up until the trial was over
+		s.readProgress(t, p, over, !over)
+	}
 }
 
 func (s *sweep) readProgress(t *trial, p *progress, over, mayStop bool) {
@@ -77,7 +79,7 @@ func (s *sweep) readProgress(t *trial, p *progress, over, mayStop bool) {
 		}
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if s.addReport(t, p, r) && mayStop {
+		if t.progress == p && s.addReport(t, p, r) && mayStop {
 			s.askStopper(t, p)
 		}
 	})

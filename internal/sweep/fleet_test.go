@@ -123,3 +123,14 @@ func TestASharedMachineStaysUntilItsLastOutputsAreFetched(t *testing.T) {
 		assert.Equal(t, runner.Succeeded, run.Info().Status)
 	})
 }
+
+func TestASetupThatHangsIsEnded(t *testing.T) {
+	memory.Test(t, sleeper, func(t *testing.T, r memory.Rig) {
+		r.Cloud.Setup = func(p *memory.Process) int { p.Sleep(1000 * time.Hour); return 0 }
+		spec, start := lasting(1), time.Now()
+		spec.Reuse, spec.Run.Setup, spec.Run.Machine.Duration, spec.Run.Machine.ReadyTimeout = true, "serve", time.Minute, 5*time.Minute
+		_, err := r.Sweeps.Run(t.Context(), spec)
+		assert.ErrorContains(t, err, "RunSpec.Setup and the uploads took over 5m")
+		assert.Equal(t, memory.BootTime+5*time.Minute, time.Since(start))
+	})
+}

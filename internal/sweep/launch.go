@@ -17,9 +17,8 @@ import (
 func (s *sweep) launch(t *trial) {
 	s.launched = append(s.launched, t)
 	s.chargeOwed(t)
-	if s.conclude(t, running); len(s.first) < firstFailures && !slices.Contains(s.first, t) {
-		s.first = append(s.first, t)
-	}
+	s.conclude(t, running)
+	s.noteFirst(t)
 	how := runner.Attachment{
 		Owns: s.owns, Line: s.line, MetricsSize: s.metricsSize(),
 		Stdout: s.prefixed(s.spec.Run.Stdout, t.Name), Stderr: s.prefixed(s.spec.Run.Stderr, t.Name),
@@ -129,7 +128,7 @@ func (s *sweep) endTrial(t *trial, run *runner.Run, result runner.Result) {
 	t.run, t.account, t.lender, t.leftOver, t.pickedUp, t.withdrawn = nil, nil, nil, false, false, false
 
 	s.takeResult(t, &record, result)
-	s.conclude(t, stateOf(&record, result))
+	s.conclude(t, s.stateOf(&record, result))
 	s.storeOrWarn(t)
 	atLimit := errors.Is(result.Err, errs.ErrSpendLimit) || errors.Is(result.Err, errs.ErrExpired)
 	switch again := !underWay && !t.finished && s.ctx.Err() == nil && !s.stopping; {
@@ -143,7 +142,7 @@ func (s *sweep) endTrial(t *trial, run *runner.Run, result runner.Result) {
 		s.queue = slices.Insert(s.queue, 0, t)
 		s.topUp() // before it takes its money again
 		return
-	case s.cutBySweep(result):
+	case s.cutBySweep(&record, result):
 		s.spentOut = true
 	}
 	if t.progress = nil; t.state == failed && result.Attempts == 0 {
@@ -151,21 +150,6 @@ func (s *sweep) endTrial(t *trial, run *runner.Run, result runner.Result) {
 	} else {
 		s.unstarted = 0
 	}
-}
-
-func stateOf(record *runstore.Record, result runner.Result) state {
-	switch {
-	case result.Err == nil && !result.Stopped:
-		return succeeded
-	case record.Ended() && record.Problem == nil && runner.StatusOf(record) == runner.Stopped:
-		return stopped
-	}
-	return failed
-}
-
-// cutBySweep reports whether a run met the sweep's limit, rather than one of its own.
-func (s *sweep) cutBySweep(result runner.Result) bool {
-	return s.settings.Each == 0 && errors.Is(result.Err, errs.ErrSpendLimit)
 }
 
 func (s *sweep) report(info runner.Info) {

@@ -23,7 +23,7 @@ type account struct {
 	held  money.Micros
 	payee payee
 
-	capped   bool // it is a trial's own limit, which is never raised
+	capped   bool // it is a trial's own limit, or none, and so is never raised
 	raising  bool // its machine's deadline is being moved
 	unmoving bool // its provider has refused to move a deadline
 }
@@ -52,12 +52,17 @@ func (l *ledger) close(a *account, spent, committed money.Micros) {
 }
 
 // free is what is neither spent nor held.
-func (l *ledger) free() money.Micros {
-	free := l.limit - l.committed
+func (l *ledger) free() money.Micros { return max(l.limit-l.worstCase(), 0) }
+
+// overdrawn holds only if the limit has been lowered.
+func (l *ledger) overdrawn() bool { return l.limit > 0 && l.worstCase() > l.limit }
+
+func (l *ledger) worstCase() money.Micros {
+	sum := l.committed
 	for _, a := range l.open {
-		free -= a.held
+		sum += a.held
 	}
-	return max(free, 0)
+	return sum
 }
 
 // left is what has not been spent yet, held or not.

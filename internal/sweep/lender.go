@@ -89,7 +89,7 @@ func (l *lender) Vacate(ending runner.Ending) (again error) {
 			l.queueFirst()
 		case ending.Succeeded:
 			f.conclude(l.trial, succeeded)
-		case ending.Final:
+		case ending.Final && !ending.AtOwnLimit:
 			f.conclude(l.trial, stopped)
 		default:
 			f.conclude(l.trial, failed)
@@ -131,18 +131,18 @@ func (l *lender) Return(money.Micros) (cost money.Micros) {
 		if s == nil {
 			return
 		}
-		if record := l.trial.run.Record(); record.OutputsLost && s.machine.stored.Clone != "" && !s.machine.stored.KeepClone && len(record.Plan.Outputs)+len(record.Plan.Checkpoint) > 0 {
-			s.machine.stored.KeepClone = true
-			f.runner.Warn(f.spec.Run.Machine.OnEvent, "Disk %s is kept, since it may hold outputs of %s that were not fetched; delete it when you have them", s.machine.stored.Clone, record.ID)
+		if record := l.trial.run.Record(); record.OutputsLost {
+			keepFor(f.runner, &s.machine.stored, &record)
+			f.warnUnstored(s.machine.book(s.machine.account.held))
 		}
-		l.leave(s)
+		l.fleet.leaveSeat(s)
 		l.seat, l.last, cost = nil, s, s.cost
 	})
 	return cost
 }
 
-func (l *lender) leave(s *seat) {
-	l.fleet.waiting = slices.DeleteFunc(l.fleet.waiting, func(other *seat) bool { return other == s })
+func (f *fleet) leaveSeat(s *seat) {
+	f.waiting = slices.DeleteFunc(f.waiting, func(other *seat) bool { return other == s })
 	if m := s.machine; m != nil {
 		m.charge()
 		m.seats = slices.DeleteFunc(m.seats, func(other *seat) bool { return other == s })
@@ -152,13 +152,28 @@ func (l *lender) leave(s *seat) {
 // close gives up what the run has not. It reports whether a new machine could take the trial further than its last did.
 func (l *lender) close(underWay, saved bool) (hopeful bool) {
 	if l.next != nil {
-		l.leave(l.next)
+		l.fleet.leaveSeat(l.next)
 	}
 	switch s := l.seat; {
 	case s != nil && underWay && l.trial.run != nil && new(l.trial.run.Record()).Current() != nil:
-		s.abandoned, s.machine.retired = true, true
+		s.abandoned, s.machine.retired = l.trial.run.ID(), true
 	case s != nil:
-		l.leave(s)
+		l.fleet.leaveSeat(s)
 	}
 	return l.last != nil && l.last.machine.account.unmoving && (saved || !l.last.first)
+}
+
+// reclaim frees the seats of abandoned runs that somebody else has since collected.
+func (f *fleet) reclaim() {
+	for _, m := range f.machines {
+		for _, s := range slices.Clone(m.seats) {
+			if s.abandoned == "" {
+				continue
+			}
+			if run, err := f.runner.Open(s.abandoned, nil); err == nil && new(run.Record()).Ended() {
+				f.leaveSeat(s)
+				f.storeOrWarn(s.trial)
+			}
+		}
+	}
 }

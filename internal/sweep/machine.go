@@ -27,6 +27,7 @@ type machine struct {
 	handle  runner.Machine // nil until its provider has it ready
 	phase   phase
 	retired bool // it gets no more trials
+	adopted bool // from an earlier call, whose trials may have changed its shared files
 	cancel  context.CancelFunc
 
 	seats   []*seat
@@ -45,16 +46,16 @@ type seat struct {
 	machine *machine
 	group   int
 
-	vacated   bool // its command is over
-	abandoned bool // its run goes on without this call
-	first     bool // on its machine
-	crowded   bool // another trial has been on its GPU
-	joined    bool // another has been on its machine
+	vacated   bool   // its command is over
+	abandoned string // the id of its run, once that goes on without this call
+	first     bool   // on its machine
+	crowded   bool   // another trial has been on its GPU
+	joined    bool   // another has been on its machine
 	cost      money.Micros
 }
 
 func (m *machine) atWork() bool {
-	return slices.ContainsFunc(m.seats, func(s *seat) bool { return !s.abandoned })
+	return slices.ContainsFunc(m.seats, func(s *seat) bool { return s.abandoned == "" })
 }
 
 func (m *machine) taken() []int {
@@ -72,7 +73,7 @@ func (m *machine) take(s *seat, group int) {
 	if slices.ContainsFunc(m.seats, func(other *seat) bool { return !other.first || other.vacated }) {
 		m.charge()
 	}
-	s.machine, s.group, s.first = m, group, m.charged == 0
+	s.machine, s.group, s.first, s.joined = m, group, m.charged == 0, m.adopted
 	for _, other := range m.seats {
 		if !other.vacated {
 			s.joined, other.joined = true, true

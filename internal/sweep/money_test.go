@@ -125,3 +125,24 @@ func TestATrialsOwnLimitsHoldOnASharedMachine(t *testing.T) {
 		assert.Equal(t, 2, r.Cloud.Account().Reserved)
 	})
 }
+
+func TestTrialsThatMeetTheirOwnLimitCountAsFailures(t *testing.T) {
+	bothWays(t, sleeper, func(t *testing.T, r memory.Rig, reuse bool) {
+		spec := lasting(900, 900, 900, 900, 900)
+		spec.Parallel, spec.Reuse, spec.MaxFailures, spec.Run.Machine.Duration = 1, reuse, 2, 2*time.Minute
+		results, _ := r.Sweeps.Run(t.Context(), spec)
+		assert.ErrorContains(t, results[3].Err, "2 trials have failed")
+	})
+}
+
+func TestASearchWithALimitForEachTrialStillEndsWellAtItsOwn(t *testing.T) {
+	memory.Test(t, sleeper, func(t *testing.T, r memory.Rig) {
+		spec := searching()
+		spec.Run.Env = map[string]string{"S": "900"}
+		spec.Reuse, spec.Parallel, spec.MaxSpend, spec.Run.Machine.MaxSpend = true, 1, money.FromDollars(0.5), money.FromDollars(0.5)
+		results, err := r.Sweeps.Run(t.Context(), spec)
+		require.NoError(t, err)
+		assert.True(t, results[0].Stopped)
+		assert.LessOrEqual(t, len(results), 2)
+	})
+}

@@ -1,7 +1,6 @@
 package sweep
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"io/fs"
@@ -144,7 +143,7 @@ func (s *sweep) storedInfo() Info {
 func (w Sweeps) Wait(ctx context.Context, name string) ([]runner.Result, error) {
 	key := runstore.Key(name)
 	memory := w.Store.Sweep(key)
-	unlock, err := awaitLock(ctx, memory)
+	unlock, err := awaitLock(ctx, memory, false)
 	if err != nil {
 		return nil, errs.Errorf("sweep %q goes on: %w", name, err)
 	}
@@ -168,10 +167,16 @@ func (w Sweeps) Wait(ctx context.Context, name string) ([]runner.Result, error) 
 	return s.results(halt, errorOf(s.settings.Problem))
 }
 
-func awaitLock(ctx context.Context, memory Memory) (unlock func(), err error) {
+// awaitLock can ask the holder to stop. It does so again and again, since a call that is just starting clears the request.
+func awaitLock(ctx context.Context, memory Memory, stop bool) (unlock func(), err error) {
 	for start := time.Now(); ; {
 		if unlock, err = memory.TryLock(); unlock != nil || err != nil {
 			return unlock, err
+		}
+		if stop {
+			if err := memory.RequestStop(true); err != nil {
+				return nil, err
+			}
 		}
 		if !wait.Sleep(ctx, wait.Backoff(start, time.Second), nil) {
 			return nil, sandbox.ContextError(ctx)
@@ -206,29 +211,23 @@ func (w Sweeps) carryOn(ctx context.Context, memory Memory) ([]runner.Result, er
 
 // Stop returns once the sweep's trials have been stopped and collected, and its machines released.
 func (w Sweeps) Stop(ctx context.Context, name string) error {
-	key := runstore.Key(name)
-	memory := w.Store.Sweep(key)
-	if err := memory.RequestStop(true); err != nil {
-		return errs.About("stop the sweep", err)
-	}
-	unlock, err := awaitLock(ctx, memory)
+	memory := w.Store.Sweep(runstore.Key(name))
+	unlock, err := awaitLock(ctx, memory, true)
 	if err != nil {
-		return errs.Errorf("sweep %q has been asked to stop: %w", name, err)
+		return errs.Errorf("stop sweep %q: %w", name, err)
 	}
 	defer unlock()
-	// With no orchestrator, or after one that could not collect all.
-	s, err := w.read(key, true)
-	if err != nil {
-		return notFound(name, err)
-	}
-	_, err = wait.Gather(s.underWay, func(run *runner.Run) ([]struct{}, error) {
+	// These have no orchestrator, or one that could not collect them.
+	runs, _ := w.Runner.Stored(true) // closeMachines tells of a damaged one that may matter
+	runs = slices.DeleteFunc(runs, func(run *runner.Run) bool { return run.Record().Sweep != name })
+	_, err = wait.Gather(runs, func(run *runner.Run) ([]struct{}, error) {
 		_, err := run.Stop(ctx)
 		return nil, err
 	})
-	err = cmp.Or(err, w.closeMachines(ctx, memory))
-	if !s.settings.EndedAt.IsZero() {
-		return errors.Join(err, memory.RequestStop(false), settleActive(memory))
+	err = errors.Join(err, w.closeMachines(ctx, memory))
+	if settings, readErr := memory.Settings(); readErr == nil && settings.EndedAt.IsZero() {
+		settings.Halt = failureOf(errStopped)
+		return errors.Join(err, markEnded(memory, settings))
 	}
-	s.settings.Halt = failureOf(errStopped)
-	return errors.Join(err, markEnded(memory, s.settings))
+	return errors.Join(err, memory.Undetach(), memory.RequestStop(false), settleActive(memory))
 }

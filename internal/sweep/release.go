@@ -90,6 +90,28 @@ func closeMachine(ctx context.Context, runs *runner.Runner, stored runstore.Mach
 	return stored, nil
 }
 
+// keepIfNeeded spares the clone of a machine that has ended with nobody there to fetch what a run had left on it.
+func keepIfNeeded(runs *runner.Runner, stored *runstore.Machine) {
+	if entry, err := runs.Source().Entry(stored.Ready); stored.Clone == "" || stored.KeepClone || stored.Ready == "" || err == nil && entry.End == nil && !entry.Released {
+		return
+	}
+	all, _ := runs.Stored(false) // one that cannot be read cannot be resumed either
+	for _, run := range all {
+		record := run.Record()
+		if n := len(record.Attempts); n > 0 && record.Attempts[n-1].Sandbox == stored.Ready && (record.OutputsLost || !record.Collected) {
+			keepFor(runs, stored, &record)
+		}
+	}
+}
+
+// keepFor spares a clone that may hold the only copy of a run's files.
+func keepFor(runs *runner.Runner, stored *runstore.Machine, record *runstore.Record) {
+	if stored.Clone != "" && !stored.KeepClone && (len(record.Plan.Outputs) > 0 || record.Plan.Checkpoint != "") {
+		stored.KeepClone = true
+		runs.Warn(nil, "Disk %s is kept, since it may hold outputs of %s that were not fetched; delete it when you have them", stored.Clone, record.ID)
+	}
+}
+
 // noteClone remembers a disk that outlives its machine, for the results of the trials that ran on it.
 func (s *sweep) noteClone(stored runstore.Machine) {
 	if stored.Clone != "" && stored.KeepClone {

@@ -45,7 +45,7 @@ func (s *sweep) takeOutcome(t *trial, record *runstore.Record, result runner.Res
 		result.Params = maps.Clone(t.Env)
 	}
 	t.result, t.finished, t.ranOn = result, record.Finished(), record.RanOn.Sandbox
-	t.cut = record.Ended() && record.Problem == nil && record.Unconfirmed == nil && s.cutBySweep(result)
+	t.cut = record.Ended() && record.Problem == nil && record.Unconfirmed == nil && s.cutBySweep(record, result)
 	if len(record.Saved) > 0 {
 		t.continues = append(t.continues, record.ID)
 	}
@@ -79,7 +79,7 @@ func (s *sweep) results(halt, problem error) (results []runner.Result, _ error) 
 				result = runner.Result{Name: t.Name, Params: t.Env, ExitCode: -1}
 			}
 			result.Err, result.Stopped = nil, true // the money has run out, as the caller meant it to
-		case queued[t] && (!t.sampled() || result.ID == ""):
+		case queued[t] && (!t.sampled() && t.extraRuns == 0 || result.ID == ""):
 			if halt == nil {
 				continue
 			}

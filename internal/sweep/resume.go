@@ -137,9 +137,6 @@ func (s *sweep) recall(p past) {
 	}
 	for _, run := range p.runs {
 		seen[run.ID()] = true
-		if !new(run.Record()).Ended() {
-			s.underWay = append(s.underWay, run.Run)
-		}
 		s.recallCost(run.trial, run.Run)
 		if run.trial.Name != "" {
 			s.recallRun(run.trial, run.Run)
@@ -201,9 +198,17 @@ func (s *sweep) recallRun(t *trial, run *runner.Run) {
 		result = run.ResultWithin(s.metricsSize())
 		s.takeResult(t, &record, result)
 	}
-	s.setState(t, stateOf(&record, result))
-	if t.state == failed && s.settings.RetryFailed && record.EndedAt.Before(s.settings.CalledAt) {
+	switch state := s.stateOf(&record, result); {
+	case record.EndedAt.After(s.settings.CalledAt):
+		// Another process has run this part of the same call.
+		s.noteFirst(t)
+		s.conclude(t, state)
+		t.finished = t.finished || state == failed
+	case state == failed && s.settings.RetryFailed:
 		t.finished = false
+		fallthrough
+	default:
+		s.setState(t, state)
 	}
 	if t.state == succeeded {
 		s.noteTime(billedTime(&record))

@@ -60,7 +60,11 @@ func (s *sweep) schedule(ctx context.Context, owns bool) {
 			interrupted = nil
 			s.locked(func() {})
 		case <-ticker.C:
-			s.locked(s.topUp)
+			s.locked(func() {
+				if s.topUp(); s.fleet != nil {
+					s.fleet.reclaim()
+				}
+			})
 		}
 	}
 	if s.fleet != nil {
@@ -163,7 +167,7 @@ func (s *sweep) next() *trial {
 	t := s.dequeue()
 	if !s.settings.Reuse {
 		t.account = s.ledger.openAccount(allowance, &ownMachines{s, t})
-		t.account.capped = s.settings.Each > 0
+		t.account.capped = s.settings.Each > 0 || s.ledger.limit == 0
 	}
 	return t
 }

@@ -47,7 +47,6 @@ type sweep struct {
 	best   *trial
 
 	unshown    []*trial          // started by earlier calls, and no longer wanted
-	underWay   []*runner.Run     // when it was read
 	keptClones map[string]string // by the sandboxes that had them
 	owed       []debt
 	brief      bool // it is read only to be described
@@ -82,7 +81,7 @@ func (w Sweeps) open(ctx context.Context, spec Spec, detach bool) (_ *sweep, don
 	if spec.Name != "" || settings.Reuse {
 		// No name has a NUL.
 		s.memory = w.Store.Sweep(runstore.Key(cmp.Or(spec.Name, "\x00"+rand.Text())))
-		if unlock, err = s.lock(); err != nil {
+		if unlock, err = s.lock(ctx); err != nil {
 			return nil, nil, err
 		}
 	}
@@ -103,11 +102,16 @@ func (w Sweeps) newSweep(spec Spec, settings runstore.Settings) *sweep {
 	return s
 }
 
-func (s *sweep) lock() (func(), error) {
-	unlock, err := s.memory.TryLock()
+func (s *sweep) lock(ctx context.Context) (func(), error) {
+	// Reap and Wait hold it for a moment.
+	brief, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+	defer cancel()
+	unlock, err := awaitLock(brief, s.memory, false)
 	switch {
+	case unlock == nil && brief.Err() != nil:
+		return nil, errs.Invalid("sweep %q is running already", s.settings.Name).Hint("wait for it, or choose another {SweepSpec.Name}")
 	case unlock == nil:
-		return nil, cmp.Or[error](err, errs.Invalid("sweep %q is running already", s.settings.Name).Hint("wait for it, or choose another {SweepSpec.Name}"))
+		return nil, err
 	case s.named():
 		return unlock, nil
 	}
@@ -142,7 +146,9 @@ func (s *sweep) prepare(ctx context.Context, detach bool) (release func(), _ err
 	if err := s.checkPast(past.runs); err != nil {
 		return nil, s.resumeError(err)
 	}
-	s.recall(past)
+	if s.recall(past); s.fleet != nil && s.ledger.overdrawn() {
+		return nil, s.resumeError(errs.Invalid("its machines may cost more than a {SweepSpec.MaxSpend} of %v", s.ledger.limit).Hint("stop it first"))
+	}
 	if err := s.checkEntry(s.trials...); err != nil {
 		return nil, err
 	}

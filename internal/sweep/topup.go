@@ -16,7 +16,7 @@ const prolongTimeout = 2 * time.Minute
 
 // topUp gives free money to the machines whose commands are about to be stopped for want of it.
 func (s *sweep) topUp() {
-	if s.ledger.limit == 0 && s.fleet == nil {
+	if !slices.ContainsFunc(s.ledger.open, func(a *account) bool { return !a.capped }) {
 		return
 	}
 	type need struct {

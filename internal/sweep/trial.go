@@ -1,9 +1,11 @@
 package sweep
 
 import (
+	"errors"
 	"strings"
 	"time"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/money"
 	"github.com/gpudev-go/gpudev/internal/runner"
 	"github.com/gpudev-go/gpudev/internal/state/runstore"
@@ -17,7 +19,7 @@ const (
 	waiting state = iota
 	running
 	succeeded
-	stopped // by the stopper, or at a limit
+	stopped // by the stopper, on request, or at the sweep's limit
 	failed
 	stateCount
 )
@@ -80,6 +82,9 @@ func (s *sweep) setState(t *trial, to state) {
 	s.counts[to]++
 	t.state = to
 	s.curves.trials[t.index].State = [...]search.State{search.Running, search.Running, search.Finished, search.Stopped, search.Failed}[to]
+	if to == failed && t.result.Attempts > 0 && (errors.Is(t.result.Err, errs.ErrExpired) || errors.Is(t.result.Err, errs.ErrSpendLimit)) {
+		s.curves.trials[t.index].State = search.Stopped // what it has reported still holds
+	}
 }
 
 // conclude is setState for a trial of this call, whose failure may yet turn out to be its machine's.
@@ -94,4 +99,26 @@ func (s *sweep) conclude(t *trial, to state) {
 		s.failures++
 	}
 	s.setState(t, to)
+}
+
+// stateOf counts a trial that has met a limit of its own as failed.
+func (s *sweep) stateOf(record *runstore.Record, result runner.Result) state {
+	switch {
+	case result.Err == nil && !result.Stopped:
+		return succeeded
+	case !record.Ended() || record.Problem != nil:
+		return failed
+	case result.Stopped, errors.Is(result.Err, errs.ErrCancelled), s.cutBySweep(record, result):
+		return stopped
+	}
+	return failed
+}
+
+// cutBySweep reports whether a run met the sweep's limit, rather than one of its own.
+func (s *sweep) cutBySweep(record *runstore.Record, result runner.Result) bool {
+	own := record.Plan.Machine.MaxSpend > 0 && record.Plan.SpendCeiling == 0 && s.settings.Each > 0
+	if n := len(record.Attempts); record.Plan.LentBy != "" {
+		own = n > 0 && record.Attempts[n-1].MetOwnLimit(record.Attempts[n-1].Tenancy.LeftAt)
+	}
+	return !own && errors.Is(result.Err, errs.ErrSpendLimit)
 }

@@ -17,7 +17,8 @@ const (
 
 // Tenancy is an attempt's place on a borrowed machine. Its JSON is part of the state format.
 type Tenancy struct {
-	Slot Slot `json:"slot,omitzero"`
+	Slot  Slot    `json:"slot,omitzero"`
+	Share float64 `json:"share"` // of the machine
 	// Template is what its working folder is made from; "": it is uploaded.
 	Template string `json:"template,omitempty"`
 
@@ -53,4 +54,10 @@ func (t Tenancy) Time(now time.Time) time.Duration {
 // Worth is that time at Hourly, which leaves out the machine's boot and idle time.
 func (t Tenancy) Worth(now time.Time) money.Micros {
 	return money.Rate{Hourly: t.Hourly, Step: time.Millisecond}.Cost(t.Time(now))
+}
+
+// MetOwnLimit reports whether an attempt on a borrowed machine, which was over by end, lasted until the run's own limits stopped it.
+func (a Attempt) MetOwnLimit(end time.Time) bool {
+	// A machine counts in whole seconds.
+	return end.Add(a.Margin + time.Second).After(a.Tenancy.Until)
 }
