@@ -35,7 +35,8 @@ func (adaptive) Stop(trials []Trial, i int) bool {
 		// A metric may be NaN for the first steps of every trial.
 		return finite(low) || len(f.peers) > 0
 	}
-	if low < f.best || len(f.peers) == 0 {
+	// A tie counts as best, since every trial may start at chance, until one has finished with that value.
+	if low <= f.best && low < f.bestFinished || len(f.peers) == 0 {
 		return false
 	}
 
@@ -46,8 +47,9 @@ func (adaptive) Stop(trials []Trial, i int) bool {
 		hope = recent - own.jitter()
 	}
 	if !f.anyFinished {
-		// These may be the first few of thousands of noisy steps, too few to show their own noise.
-		hope -= 2 * f.jitter(own)
+		// These may be the first few of thousands of noisy steps. The fewer they are, the less of the noise they show.
+		n := float64(len(own))
+		hope -= 4 * n / (n - 2) * f.jitter(own)
 	}
 	if rising := hope > low; !rising && len(own) < probeLength(i, f.grace()) {
 		return false

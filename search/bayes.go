@@ -32,8 +32,7 @@ func (s *sampler) improve(start point, trials []Trial, rng *rand.Rand) point {
 	if !ok {
 		return start
 	}
-	// Timid proposals refine the best region, and bold ones look for a better. No one value suits every task.
-	boldness := 2.5
+	boldness := boldnessAfter(len(trials))
 	best, lowest := start, math.Inf(1)
 	weigh := func(p point) {
 		if s.tried.has(p) {
@@ -54,6 +53,15 @@ func (s *sampler) improve(start point, trials []Trial, rng *rand.Rand) point {
 		weigh(s.near(rng, best))
 	}
 	return best
+}
+
+// boldnessAfter is how many standard deviations of luck a point is credited with. Most proposals are bold, since a poor
+// guess is soon stopped. Once there is a region worth refining, every third one does that.
+func boldnessAfter(trials int) float64 {
+	if trials >= 16 && trials%3 == 0 {
+		return 1
+	}
+	return 3
 }
 
 // model returns a process whose first observations are the results, in their order.

@@ -76,9 +76,9 @@ func (c curve) forecast(step float64) float64 {
 	return last * ratio * (1 - math.Pow(ratio, spans)) / (1 - ratio)
 }
 
-// lowestBy interpolates between whole steps, on a logarithmic scale.
+// lowestBy interpolates between whole steps.
 func (c curve) lowestBy(step float64) float64 {
 	whole := math.Floor(step)
 	from, to := c.until(int(whole)).lowest(), c.until(int(whole)+1).lowest()
-	return from + (to-from)*math.Log(step/whole)/math.Log1p(1/whole)
+	return from + (to-from)*(step-whole)
 }

@@ -17,9 +17,10 @@ type field struct {
 	anyFinished bool    // and so the length of a trial is known
 	horizon     float64 // the step at which the trial is likely to end
 
-	peers []peer
-	best  float64 // the lowest value of any neighbour
-	front float64 // the lowest value of any peer by this step
+	peers        []peer
+	best         float64 // the lowest value of any neighbour
+	bestFinished float64 // and of any that has finished
+	front        float64 // the lowest value of any peer by this step
 }
 
 // peer is a neighbour whose value at the step is known.
@@ -72,7 +73,7 @@ func (f *field) grace() int {
 
 func (f *field) meet(trials []Trial, i int) {
 	step := len(trials[i].Curve)
-	f.best, f.front = math.Inf(1), math.Inf(1)
+	f.best, f.bestFinished, f.front = math.Inf(1), math.Inf(1), math.Inf(1)
 	f.peers = make([]peer, 0, 16)
 	for t := range neighbours(trials, i) {
 		p := peer{curve: t.Curve}
@@ -82,6 +83,9 @@ func (f *field) meet(trials []Trial, i int) {
 			continue
 		}
 		f.best = min(f.best, p.end)
+		if t.State == Finished {
+			f.bestFinished = min(f.bestFinished, p.end)
+		}
 		final := settled(t)
 		if len(p.curve) < step && !final || !finite(p.now) {
 			continue

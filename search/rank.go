@@ -63,22 +63,19 @@ func (r ranking) compare(a, b *record) int {
 	return cmp.Compare(a.lowestBy(step), b.lowestBy(step))
 }
 
-// scores gives each trial the standard normal quantile of the share of the others that beat it.
+// scores counts each trial's defeats less its wins, which have a mean of 0, and scales them to a variance of 1.
 func (r ranking) scores() []float64 {
 	n := float64(len(r.records))
 	scores := make([]float64, len(r.records))
-	var mean, square float64
+	variance := 0.0
 	for i := range r.records {
-		lead := 0
 		for j := range r.records {
-			lead += r.compare(&r.records[i], &r.records[j])
+			scores[i] += float64(r.compare(&r.records[i], &r.records[j]))
 		}
-		scores[i] = math.Erfinv(float64(lead) / n)
-		mean, square = mean+scores[i]/n, square+scores[i]*scores[i]/n
+		variance += scores[i] * scores[i] / n
 	}
-	spread := math.Sqrt(max(square-mean*mean, 1e-9))
 	for i := range scores {
-		scores[i] = (scores[i] - mean) / spread
+		scores[i] /= math.Sqrt(max(variance, 1e-9))
 	}
 	return scores
 }
@@ -119,6 +116,6 @@ func (r ranking) correlation(step int) float64 {
 			}
 		}
 	}
-	// The sine turns Kendall's tau into the correlation of normal scores.
+	// The sine turns Kendall's tau into an ordinary correlation.
 	return max(0.1, math.Sin(math.Pi/2*(2*kept/pairs-1)))
 }
