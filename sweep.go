@@ -163,7 +163,7 @@ func (s *Sweep) refresh() {
 }
 
 // Results returns those of the trials that have been started so far. One that has
-// not ended says so in its Err. The error is only about reading them.
+// not ended has an ExitCode of -1 and a nil Err. The error is only about reading them.
 func (s *Sweep) Results(ctx context.Context) ([]RunResult, error) {
 	defer s.refresh()
 	return s.client.sweepResults(ctx, func(context.Context) ([]runner.Result, error) { return s.client.sweeps.Results(s.Info().Name) })

@@ -50,7 +50,7 @@ func TestASweepWithLongValuesShowsThemAndResumesWithOneMore(t *testing.T) {
 	sweep := func(values string) string {
 		return u.ok("sweep", "--name", "wide", "--grid", "DATA="+strings.Repeat("/datasets", 15), "--grid", "N="+values, reportLoss).stdout
 	}
-	require.Regexp(t, `^TRIAL +DATA +N +loss .*\nN=2~\w+ +\S+…\S+ +2 +2 `, sweep("2,3"))
+	require.Regexp(t, `^TRIAL +DATA +N +loss .*\nrun-\w+ +\S+…\S+ +2 +2 `, sweep("2,3"))
 	require.Equal(t, 3, strings.Count(sweep("1,2,3"), " ok\n"))
 	require.Len(t, u.records("runs"), 3)
 }

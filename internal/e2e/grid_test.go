@@ -26,7 +26,7 @@ func TestGridNamesAreDistinctFolderNames(t *testing.T) {
 	long := strings.Repeat("é", 200)
 	trials := gpudev.Grid(map[string][]string{"M": {"org/model", "org:model", "..", long, long + "x"}})
 	names := trialNames(trials)
-	assert.Equal(t, []string{"M=org_model~wr7ux6fw", "M=org_model~gnm7zkxz", "M=._"}, names[:3])
+	assert.Equal(t, []string{"M=org_model", "M=org_model~2", "M=._"}, names[:3])
 	assert.NotEqual(t, names[3], names[4])
 	assert.Equal(t, "org/model", trials[0].Env["M"])
 }

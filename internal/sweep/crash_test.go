@@ -19,8 +19,8 @@ import (
 	"github.com/gpudev-go/gpudev/internal/testkit/memory"
 )
 
-func killAfter(t *testing.T, r memory.Rig, d time.Duration, spec sweep.Spec) {
-	require.True(t, r.Kill(t.Context(), 0, d, func(ctx context.Context) { _, _ = r.Sweeps.Run(ctx, spec) }))
+func killMidway(t *testing.T, r memory.Rig, spec sweep.Spec) {
+	require.True(t, r.Kill(t.Context(), 0, 2*time.Minute, func(ctx context.Context) { _, _ = r.Sweeps.Run(ctx, spec) }))
 }
 
 func reap(t *testing.T, r memory.Rig) {
@@ -34,7 +34,7 @@ func TestACloneWithOutputsThatNobodyFetchedIsKept(t *testing.T) {
 		memory.Test(t, memory.Trainer(1, nil), func(t *testing.T, r memory.Rig) {
 			spec := lasting(1)
 			spec.Name, spec.Reuse, spec.Run.Machine.Disk, spec.Run.Outputs = "left", true, "base", []string{"model"}
-			killAfter(t, r, 2*time.Minute, spec)
+			killMidway(t, r, spec)
 			if time.Sleep(3 * time.Hour); reaped {
 				reap(t, r)
 			}
@@ -68,7 +68,7 @@ func TestAResumeIsRefusedALimitThatItsMachinesMayPass(t *testing.T) {
 	memory.Test(t, sleeper, func(t *testing.T, r memory.Rig) {
 		spec := lasting(600, 600)
 		spec.Name, spec.Reuse, spec.Parallel = "lowered", true, 1
-		killAfter(t, r, 2*time.Minute, spec)
+		killMidway(t, r, spec)
 		spec.MaxSpend = money.FromDollars(1)
 		_, err := r.Sweeps.Run(t.Context(), spec)
 		assert.ErrorIs(t, err, errs.ErrInvalid)
@@ -80,7 +80,7 @@ func TestAResumeWithoutALimitLiftsIt(t *testing.T) {
 	bothWays(t, sleeper, func(t *testing.T, r memory.Rig, reuse bool) {
 		spec := lasting(600)
 		spec.Name, spec.Reuse, spec.MaxSpend = "lifted", reuse, money.FromDollars(0.4)
-		killAfter(t, r, 2*time.Minute, spec)
+		killMidway(t, r, spec)
 		spec.MaxSpend = 0
 		_, err := r.Sweeps.Run(t.Context(), spec)
 		assert.NoError(t, err)
@@ -97,7 +97,7 @@ func TestTheTimeAfterItsMachineWasLostIsNotATrialsOwn(t *testing.T) {
 	memory.Test(t, firstIsPreempted, func(t *testing.T, r memory.Rig) {
 		spec := lasting(1)
 		spec.Name, spec.Reuse, spec.Run.Machine.Duration = "overnight", true, time.Hour
-		killAfter(t, r, 2*time.Minute, spec)
+		killMidway(t, r, spec)
 		time.Sleep(8 * time.Hour)
 		_, err := r.Sweeps.Run(t.Context(), spec)
 		assert.NoError(t, err)
@@ -116,7 +116,7 @@ func TestRunningOutOfMemoryWithNoSweepThereIsLeftForItsResume(t *testing.T) {
 	memory.Test(t, program, func(t *testing.T, r memory.Rig) {
 		spec := lasting(1, 2)
 		spec.Name, spec.TrialGPUs = "crowded", 0.5
-		killAfter(t, r, 2*time.Minute, spec)
+		killMidway(t, r, spec)
 		time.Sleep(5 * time.Minute)
 		reap(t, r)
 		_, err := r.Sweeps.Run(t.Context(), spec)

@@ -84,7 +84,7 @@ func (s *sweep) createRun(t *trial, how runner.Attachment) (*runner.Run, *runsto
 		plan.Machine.Disk, plan.Machine.RequireDisk = runner.CloneName(plan.CloneOf, id), true
 	}
 	s.mu.Lock()
-	t.stored.Runs = append(t.stored.Runs, id)
+	t.stored.Runs, t.stored.Params = append(t.stored.Runs, id), t.Env
 	err = s.store(t)
 	s.mu.Unlock()
 	if err != nil {

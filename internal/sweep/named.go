@@ -160,7 +160,7 @@ func (w Sweeps) Wait(ctx context.Context, name string) ([]runner.Result, error) 
 		return nil, notFound(name, err)
 	}
 	halt := errorOf(s.settings.Halt)
-	if s.settings.EndedAt.IsZero() {
+	if s.settings.EndedAt.IsZero() || slices.ContainsFunc(s.trials, func(t *trial) bool { return t.run != nil }) {
 		halt = errs.OfKind(errs.ErrCancelled, "the program that ran the sweep has gone").Hint("run it again under the same {SweepSpec.Name}")
 	}
 	s.queue = slices.DeleteFunc(slices.Clone(s.trials), func(t *trial) bool { return t.result.ID != "" })

@@ -11,7 +11,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
-	"github.com/gpudev-go/gpudev/internal/runner"
 	"github.com/gpudev-go/gpudev/internal/sweep"
 	"github.com/gpudev-go/gpudev/internal/testkit/memory"
 	"github.com/gpudev-go/gpudev/search"
@@ -111,15 +110,5 @@ func TestFailedTrialsAreRunAgainOnlyOnRequest(t *testing.T) {
 		spec.Name = "mistyped"
 		_, err = r.Sweeps.Run(t.Context(), spec)
 		assert.ErrorIs(t, err, errs.ErrNotFound)
-	})
-}
-
-func TestATrialThatANewValueRenamesIsNotRunAgain(t *testing.T) {
-	memory.Test(t, sleeper, func(t *testing.T, r memory.Rig) {
-		for _, values := range [][]string{{"org/model"}, {"org:model", "org/model"}, {"org/model"}} {
-			_, err := r.Sweeps.Run(t.Context(), sweep.Spec{Name: "grown", Run: runner.Spec{Command: "train"}, Trials: sweep.Grid(map[string][]string{"M": values})})
-			require.NoError(t, err)
-		}
-		assert.Equal(t, 2, r.Cloud.Account().Reserved)
 	})
 }

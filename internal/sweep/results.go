@@ -58,8 +58,6 @@ func (s *sweep) noteScore(t *trial, last score) {
 	}
 }
 
-var errUnderWay = errors.New("it has not ended yet")
-
 // results has one for each listed trial, and for each sampled one that got a run. halt is why some were not started.
 func (s *sweep) results(halt, problem error) (results []runner.Result, _ error) {
 	failures, queued, told := []error{}, make(map[*trial]bool, len(s.queue)), false
@@ -71,7 +69,10 @@ func (s *sweep) results(halt, problem error) (results []runner.Result, _ error) 
 		switch {
 		case t.run != nil:
 			result = t.run.ResultWithin(s.metricsSize())
-			result.Err, t.unbilled = errUnderWay, t.unbilled+max(t.stored.Costs[result.ID]-result.Spent, 0)
+			t.unbilled += max(t.stored.Costs[result.ID]-result.Spent, 0)
+			if halt != nil {
+				result.Err = errs.About("it has not been collected", halt)
+			}
 		case t.sampled() && result.ID == "" && t.spent() == 0:
 			continue
 		case t.sampled() && (t.cut || queued[t] && errors.Is(halt, errs.ErrSpendLimit)):

@@ -39,33 +39,27 @@ func (s *sweep) loadPast() (p past, _ error) {
 	if err != nil {
 		return p, err
 	}
-	listed, unknown := make(map[string]*trial, len(s.trials)), map[string]*trial{}
-	for _, t := range s.trials {
-		if listed[t.Name] = t; known[t.Name].Name == "" {
-			unknown[fmt.Sprintf("%q", t.Env)] = t
+	runs, variables := map[string][]*runner.Run{}, map[string]map[string]string{}
+	for name, stored := range known {
+		variables[name] = stored.Params
+		for _, id := range stored.Runs {
+			if run, err := s.runner.Open(id, s.spec.Run.Machine.OnEvent); err == nil {
+				runs[name], variables[name] = append(runs[name], run), run.Record().Params
+			} else if !errors.Is(err, fs.ErrNotExist) { // as when a crash came before it was stored
+				return p, err
+			}
 		}
+	}
+	s.keepNames(variables)
+	listed := make(map[string]*trial, len(s.trials))
+	for _, t := range s.trials {
+		listed[t.Name] = t
 	}
 	inOrder := func(x, y runstore.Trial) int {
 		return cmp.Or(cmp.Compare(x.Sampled, y.Sampled), cmp.Compare(x.Name, y.Name))
 	}
 	for _, stored := range slices.SortedFunc(maps.Values(known), inOrder) {
-		var runs []*runner.Run
-		for _, id := range stored.Runs {
-			if run, err := s.runner.Open(id, s.spec.Run.Machine.OnEvent); err == nil {
-				runs = append(runs, run)
-			} else if !errors.Is(err, fs.ErrNotExist) { // as when a crash came before it was stored
-				return p, err
-			}
-		}
 		t := listed[stored.Name]
-		if t == nil && len(runs) > 0 && stored.Sampled == 0 {
-			variables := fmt.Sprintf("%q", runs[0].Record().Params)
-			// Grid adds "~" and a suffix to names that would be alike, which depends on its other values.
-			if same := unknown[variables]; same != nil && strings.Contains(same.Name+stored.Name, "~") {
-				t = same
-				delete(unknown, variables)
-			}
-		}
 		switch {
 		case t != nil:
 		case stored.Sampled > 0 && s.settings.Samples:
@@ -76,7 +70,7 @@ func (s *sweep) loadPast() (p past, _ error) {
 			s.unshown = append(s.unshown, t)
 		}
 		t.stored, s.proposals, s.names[strings.ToLower(stored.Name)] = stored, max(s.proposals, stored.Sampled), true
-		for _, run := range runs {
+		for _, run := range runs[stored.Name] {
 			p.runs = append(p.runs, pastRun{run, t})
 		}
 	}

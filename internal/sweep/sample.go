@@ -2,9 +2,7 @@ package sweep
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
-	"strings"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/runner"
@@ -27,10 +25,7 @@ func (s *sweep) sample() (queued bool) {
 	if s.exhausted, s.exhaustedAt = !ok, s.counts; !ok {
 		return false
 	}
-	name := cmp.Or(NameOf(params), "trial")
-	if s.names[strings.ToLower(name)] {
-		name = fmt.Sprintf("%s~%d", name, s.proposals+1)
-	}
+	name := freeName(cmp.Or(nameOf(params), "trial"), s.proposals+1, s.names)
 	t := &trial{Trial: Trial{Name: name, Env: maps.Clone(params)}}
 	if err := cmp.Or(runner.CheckParams(t.Env, s.plan.Secrets), s.checkEntry(t)); err != nil {
 		s.halt = errs.Errorf("a proposal of {SweepSpec.Sampler}: %w", err)

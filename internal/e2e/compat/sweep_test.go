@@ -152,7 +152,7 @@ var storedSweeps = map[string]storedSweep{
 	"interrupted at a long value":       {values: []string{"a/1", long, "a/3"}, killedAt: long},
 	"values that differ in letter case": {values: []string{"Adam", "adam"}},
 	"a value that took another's name":  {values: []string{"a/b", "a_b"}},
-	"a repeated value":                  {values: []string{"1", "2", "1"}},
+	"a repeated value":                  {values: []string{"1", "2", "3", "1", "1"}},
 }
 
 func (s storedSweep) check(ctx context.Context, t *testing.T, u upgrader) {

@@ -15,7 +15,7 @@ type Trial struct {
 	Name string   `json:"name"`
 	Runs []string `json:"runs"` // oldest first
 
-	// Sampled is its place among the sampler's proposals, from 1, and Params that proposal.
+	// Sampled is its place among the sampler's proposals, from 1.
 	Sampled int               `json:"sampled,omitzero"`
 	Params  map[string]string `json:"params,omitempty"`
 	// Costs outlasts the runs' folders. It has what each run's own machines can cost at most, by

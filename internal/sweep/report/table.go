@@ -16,7 +16,7 @@ import (
 // the trials' names spell them out, and the named metrics, or all of them if none is named.
 func WriteTable(w io.Writer, results []runner.Result, metricNames []string) error {
 	of := func(name string, cell func(runner.Result) string) column { return columnOf(name, results, cell) }
-	first := []column{of("TRIAL", func(r runner.Result) string { return cmp.Or(r.Name, r.ID) })}
+	first := []column{of("TRIAL", label)}
 	variables, metrics := variableColumns(results), metricColumns(results, metricNames, 6, "-")
 	last := []column{of("TIME", func(r runner.Result) string { return human.Duration(r.Took - r.Waited) })}
 	if knowsWait(results) {
@@ -35,6 +35,15 @@ func WriteTable(w io.Writer, results []runner.Result, metricNames []string) erro
 		}
 	}
 	return human.Table(w, rows)
+}
+
+// label is what a trial can be looked up by. A long name gives way to the columns of its variables.
+func label(r runner.Result) string {
+	const longest = 60
+	if len(r.Name) > longest && hidesVariables(r) {
+		return cmp.Or(r.ID, "-")
+	}
+	return cmp.Or(r.Name, r.ID)
 }
 
 func printable(text string) string { return human.Line(strings.ToValidUTF8(text, "?")) }
