@@ -6,13 +6,14 @@ import (
 	"reflect"
 	"slices"
 	"sync"
+	"unsafe"
 )
 
 // tried is the set of points among a sweep's trials. It is kept from call to call, since reading every trial's
 // parameters for every proposal would make a large sweep take quadratic time.
 type tried struct {
 	sync.Mutex
-	read   []reflect.Value // the Params of each trial so far, held so that no other map can get its address
+	read   []unsafe.Pointer // the Params of each trial so far, held so that no other map can get its address
 	points map[string]struct{}
 }
 
@@ -25,7 +26,7 @@ func (t *tried) update(d domain, trials []Trial) {
 		t.read, t.points = nil, make(map[string]struct{}, len(trials))
 	}
 	for _, trial := range trials[len(t.read):] {
-		t.read = append(t.read, reflect.ValueOf(trial.Params))
+		t.read = append(t.read, identity(trial.Params))
 		if p, ok := d.locate(trial.Params); ok {
 			t.points[string(appendKey(nil, p))] = struct{}{}
 		}
@@ -37,11 +38,16 @@ func (t *tried) isPrefixOf(trials []Trial) bool {
 		return false
 	}
 	for i, params := range t.read {
-		if params.UnsafePointer() != reflect.ValueOf(trials[i].Params).UnsafePointer() {
+		if params != identity(trials[i].Params) {
 			return false
 		}
 	}
 	return true
+}
+
+// identity is only ever compared.
+func identity(params map[string]string) unsafe.Pointer {
+	return reflect.ValueOf(params).UnsafePointer()
 }
 
 func (t *tried) has(p point) bool {
