@@ -162,7 +162,7 @@ func (s *Sweep) refresh() {
 	}
 }
 
-// Results returns those of the trials that have been started so far. One that has
+// Results returns those of the trials that any of its calls has started. One that has
 // not ended has an ExitCode of -1 and a nil Err. The error is only about reading them.
 func (s *Sweep) Results(ctx context.Context) ([]RunResult, error) {
 	defer s.refresh()
@@ -193,6 +193,7 @@ type SweepStatus string
 const (
 	SweepActive      SweepStatus = "active"      // a process runs it, or it is detached
 	SweepInterrupted SweepStatus = "interrupted" // its program has gone; resume it or stop it
+	SweepStopped     SweepStatus = "stopped"     // it has ended with trials left, and can be resumed
 	SweepEnded       SweepStatus = "ended"
 )
 

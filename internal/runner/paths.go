@@ -14,7 +14,7 @@ import (
 func workPath(field errs.Name, name string) (string, error) {
 	clean := path.Clean(filepath.ToSlash(name))
 	if name == "" || !filepath.IsLocal(clean) || strings.ContainsRune(name, 0) || strings.HasPrefix(clean+"/", "~/") {
-		return "", errs.Invalid("%s has %.80q", field, name).Hint(`give a path under the working folder, such as "out/model.pt"`)
+		return "", errs.Invalid("%s has %.80q", field, name).Hint(`give a path under the working folder, such as "data" or "out/model.pt"`)
 	}
 	return clean, nil
 }

@@ -19,9 +19,6 @@ import (
 	"github.com/gpudev-go/gpudev/internal/state/runstore"
 )
 
-// ErrSetup marks a RunSpec.Setup that ran, and failed.
-var ErrSetup = errors.New("the set-up failed")
-
 // Setup is the work that a plan needs done once on each machine.
 type Setup struct {
 	Plan           runstore.Plan
@@ -34,14 +31,18 @@ type Setup struct {
 // MakeTemplate sets a machine up, unless that has been done, and returns the template of its runs' folders.
 func (r *Runner) MakeTemplate(ctx context.Context, machine Machine, setup Setup) (template string, _ error) {
 	plan := setup.Plan
+	secrets, err := r.readSecrets(plan.Secrets)
+	if err != nil {
+		return "", err
+	}
 	// A disk outlives what a set-up has installed elsewhere, so the machine is part of the key.
-	key := slices.Concat([]string{machine.Entry().ID, plan.Code.Snapshot, plan.Setup, string(plan.LentBy)}, slices.Sorted(slices.Values(setup.Env)), plan.Secrets)
+	key := slices.Concat([]string{machine.Entry().ID, plan.Code.Snapshot, plan.Setup, string(plan.LentBy)}, slices.Sorted(slices.Values(append(Pairs(secrets), setup.Env...))))
 	for _, name := range slices.Sorted(maps.Keys(plan.Inputs)) {
 		key = append(key, name, plan.Inputs[name].Digest)
 	}
 	template = path.Join(runsFolder, "template-"+runstore.Key(key...))
 	var made bool
-	err := persist(ctx, func(ctx context.Context) (err error) {
+	err = persist(ctx, func(ctx context.Context) (err error) {
 		made, err = machine.Exists(ctx, "./"+template)
 		return err
 	})
@@ -105,12 +106,9 @@ func (r *Runner) runSetup(ctx context.Context, machine Machine, setup Setup, dir
 	if err != nil {
 		return err
 	}
-	env := append([]string{"PYTHONUNBUFFERED=1"}, setup.Env...)
-	for name, value := range secrets {
-		env = append(env, name+"="+value)
-	}
+	env := slices.Concat([]string{"PYTHONUNBUFFERED=1"}, setup.Env, Pairs(secrets))
 	patterns, last := mask.ForText(slices.Collect(maps.Values(secrets))), &lastBytes{}
-	stdout := &mask.Writer{Patterns: patterns, To: lossyWriter{setup.Stdout}}
+	stdout := &mask.Writer{Patterns: patterns, To: io.MultiWriter(last, lossyWriter{setup.Stdout})}
 	stderr := &mask.Writer{Patterns: patterns, To: io.MultiWriter(last, lossyWriter{setup.Stderr})}
 	err = machine.Setup(ctx, setup.Plan.Setup, dir, env, stdout, stderr)
 	exit, exited := errors.AsType[*sandbox.ExitError](err)
@@ -121,7 +119,7 @@ func (r *Runner) runSetup(ctx context.Context, machine Machine, setup Setup, dir
 		return errs.About("the set-up", err)
 	}
 	masked := &sandbox.ExitError{Code: exit.Code, Signal: exit.Signal, Stderr: remote.LastLines(io.NewSectionReader(bytes.NewReader(last.text), 0, int64(len(last.text))))}
-	return errs.Errorf("%w ({RunSpec.Setup}): %w", ErrSetup, masked)
+	return errs.Errorf("{RunSpec.Setup} failed: %w", masked)
 }
 
 // lossyWriter drops what cannot be shown, rather than fail the work. Its writer may be nil.
@@ -134,7 +132,7 @@ func (w lossyWriter) Write(data []byte) (int, error) {
 	return len(data), nil
 }
 
-// lastBytes keeps the end of a stream.
+// lastBytes keeps the end of what is written to it.
 type lastBytes struct{ text []byte }
 
 func (l *lastBytes) Write(data []byte) (int, error) {

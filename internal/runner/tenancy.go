@@ -41,7 +41,8 @@ type Loan struct {
 // Ending is how a command on a borrowed machine has ended.
 type Ending struct {
 	Final       bool // it has been stopped, so it will not be run again
-	AtOwnLimit  bool // by one of the run's own limits
+	AtLimit     bool // by a limit
+	AtOwnLimit  bool // by one of the run's own
 	Succeeded   bool
 	OutOfMemory bool     // on its GPU
 	Stuck       bool     // it has left a process that cannot be ended
@@ -113,7 +114,7 @@ func (d *driver) vacate(news runscript.News, final bool) (again error) {
 		ending.OutOfMemory = endsOutOfMemory(files.Stderr(), attempt.Stderr) || endsOutOfMemory(files.Stdout(), attempt.Stdout)
 	}
 	if cause := outcomeError(&d.record); errors.Is(cause, errs.ErrExpired) || errors.Is(cause, errs.ErrSpendLimit) {
-		ending.AtOwnLimit = d.record.Current().MetOwnLimit(time.Now())
+		ending.AtLimit, ending.AtOwnLimit = true, d.record.Current().MetOwnLimit(time.Now())
 	}
 	if d.how.Lender != nil {
 		return d.how.Lender.Vacate(ending)

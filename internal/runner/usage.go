@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -19,10 +20,21 @@ type usage struct {
 
 // usage is by the journal, and the driver's used also by its own handles.
 func (r *Run) usage(record *runstore.Record) usage {
-	return total(record, r.bills(record, r.runner.source.Entry))
+	return total(record, r.bills(record, r.runner.source.Entry), r.tenancyEnd(record))
 }
 
-func (d *driver) used() usage { return total(&d.record, d.bills(&d.record, d.entry)) }
+// tenancyEnd is now, unless the borrowed machine of the current attempt has ended or is overdue.
+func (r *Run) tenancyEnd(record *runstore.Record) time.Time {
+	now := time.Now()
+	if attempt := record.Current(); attempt != nil && record.Plan.LentBy != "" && attempt.Tenancy.LeftAt.IsZero() {
+		if entry, err := r.runner.source.Entry(attempt.Sandbox); err == nil && (entry.Released || entry.Overdue(now)) {
+			return cmp.Or(entry.EndedAt, entry.ExpiresAt, now)
+		}
+	}
+	return now
+}
+
+func (d *driver) used() usage { return total(&d.record, d.bills(&d.record, d.entry), time.Now()) }
 
 func (d *driver) entry(id string) (journal.Entry, error) {
 	entry, err := d.runner.source.Entry(id)
@@ -32,7 +44,7 @@ func (d *driver) entry(id string) (journal.Entry, error) {
 	return entry, err
 }
 
-func total(record *runstore.Record, bills []runstore.Bill) (sum usage) {
+func total(record *runstore.Record, bills []runstore.Bill, tenancyEnd time.Time) (sum usage) {
 	for _, bill := range bills {
 		sum.spent += bill.Spent
 		sum.committed += bill.Spent
@@ -44,7 +56,7 @@ func total(record *runstore.Record, bills []runstore.Bill) (sum usage) {
 	for _, attempt := range record.Attempts {
 		share := attempt.Tenancy.Spent
 		if attempt.Tenancy.LeftAt.IsZero() {
-			share = attempt.Tenancy.Worth(time.Now())
+			share = attempt.Tenancy.Worth(tenancyEnd)
 		}
 		sum.spent, sum.committed = sum.spent+share, sum.committed+share
 	}

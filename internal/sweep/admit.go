@@ -21,7 +21,8 @@ type history struct {
 	unstarted int             // the latest failures in a row that never had a machine
 	kept      int             // trials that could not be collected
 	recent    []time.Duration // how long the latest successes were billed for
-	spentOut  bool            // a trial has been cut short by the sweep's limit
+	cutAfter  time.Duration   // the longest that a trial has had before the sweep's limit cut it short
+	spentOut  bool            // no machine can be paid for
 	stopping  bool
 }
 
@@ -57,7 +58,7 @@ func (s *sweep) haltReason(ctx context.Context) error {
 	case len(s.queue) == 0 && (!s.maySample() || s.exhausted) && s.halt == nil:
 		return nil
 	case ctx.Err() != nil:
-		return errs.Errorf("%w: %w", errs.ErrCancelled, sandbox.ContextError(ctx))
+		return errs.OfKind(errs.ErrCancelled, "%w", sandbox.ContextError(ctx))
 	case halt != nil:
 		return halt
 	}
@@ -77,7 +78,7 @@ func (s *sweep) afford(sampled bool) (allowance money.Micros, fits bool) {
 		return each, true
 	case each > 0 && !reuse:
 		return each, each <= s.ledger.free()
-	case s.spentOut && (reuse || sampled):
+	case s.spentOut, !s.outlastsCut():
 		return 0, false
 	case !s.likelyToFinish() && (sampled || s.counts[running] > 0):
 		// A listed trial is tried all the same once it takes from no other, since it may be a short one.
@@ -88,18 +89,29 @@ func (s *sweep) afford(sampled bool) (allowance money.Micros, fits bool) {
 	return s.ledger.grant(min(s.settings.Parallel, len(s.ledger.open)+s.toCome()), s.least())
 }
 
+// outlastsCut is false if one more trial would get no more time than one that the limit has cut short.
+func (s *sweep) outlastsCut() bool {
+	// Up to half of a short lifetime is the margin for fetching.
+	return s.cutAfter == 0 || s.settings.Rate.Affords(s.ledger.left()/money.Micros(s.machinesWithOneMore())) > 2*max(s.cutAfter, s.usualTime())
+}
+
+func (s *sweep) slots() int {
+	if !s.settings.Reuse {
+		return 1
+	}
+	return s.fleet.layout.slots()
+}
+
+func (s *sweep) machinesWithOneMore() int { return s.counts[running]/s.slots() + 1 }
+
 // likelyToFinish reports whether the money left would see the running trials and one more to their ends, if all are of the usual length.
 func (s *sweep) likelyToFinish() bool {
 	usual := s.usualTime()
 	if usual == 0 {
 		return true
 	}
-	rate, slots := s.settings.Rate, 1
-	if s.settings.Reuse {
-		slots = s.fleet.layout.slots()
-	}
+	rate, slots, machines := s.settings.Rate, s.slots(), s.machinesWithOneMore()
 	left, work := s.ledger.left(), usual+s.workLeft(usual)
-	machines := (s.counts[running] + slots) / slots
 	toGo := min(rate.Affords(left/money.Micros(machines)), s.plan.Machine.Duration)
 	lifetime := toGo
 	if s.settings.Reuse {

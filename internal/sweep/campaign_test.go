@@ -160,7 +160,13 @@ func (s *schedule) play(t *testing.T, r memory.Rig) {
 			require.NoError(t, errors.Join(err, r.Sweeps.Reap(t.Context())))
 		}
 	}
+	var attending sync.WaitGroup
+	if s.oneIn(3) {
+		attending.Go(func() { _ = r.Attend(t.Context(), r.Sweeps.Duties()) })
+		time.Sleep(s.seconds(10))
+	}
 	results, err := r.Sweeps.Run(t.Context(), s.spec)
+	attending.Wait()
 	account := r.Cloud.Account()
 	if results == nil {
 		require.ErrorIs(t, err, errs.ErrSpendLimit)

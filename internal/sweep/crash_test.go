@@ -152,3 +152,23 @@ func TestACallbackThatOutlastsItsSweepHarmsNothing(t *testing.T) {
 		time.Sleep(2 * time.Hour)
 	})
 }
+
+func TestAnAttendantStandsByToCollectTheTrialsOfSharedMachines(t *testing.T) {
+	memory.Test(t, sleeper, func(t *testing.T, r memory.Rig) {
+		left := 0
+		r.LeaveAttendant = func() error { left++; return nil }
+		spec := lasting(300, 300)
+		spec.Name, spec.TrialGPUs = "watched", 0.5
+		r.Kill(t.Context(), 0, 45*time.Second, func(ctx context.Context) { _, _ = r.Sweeps.Run(ctx, spec) })
+		assert.Positive(t, left)
+
+		killMidway(t, r, spec)
+		require.NoError(t, r.Attend(t.Context(), r.Sweeps.Duties()))
+		assert.Zero(t, r.Cloud.Account().Billing)
+		reserved := r.Cloud.Account().Reserved
+		results, err := r.Sweeps.Run(t.Context(), spec)
+		require.NoError(t, err)
+		assert.Equal(t, reserved, r.Cloud.Account().Reserved)
+		addsUp(t, r, spec, results)
+	})
+}

@@ -108,7 +108,7 @@ func (f *fleet) seat(s *seat) bool {
 func (f *fleet) grow(wanted int, atWork bool) (later bool, _ error) {
 	if f.failures > 0 {
 		hopeful := f.everReady || errors.Is(f.lastErr, errs.ErrPreempted)
-		if !hopeful || f.failures > 3*wanted {
+		if !hopeful || f.failures > max(f.plan.Restarts, 1)*wanted {
 			return false, f.lastErr
 		}
 		if atWork && time.Now().Before(f.retryAt) {

@@ -143,7 +143,7 @@ func (s *sweep) endTrial(t *trial, run *runner.Run, result runner.Result) {
 		s.topUp() // before it takes its money again
 		return
 	case s.cutBySweep(&record, result):
-		s.spentOut = true
+		s.cutAfter = max(s.cutAfter, billedTime(&record), time.Second)
 	}
 	if t.progress = nil; t.state == failed && result.Attempts == 0 {
 		s.unstarted++

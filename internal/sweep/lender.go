@@ -90,6 +90,9 @@ func (l *lender) Vacate(ending runner.Ending) (again error) {
 		case ending.Succeeded:
 			f.conclude(l.trial, succeeded)
 		case ending.Final && !ending.AtOwnLimit:
+			if ending.AtLimit && !m.account.unmoving { // before the next trial is let into the same last minutes
+				f.cutAfter = max(f.cutAfter, time.Since(l.trial.began), time.Second)
+			}
 			f.conclude(l.trial, stopped)
 		default:
 			f.conclude(l.trial, failed)

@@ -146,3 +146,14 @@ func TestASearchWithALimitForEachTrialStillEndsWellAtItsOwn(t *testing.T) {
 		assert.LessOrEqual(t, len(results), 2)
 	})
 }
+
+func TestWhatCutTrialsLeaveIsNotSpentOnOthers(t *testing.T) {
+	bothWays(t, sleeper, func(t *testing.T, r memory.Rig, reuse bool) {
+		spec := lasting(900, 900, 900, 900, 900)
+		spec.Parallel, spec.Reuse, spec.MaxSpend = 2, reuse, money.FromDollars(1)
+		results, _ := r.Sweeps.Run(t.Context(), spec)
+		assert.NotEmpty(t, results[1].ID)
+		assert.Empty(t, results[2].ID)
+		assert.ErrorIs(t, results[2].Err, errs.ErrSpendLimit)
+	})
+}

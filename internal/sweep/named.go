@@ -25,15 +25,16 @@ func (w Sweeps) Start(ctx context.Context, spec Spec) (Info, error) {
 		return Info{}, err
 	}
 	done()
-	w.handOver(spec.Name)
+	leaveAttendant(w.Runner)
 	return s.info(Active), nil
 }
 
-func (w Sweeps) handOver(name string) {
-	if leave := w.Runner.LeaveAttendant; leave != nil {
-		if err := leave(); err != nil {
-			w.Runner.Warn(nil, "Sweep %q has no attendant, so use {Client.Attend}: %v", name, err)
-		}
+func leaveAttendant(runs *runner.Runner) {
+	if runs.LeaveAttendant == nil {
+		return
+	}
+	if err := runs.LeaveAttendant(); err != nil {
+		runs.Warn(nil, "The sweep has no attendant, so once this program has ended, use {Client.Attend}: %v", err)
 	}
 }
 
@@ -92,7 +93,7 @@ func (w Sweeps) read(key string, brief bool) (*sweep, error) {
 	}
 	settings.RetryFailed = false
 	s := w.newSweep(Spec{}, settings)
-	s.memory, s.plan.Plan, s.brief = memory, settings.Plan, brief
+	s.memory, s.plan.Plan, s.brief, s.showsAll = memory, settings.Plan, brief, true
 	past, err := s.loadPast()
 	if err == nil {
 		s.recall(past)
@@ -136,7 +137,7 @@ func (s *sweep) storedInfo() Info {
 	case s.settings.EndedAt.IsZero() || s.counts[running] > 0:
 		return s.info(Interrupted)
 	}
-	return s.info(Ended)
+	return s.info(s.endStatus(errorOf(s.settings.Halt)))
 }
 
 // Wait returns what Run would, once the sweep has ended. It carries a detached one on while nobody else does.
@@ -150,7 +151,7 @@ func (w Sweeps) Wait(ctx context.Context, name string) ([]runner.Result, error) 
 	if memory.Detached() {
 		results, err := w.carryOn(ctx, memory)
 		if unlock(); memory.Detached() {
-			w.handOver(name)
+			leaveAttendant(w.Runner)
 		}
 		return results, err
 	}
@@ -161,7 +162,7 @@ func (w Sweeps) Wait(ctx context.Context, name string) ([]runner.Result, error) 
 	}
 	halt := errorOf(s.settings.Halt)
 	if s.settings.EndedAt.IsZero() || slices.ContainsFunc(s.trials, func(t *trial) bool { return t.run != nil }) {
-		halt = errs.OfKind(errs.ErrCancelled, "the program that ran the sweep has gone").Hint("run it again under the same {SweepSpec.Name}")
+		halt = errs.OfKind(errs.ErrCancelled, "the program that ran the sweep has gone").Hint("its machines may still be billed, so run it again, or use {Sweep.Stop}")
 	}
 	s.queue = slices.DeleteFunc(slices.Clone(s.trials), func(t *trial) bool { return t.result.ID != "" })
 	return s.results(halt, errorOf(s.settings.Problem))

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
+	"github.com/gpudev-go/gpudev/internal/runner"
 	"github.com/gpudev-go/gpudev/internal/sweep"
 	"github.com/gpudev-go/gpudev/internal/testkit/memory"
 	"github.com/gpudev-go/gpudev/search"
@@ -81,6 +82,9 @@ func TestASweepIsStoppedWhoeverRunsItAndCanBeResumed(t *testing.T) {
 				assert.Equal(t, 1, succeeded(results))
 				assert.ErrorContains(t, results[3].Err, "the sweep was stopped")
 				addsUp(t, r, spec, results)
+				info, err := r.Sweeps.Get("long")
+				require.NoError(t, err)
+				assert.Equal(t, sweep.Stopped, info.Status)
 
 				results, err = r.Sweeps.Run(t.Context(), spec)
 				require.NoError(t, err)
@@ -110,5 +114,23 @@ func TestFailedTrialsAreRunAgainOnlyOnRequest(t *testing.T) {
 		spec.Name = "mistyped"
 		_, err = r.Sweeps.Run(t.Context(), spec)
 		assert.ErrorIs(t, err, errs.ErrNotFound)
+	})
+}
+
+func TestAStoredSweepShowsTheTrialsThatItsLastCallLeftOut(t *testing.T) {
+	memory.Test(t, learner, func(t *testing.T, r memory.Rig) {
+		spec := sweep.Spec{Name: "one more", Run: runner.Spec{Command: "train"}, Metric: "eval.loss"}
+		for _, values := range [][]string{{"1", "2"}, {"3"}} {
+			spec.Trials = sweep.Grid(map[string][]string{"X": values})
+			_, err := r.Sweeps.Run(t.Context(), spec)
+			require.NoError(t, err)
+		}
+		assert.Contains(t, r.Events(), "leave out 2 of the earlier trials")
+		results, err := r.Sweeps.Results(spec.Name)
+		require.NoError(t, err)
+		addsUp(t, r, spec, results)
+		info, err := r.Sweeps.Get(spec.Name)
+		require.NoError(t, err)
+		assert.Equal(t, "X=1", info.Best)
 	})
 }

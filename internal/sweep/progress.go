@@ -2,8 +2,10 @@ package sweep
 
 import (
 	"context"
+	"errors"
 	"time"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/money"
 	"github.com/gpudev-go/gpudev/internal/base/wait"
 )
@@ -15,6 +17,7 @@ type Status string
 const (
 	Active      Status = "active"
 	Interrupted Status = "interrupted"
+	Stopped     Status = "stopped"
 	Ended       Status = "ended"
 )
 
@@ -56,11 +59,20 @@ func (s *sweep) info(status Status) Info {
 	return info
 }
 
+// endStatus takes the end of a search's money for a good one.
+func (s *sweep) endStatus(halt error) Status {
+	if halt == nil || s.settings.Samples && errors.Is(halt, errs.ErrSpendLimit) {
+		return Ended
+	}
+	return Stopped
+}
+
 // timeLeft is until the trials or the money run out, at the present pace.
 func (s *sweep) timeLeft(info Info) (left time.Duration) {
 	if usual := s.usualTime(); usual > 0 && info.Planned > 0 {
 		toCome := max(info.Planned-info.Running-info.Succeeded-info.Stopped-info.Failed, 0)
-		left = (s.workLeft(usual) + time.Duration(toCome)*usual) / time.Duration(max(min(s.settings.Parallel, info.Running+toCome), 1))
+		work := s.workLeft(usual) + time.Duration(toCome)*usual
+		left = max(work/time.Duration(max(min(s.settings.Parallel, info.Running+toCome), 1)), time.Second)
 	}
 	var pace money.Rate
 	for _, a := range s.ledger.open {
@@ -84,12 +96,11 @@ func (s *sweep) showProgress(ctx context.Context) (finish func()) {
 	go func() {
 		defer close(done)
 		for status := Active; status == Active; {
-			select {
-			case <-s.progressed:
-			case <-open.Done():
-				status = Ended
-			}
+			wait.Sleep(open, money.Forever, s.progressed)
 			s.mu.Lock()
+			if open.Err() != nil {
+				status = s.endStatus(s.haltReason(ctx))
+			}
 			info := s.info(status)
 			s.mu.Unlock()
 			s.turn.Lock()

@@ -53,7 +53,11 @@ func (s *sweep) takeOutcome(t *trial, record *runstore.Record, result runner.Res
 
 func (s *sweep) noteScore(t *trial, last score) {
 	t.score, s.curves.reported = last, s.curves.reported || last.found
-	if (t.result.Err == nil || t.cut && t.sampled()) && (s.best == nil && s.beats(last, score{}) || s.best != nil && s.beats(last, s.best.score)) {
+	if t.result.Err != nil && (!t.cut || !t.sampled()) || !s.beats(last, score{}) {
+		return
+	}
+	// Of two that tie, the first wins, as in Rank.
+	if s.best == nil || s.beats(last, s.best.score) || last == s.best.score && t.index < s.best.index {
 		s.best = t
 	}
 }
@@ -87,7 +91,9 @@ func (s *sweep) results(halt, problem error) (results []runner.Result, _ error) 
 			result, told = runner.Refused(t.Name, errs.About("not started", halt)), true
 			result.Params = t.Env
 		}
-		result.Spent = t.spent()
+		if t.run == nil || t.spent() > result.Spent { // a shared machine is charged only as trials come and go
+			result.Spent = t.spent()
+		}
 		if clone := s.keptClones[t.ranOn]; clone != "" {
 			result.Disk = clone
 		}

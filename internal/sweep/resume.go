@@ -62,8 +62,8 @@ func (s *sweep) loadPast() (p past, _ error) {
 		t := listed[stored.Name]
 		switch {
 		case t != nil:
-		case stored.Sampled > 0 && s.settings.Samples:
-			t = &trial{Trial: Trial{Name: stored.Name, Env: stored.Params}}
+		case stored.Sampled > 0 && s.settings.Samples, s.showsAll:
+			t = &trial{Trial: Trial{Name: stored.Name, Env: variables[stored.Name]}}
 			s.add(t)
 		default:
 			t = &trial{}

@@ -51,6 +51,7 @@ func (s *sweep) schedule(ctx context.Context, owns bool) {
 			s.launch(t)
 		}
 	})
+	defer s.leaveAttendantSoon()()
 	ticker, interrupted := time.NewTicker(tick), ctx.Done()
 	defer ticker.Stop()
 	for !s.idle() {
@@ -70,6 +71,18 @@ func (s *sweep) schedule(ctx context.Context, owns bool) {
 	if s.fleet != nil {
 		s.fleet.leave()
 	}
+}
+
+// attendAfter is how long a sweep runs before it has work that is worth a second process.
+const attendAfter = 30 * time.Second
+
+// leaveAttendantSoon has one stand by. Should this process die, nothing else would keep the files of trials on shared machines.
+func (s *sweep) leaveAttendantSoon() (cancel func()) {
+	return wait.Alongside(s.ctx, func(ctx context.Context) {
+		if s.settings.Reuse && s.owns && wait.Sleep(ctx, attendAfter, nil) {
+			leaveAttendant(s.runner)
+		}
+	})
 }
 
 // locked makes a change, and then does all that has become possible.

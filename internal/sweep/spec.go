@@ -66,7 +66,7 @@ func (spec Spec) validate() error {
 	}
 	if recipe, builtIn := search.RecipeOf(spec.Sampler); builtIn {
 		if err := recipe.Space.Validate(); err != nil {
-			return errs.Invalid("{SweepSpec.Sampler}: %w", err)
+			return errs.OfKind(errs.ErrInvalid, "{SweepSpec.Sampler}: %w", err)
 		}
 	}
 	return sandbox.CheckName("SweepSpec.Name", spec.Name)

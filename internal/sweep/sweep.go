@@ -49,6 +49,7 @@ type sweep struct {
 	unshown    []*trial          // started by earlier calls, and no longer wanted
 	keptClones map[string]string // by the sandboxes that had them
 	owed       []debt
+	showsAll   bool // also the trials that its latest call has left out
 	brief      bool // it is read only to be described
 	scheduler
 }
@@ -149,6 +150,7 @@ func (s *sweep) prepare(ctx context.Context, detach bool) (release func(), _ err
 	if s.recall(past); s.fleet != nil && s.ledger.overdrawn() {
 		return nil, s.resumeError(errs.Invalid("its machines may cost more than a {SweepSpec.MaxSpend} of %v", s.ledger.limit).Hint("stop it first"))
 	}
+	s.sayWhatIsOdd()
 	if err := s.checkEntry(s.trials...); err != nil {
 		return nil, err
 	}
@@ -160,6 +162,16 @@ func (s *sweep) prepare(ctx context.Context, detach bool) (release func(), _ err
 		return nil, errs.About("store the sweep", err)
 	}
 	return release, nil
+}
+
+func (s *sweep) sayWhatIsOdd() {
+	onEvent := s.spec.Run.Machine.OnEvent
+	if n := len(s.unshown); n > 0 {
+		s.runner.Notice(onEvent, "These results leave out %d of the earlier trials of sweep %q, whose cost still counts. {Sweep.Results} has them all", n, s.settings.Name)
+	}
+	if s.settings.Samples && s.settings.MaxTrials == 0 && s.ledger.limit > 0 && s.settings.Rate.Hourly == 0 {
+		s.runner.Warn(onEvent, "The machine is free, so {SweepSpec.MaxSpend} will never end the search, which {SweepSpec.MaxTrials} would")
+	}
 }
 
 func (s *sweep) makePlan(ctx context.Context, template runner.Spec, detach bool) (err error) {
