@@ -104,7 +104,7 @@ func (b *board) progress(sweep gpudev.SweepInfo) {
 	defer b.mu.Unlock()
 	if best := describeBest(sweep); !b.redraw && endedIn(sweep) > endedIn(b.sweep) && best != b.saidBest {
 		b.saidBest = best
-		b.print(best + "; " + describeEnded(sweep) + "\n")
+		b.print(describeStanding(sweep) + "\n")
 	}
 	b.sweep = sweep
 }
@@ -126,9 +126,14 @@ func describeBest(sweep gpudev.SweepInfo) string {
 	return human.Line(fmt.Sprintf("Best so far: %s %v, by %s", cmp.Or(sweep.Metric, defaultMetric), sample(sweep.BestValue), sweep.Best))
 }
 
-// describeEnded tells what is done, and what is left.
+// describeStanding may lack a best trial even after one was named, since a running trial counts until it fails.
+func describeStanding(sweep gpudev.SweepInfo) string {
+	return cmp.Or(describeBest(sweep), "No best trial yet") + "; " + describeEnded(sweep)
+}
+
+// describeEnded tells what is done, and what is left. The money is that of running trials too.
 func describeEnded(sweep gpudev.SweepInfo) string {
-	text := fmt.Sprintf("%d ended for %v", endedIn(sweep), sweep.Spent)
+	text := fmt.Sprintf("%d ended; %v spent", endedIn(sweep), sweep.Spent)
 	if sweep.MaxSpend > 0 {
 		text += fmt.Sprintf(", %v left", max(sweep.MaxSpend-sweep.Spent, 0))
 	}

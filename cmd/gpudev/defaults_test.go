@@ -95,7 +95,7 @@ func TestFlagsWinOverATableAndATableOverTheTopLevel(t *testing.T) {
 
 func TestAnInputsSourceStartsAtTheFilesFolder(t *testing.T) {
 	inProject(t, map[string]string{"p/sets/a": "", "p/" + projectFileName: "setup = 'make'\ninput.data = 'sets/a'\n[sweep]\nrange.LR = 'log:1e-5:1'"})
-	requireFlags(t, "sweep --dir p", "setup=make input=[data=p/sets/a] range=[LR=log:1e-5:1]")
+	requireFlags(t, "sweep --dir p", "setup=[make] input=[data=p/sets/a] range=[LR=log:1e-5:1]")
 
 	inProject(t, map[string]string{projectFileName: "input = ['keys=~/.ssh']"})
 	_, _, err := prepared(t, "run")

@@ -15,6 +15,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 )
 
 func main() {
@@ -99,8 +100,32 @@ func takes(least, most int) cobra.PositionalArgs {
 }
 
 func flagError(cmd *cobra.Command, err error) error {
-	if wrapsCommand(cmd) && strings.HasPrefix(err.Error(), "unknown") {
-		err = fmt.Errorf("%w; if it is your program's, put -- before the program", err)
+	if !strings.HasPrefix(err.Error(), "unknown") {
+		return usageError{err}
+	}
+	if err := checkMeantSweeps(cmd); err != nil {
+		return err
+	}
+	advice := "; if"
+	if near := nearestFlag(cmd, err); near != "" {
+		err, advice = fmt.Errorf("%w; did you mean --%s?", err, near), " If"
+	}
+	if wrapsCommand(cmd) {
+		err = fmt.Errorf("%w%s it is your program's, put -- before the program", err, advice)
 	}
 	return usageError{err}
+}
+
+func nearestFlag(cmd *cobra.Command, err error) string {
+	typed, long := strings.CutPrefix(err.Error(), "unknown flag: --")
+	if !long {
+		return ""
+	}
+	var names []string
+	cmd.Flags().VisitAll(func(flag *pflag.Flag) {
+		if !flag.Hidden {
+			names = append(names, flag.Name)
+		}
+	})
+	return nearest(typed, names)
 }

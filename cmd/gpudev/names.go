@@ -70,6 +70,8 @@ func libraryNames() map[string]string {
 		"Client.GetSweep":     "`gpudev sweeps show`",
 		"Client.Sweeps":       "`gpudev sweeps`",
 		"Client.Sweep":        "`gpudev sweep`",
+		"Sweep.Results":       "`gpudev sweeps show`",
+		"Sweep.Stop":          "`gpudev sweeps stop`",
 		"Sandbox.Detach":      "detaching",
 		"Sandbox.Extend":      "`gpudev extend`",
 		"Sandbox.DialContext": "a forwarded port",

@@ -84,11 +84,12 @@ func (f *workFlags) readChanges(cmd *cobra.Command, program []string) error {
 		}
 		f.run.Command = shellLine(program)
 	}
+	f.run.Setup = setupLine(f.setup)
 	return cmp.Or(f.readInputs(), f.readVariables())
 }
 
 func (a *app) repeat(ctx context.Context, verb, ref string, work *workFlags, detach bool) error {
-	earlier, err := a.findRun(ctx, []string{ref})
+	earlier, err := a.findRun(ctx, verb, []string{ref})
 	if err != nil {
 		return err
 	}

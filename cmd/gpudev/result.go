@@ -73,7 +73,7 @@ func (a *app) sayCode(code gpudev.Code) {
 
 // finalResult returns an error only if the run has not ended.
 func (a *app) finalResult(ctx context.Context, ref string, wait bool) (result gpudev.RunResult, _ error) {
-	run, err := a.findRun(ctx, []string{ref})
+	run, err := a.findRun(ctx, "result", []string{ref})
 	if err != nil {
 		return result, err
 	}

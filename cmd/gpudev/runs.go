@@ -105,13 +105,13 @@ func (r runRow) cells() []string {
 }
 
 // findRun takes the latest run if there are no arguments.
-func (a *app) findRun(ctx context.Context, args []string) (*gpudev.Run, error) {
+func (a *app) findRun(ctx context.Context, verb string, args []string) (*gpudev.Run, error) {
 	client, err := a.open()
 	if err != nil {
 		return nil, err
 	}
 	if len(args) > 0 {
-		return client.GetRun(ctx, args[0])
+		return a.getRun(ctx, verb, args[0])
 	}
 	runs, err := client.Runs(ctx)
 	if len(runs) == 0 {
@@ -146,7 +146,7 @@ are copied and a preempted machine is replaced; at the end the outputs are
 fetched and the machine is released. Ctrl-C leaves the run going.`,
 		Args: takes(0, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			run, err := a.findRun(cmd.Context(), args)
+			run, err := a.findRun(cmd.Context(), cmd.Name(), args)
 			switch {
 			case err != nil && follow:
 				return fromProgram(err)
@@ -190,12 +190,11 @@ func (a *app) stopCommand() *cobra.Command {
 		Short: "Stop runs, fetch their outputs and release their machines",
 		Args:  takes(1, anyNumber),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			client, err := a.open()
-			if err != nil {
+			if _, err := a.open(); err != nil {
 				return err
 			}
 			return forEach(args, func(ref string) error {
-				run, err := client.GetRun(cmd.Context(), ref)
+				run, err := a.getRun(cmd.Context(), cmd.Name(), ref)
 				if err != nil {
 					return err
 				}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -55,6 +56,14 @@ func (f *spaceFlags) read(cmd *cobra.Command, args []string, spec *gpudev.SweepS
 		return usagef("--grid gives over 100,000 trials; take fewer values, or search them with --trials")
 	}
 	return nil
+}
+
+func (f *spaceFlags) variables() (names []string) {
+	for _, entry := range slices.Concat(f.axes, f.ranges) {
+		name, _, _ := strings.Cut(entry, "=")
+		names = append(names, strings.TrimSpace(name))
+	}
+	return names
 }
 
 // parseSpace reads the values of --range, and adds the axes as choices.

@@ -5,6 +5,8 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -31,9 +33,13 @@ The exit status is 1 if a trial failed; one that was stopped early did not.`,
   gpudev sweep --grid SEED=1,2,3 --max-spend 20 'python train.py --seed $SEED'
   gpudev sweep --range LR=log:1e-5:1e-1 --max-spend 20 --reuse --stop-early train.py::run`,
 		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := checkMeantSweeps(cmd); err != nil {
+				return err
+			}
 			if err := f.read(cmd, args); err != nil {
 				return err
 			}
+			a.noticeLiteralWords(args, f.space.variables())
 			// A sweep that is resumed has its own code, whatever has become of the folder.
 			if err := a.declare(cmd, &f.workFlags); err != nil && f.spec.Name == "" {
 				return err
@@ -59,11 +65,17 @@ func (a *app) sweep(ctx context.Context, f *sweepFlags) error {
 	if err != nil {
 		return err
 	}
+	if err := a.checkSearchEnds(ctx, f.order()); err != nil {
+		return err
+	}
 	if f.quoteOnly {
 		return a.showQuote(ctx, f.order())
 	}
 	if err := a.approve(ctx, &f.machineFlags, f.order()); err != nil {
 		return err
+	}
+	if f.spec.Name != "" && f.run.OutputDir == "" {
+		f.run.OutputDir = a.earlierOutputs(ctx, f.spec.Name)
 	}
 	if f.detach && f.spec.Name == "" {
 		f.spec.Name = "sweep-" + strings.ToLower(rand.Text()[:6])
@@ -97,7 +109,37 @@ func (a *app) sweep(ctx context.Context, f *sweepFlags) error {
 	if len(results) == 0 {
 		return err
 	}
-	return errors.Join(a.showRanked(results, spec.Metric, spec.Order, f.format), sweepFailure(results, err))
+	err = errors.Join(a.showRanked(results, spec.Metric, spec.Order, f.format), sweepFailure(results, err))
+	if ctx.Err() != nil && spec.Name != "" {
+		a.sayHowToResume(spec.Name)
+	}
+	return err
+}
+
+// checkSearchEnds leaves a quote that fails to the sweep, which may wait for a machine.
+func (a *app) checkSearchEnds(ctx context.Context, o order) error {
+	if o.sweep.trials > 0 {
+		return nil
+	}
+	if quote, err := a.client.Quote(ctx, o.spec); err == nil && quote.Offer.PriceKnown && quote.HourlyPrice == 0 {
+		return usagef("the machine on %s is free, so --max-spend would never end the search; give --trials, or a price with --price", quote.Offer.Provider)
+	}
+	return nil
+}
+
+// earlierOutputs is the folder that a sweep's trials have so far, or "". Resuming it reports what cannot be read.
+func (a *app) earlierOutputs(ctx context.Context, name string) string {
+	sweep, err := a.findSweep(ctx, name)
+	if err != nil {
+		return ""
+	}
+	results, _ := sweep.Results(ctx)
+	for _, result := range slices.Backward(results) {
+		if dir := filepath.Dir(result.OutputDir); filepath.Base(result.OutputDir) == result.Name && exists(dir) {
+			return dir
+		}
+	}
+	return ""
 }
 
 // handOverSweep stops a sweep whose name reaches nobody.

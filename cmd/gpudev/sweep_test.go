@@ -138,8 +138,96 @@ func TestASweepIsStoppedByItsName(t *testing.T) {
 	u.attended()
 	require.Equal(t, "long", u.id("sweep", "-d", "--name", "long", "--grid", "N=1,2", "--reuse", "--parallel", "1", "sleep 600"))
 	u.awaitStatus("active")
-	u.ok("sweeps", "stop", "long")
-	require.Subset(t, u.only("sweeps"), record{"status": "ended", "running": 0.0})
+	require.Contains(t, u.ok("sweeps", "stop", "long").stderr, resumeLong)
+	require.Contains(t, u.ok("sweeps", "show", "long").stderr, resumeLong)
+	require.Subset(t, u.only("sweeps"), record{"status": "stopped", "running": 0.0})
 	u.requireNothingRuns()
 	require.Contains(t, u.exits(1, "sweeps", "show", "short").stderr, "short")
+
+	for verb, want := range map[string]string{
+		"stop": "`gpudev sweeps stop long`", "logs": "`gpudev logs TRIAL`", "telemetry": "`gpudev telemetry TRIAL`",
+		"result": "`gpudev sweeps show long`", "resume": "with --name long", "rerun": "another --name",
+	} {
+		refused := u.feed("", verb, "long")
+		require.NotZero(t, refused.code, verb)
+		require.Contains(t, refused.stderr, `"long" is the name of a sweep`, verb)
+		require.Contains(t, refused.stderr, want, verb)
+	}
+}
+
+const resumeLong = "To resume it, run its `gpudev sweep` command again, with --name long."
+
+func TestASweepThatIsCutShortSaysWhatToDo(t *testing.T) {
+	u := newUser(t)
+	sweep := []string{"sweep", "--name", "long", "--grid", "N=1,2", "--parallel", "1", "sleep 600"}
+	s := u.start(sweep...)
+	s.await("active")
+	require.NoError(t, s.cmd.Process.Signal(os.Interrupt))
+	s.await(resumeLong)
+	s.exits(130)
+
+	s = u.start(sweep...)
+	s.await("active")
+	require.NoError(t, s.cmd.Process.Kill())
+	s.exits(-1)
+	require.Contains(t, u.ok("sweeps", "show", "long").stderr, "may still be billing: `gpudev sweeps stop long` ends them")
+	require.Contains(t, u.exits(1, "sweeps", "show", "long", "--wait").stderr, "or use `gpudev sweeps stop`")
+	u.ok("sweeps", "stop", "long")
+	u.requireNothingRuns()
+}
+
+func TestASearchThatNothingWouldEndIsRefused(t *testing.T) {
+	u := newUser(t)
+	search := []string{"sweep", "--range", "N=int:1:9", "--max-spend", "5", "false"}
+	require.Contains(t, u.exits(2, search...).stderr, "give --trials, or a price")
+	search = append(search, "--quote-only")
+	require.Contains(t, u.exits(2, search...).stderr, "give --trials, or a price")
+	require.Contains(t, u.ok(append(search, "--price", "local=1")...).stdout, "until the limit is spent")
+	require.Contains(t, u.ok(append(search, "--trials", "3")...).stdout, "Up to 3 trials")
+}
+
+func TestAResumedSweepKeepsItsFolderOfOutputs(t *testing.T) {
+	u := newUser(t)
+	sweep := func(values string) []string {
+		u.ok("sweep", "--name", "s", "--grid", "N="+values, "-o", "n", "echo $N > n")
+		folders, err := filepath.Glob(filepath.Join(u.project, outputsFolder, "*_s*"))
+		require.NoError(t, err)
+		return folders
+	}
+	first := sweep("1")
+	require.Len(t, first, 1)
+	require.Equal(t, first, sweep("1,2"))
+	require.FileExists(t, filepath.Join(first[0], "N=2", "n"))
+
+	require.NoError(t, os.RemoveAll(filepath.Join(u.project, outputsFolder)))
+	require.Len(t, sweep("1,2,3"), 1)
+	require.FileExists(t, filepath.Join(u.project, outputsFolder, ".gitignore"))
+}
+
+func TestSetupLinesRunInOrderUntilOneFails(t *testing.T) {
+	u := newUser(t)
+	u.write(projectFileName, `setup = ["A='it is' # a comment", 'echo "$A" > made']`)
+	require.Equal(t, "it is\n", u.ok("run", "cat made").stdout)
+	for _, failing := range []string{"(exit 3)", "set -e; (exit 3); echo on"} {
+		failed := u.feed("", "run", "--setup", "echo first", "--setup", failing, "--setup", "echo third", "echo program")
+		require.NotZero(t, failed.code)
+		require.Equal(t, "first\n", failed.stdout)
+		require.Contains(t, failed.stderr, "3")
+	}
+}
+
+func TestASweepPointsOutWordsThatStayLiteral(t *testing.T) {
+	u := newUser(t)
+	require.Contains(t, u.ok("sweep", "--grid", "lr=0.1,0.01", "--quote-only", "--", "echo", "--lr", "$lr").stderr, `one word: 'echo --lr "$lr"'`)
+	for words, want := range map[string]string{
+		"a --lr=${lr} out/{lr}x": `a "--lr=$lr" "out/${lr}x"`,
+		"a {model.n} $model_n":   `a "$model_n" "$model_n"`,
+		`a $HOME/"$lr"`:          `a "\$HOME/\"${lr}\""`,
+		"a -c $lr":               `a -c "$lr"`,
+		"a $lrs {n} lr":          "",
+		"bash -lc $lr":           "",
+		"$lr":                    "",
+	} {
+		require.Equal(t, want, expandingLine(strings.Fields(words), []string{"lr", "model.n"}), words)
+	}
 }

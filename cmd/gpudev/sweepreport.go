@@ -38,7 +38,7 @@ func (a *app) showRanked(results []gpudev.RunResult, metric string, order gpudev
 	})
 	switch {
 	case !reported:
-		a.say("Not ranked, since no trial reported %q; --minimize or --maximize names the metric.", metric)
+		a.say("Not ranked, since no trial reported %q; the sweep's --minimize or --maximize names the metric.", metric)
 	case order == gpudev.HighestFirst:
 		a.say("Ranked by %s, highest first.", metric)
 	default:

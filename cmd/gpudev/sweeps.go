@@ -22,6 +22,7 @@ func (a *app) sweepsCommand() *cobra.Command {
 
   active       a process is running it, or it is detached
   interrupted  its program has gone; run that again to resume it, or stop it
+  stopped      it ended with trials left; run it again to resume it
   ended`,
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) > 0 {
@@ -125,7 +126,7 @@ func (a *app) showSweep(ctx context.Context, sweep *gpudev.Sweep, format resultF
 	}
 	results, err := read(ctx)
 	info := sweep.Info()
-	if ctx.Err() != nil && info.Status != gpudev.SweepEnded {
+	if ctx.Err() != nil && info.Status == gpudev.SweepActive {
 		a.say("The sweep goes on; `gpudev sweeps stop %s` ends it.", quoteWord(info.Name))
 		return ctx.Err()
 	}
@@ -136,7 +137,14 @@ func (a *app) showSweep(ctx context.Context, sweep *gpudev.Sweep, format resultF
 		err = sweepFailure(results, err)
 	}
 	a.say("%s (%s): %d running, %s.", info.Name, info.Status, info.Running, describeEnded(info))
-	return errors.Join(a.showRanked(results, info.Metric, info.Order, format), err)
+	err = errors.Join(a.showRanked(results, info.Metric, info.Order, format), err)
+	if info.Status == gpudev.SweepInterrupted {
+		a.say("! Its program has gone, and its machines may still be billing: `gpudev sweeps stop %s` ends them.", quoteWord(info.Name))
+	}
+	if info.Status == gpudev.SweepInterrupted || info.Status == gpudev.SweepStopped {
+		a.sayHowToResume(info.Name)
+	}
+	return err
 }
 
 func (a *app) stopSweepCommand() *cobra.Command {
@@ -150,11 +158,17 @@ func (a *app) stopSweepCommand() *cobra.Command {
 				if err != nil {
 					return err
 				}
+				complete := sweep.Info().Status == gpudev.SweepEnded
 				// Half a stop would leave machines billing.
 				if err := sweep.Stop(context.WithoutCancel(cmd.Context())); err != nil {
 					return fmt.Errorf("stop %s: %w", name, err)
 				}
-				a.say("%s has ended, and its machines are released.", name)
+				if complete {
+					a.say("%s had already ended, and its machines are released.", name)
+					return nil
+				}
+				a.say("%s is stopped, and its machines are released.", name)
+				a.sayHowToResume(name)
 				return nil
 			})
 		},

@@ -22,7 +22,7 @@ func (a *app) telemetryCommand() *cobra.Command {
 objects that its program has appended, one a line, to the file $GPUDEV_METRICS.`,
 		Args: takes(0, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			run, err := a.findRun(cmd.Context(), args)
+			run, err := a.findRun(cmd.Context(), cmd.Name(), args)
 			if err != nil {
 				return err
 			}

@@ -26,6 +26,7 @@ type workFlags struct {
 	run      gpudev.RunSpec
 	args     []string
 	inputs   []string
+	setup    []string
 	noUpload bool
 
 	declaredImage   bool // by the entry
@@ -41,7 +42,7 @@ func (f *workFlags) register(cmd *cobra.Command) {
 	flags.StringArrayVar(&f.args, "arg", nil, "give the function's parameter a value, as `NAME=VALUE`; repeatable")
 	flags.StringVar(&f.run.Dir, "dir", ".", "the code's `folder`")
 	flags.BoolVar(&f.noUpload, "no-upload", false, "upload nothing, and work in the home folder")
-	flags.StringVar(&f.run.Setup, "setup", "", "a shell `line` to run before the program, once for each machine")
+	flags.StringArrayVar(&f.setup, "setup", nil, "a shell `line` to run before the program, once for each machine; repeatable")
 	flags.StringArrayVar(&f.inputs, "input", nil, "send a file or folder once for each machine, as `PATH=SOURCE`; repeatable")
 	flags.StringArrayVarP(&f.run.Outputs, "output", "o", nil, "fetch this `path` or pattern at the end, however the run ends; repeatable")
 	flags.StringVar(&f.run.Checkpoint, "checkpoint", "", "copy this `folder`'s whole saves here, and restore them after a preemption")
@@ -81,7 +82,21 @@ func (f *workFlags) read(cmd *cobra.Command, args []string) (err error) {
 	if err != nil {
 		return err
 	}
+	f.run.Setup = setupLine(f.setup)
 	return cmp.Or(f.readInputs(), f.readVariables())
+}
+
+// setupLine runs lines in one shell, up to the first that fails. eval keeps a comment
+// or a last & within its line, and && would switch off a line's own set -e.
+func setupLine(lines []string) string {
+	if len(lines) == 1 {
+		return lines[0]
+	}
+	steps := make([]string, len(lines))
+	for i, line := range lines {
+		steps[i] = "eval " + quoteWord(line)
+	}
+	return strings.Join(steps, "; (exit $?) || exit; ")
 }
 
 func (f *workFlags) readInputs() error {
