@@ -26,7 +26,7 @@ func (s *sweep) launch(t *trial) {
 	if s.spec.OnTrial != nil {
 		how.OnChange = s.report
 	}
-	if s.searches() || s.spec.OnProgress != nil {
+	if s.followsMetrics() {
 		how.OnMetrics = func() { s.readMetrics(t, false) }
 	}
 	if t.began = (time.Time{}); t.account == nil && s.settings.Reuse {

@@ -72,7 +72,7 @@ func (l *lender) Borrow(ctx context.Context) (loan runner.Loan, err error) {
 // Vacate implements runner.Lender.
 func (l *lender) Vacate(ending runner.Ending) (again error) {
 	f := l.fleet
-	if f.searches() {
+	if f.followsMetrics() {
 		f.readMetrics(l.trial, true)
 	}
 	f.locked(func() {

@@ -12,6 +12,8 @@ import (
 // searches reports whether anything decides by the trials' curves.
 func (s *sweep) searches() bool { return s.spec.Sampler != nil || s.spec.Stopper != nil }
 
+func (s *sweep) followsMetrics() bool { return s.searches() || s.spec.OnProgress != nil }
+
 func (s *sweep) mostTrials() int { return cmp.Or(s.settings.MaxTrials, maxTrials) }
 
 func (s *sweep) maySample() bool { return s.spec.Sampler != nil && len(s.trials) < s.mostTrials() }
