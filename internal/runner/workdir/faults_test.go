@@ -88,7 +88,7 @@ func TestFullDisk(t *testing.T) {
 			run := func(script string) string {
 				session, err := client.NewSession()
 				require.NoError(t, err)
-				out, err := session.CombinedOutput("cd small; (" + script + "\n); echo status $?")
+				out, err := session.CombinedOutput("cd small; (" + script + "\n) 2>&1; echo status $?")
 				require.NoError(t, err)
 				return string(out)
 			}

@@ -1,16 +1,16 @@
 #!/bin/sh
 # shellcheck disable=SC2154,SC2317 # stage.sh sets the variables; it and the plan call the functions
-# Makes the target a template of the folder $1. $2 is plan.awk, $3 to $5 are its
-# limits and $6 its first records. The rest is a test for find: what to leave out.
-base=$1 planner=$2 large=$3 files=$4 bytes=$5 records=$6
-shift 6
+# Makes the target a template of the folder $1. $2 is plan.awk, $3 to $6 are its
+# limits and $7 its first records. The rest is a test for find: what to leave out.
+base=$1 planner=$2 large=$3 files=$4 bytes=$5 named=$6 records=$7
+shift 7
 
 # Prints plan.awk's input. What find may not enter counts as empty, so that any error is a real one.
 survey() {
 	if [ "$tools" = bsd ]; then
-		flag=-f folder='%p %m %N' file='%z 0 %N' symlink='0 0 %N//%N -> %Y'
+		flag=-f folder='%p %m %N' file='%z %p:%m %N' symlink='0 0 %N//%N -> %Y'
 	else
-		flag=-c folder='%a %Y %n' file='%s 0 %n' symlink='0 0 %n//%N'
+		flag=-c folder='%a %Y %n' file='%s %a:%Y %n' symlink='0 0 %n//%N'
 	fi
 	printf '%s given 0 0 %s\n' "$mark" "$records"
 	printf '%s base 0 0 %s\n' "$mark" "$base" "$mark" "$PWD"
@@ -38,6 +38,9 @@ symlink_in() {
 	shift
 	ln -s "$@" "$to"
 }
+note_cp() {
+	! cp --version 2>&1 | grep -q 'GNU coreutils' || true >"$new/gnu-cp"
+}
 build() {
 	! exists "$target" || { printf '%s exists, and is not a template\n' "$target" && return 1; }
 	new=$stage/new/$name
@@ -56,7 +59,8 @@ build() {
 	# shellcheck disable=SC2016 # for the inner shell
 	find . -mindepth 1 -maxdepth 1 ! \( "$@" \) -exec sh -c 'cp -al "$@" "$0"; :' "$link" {} + 2>/dev/null
 	unlock "$link" || return
-	survey "$@" | awk -v mark="$mark" -v large="$large" -v maxFiles="$files" -v maxBytes="$bytes" "$planner" >"$stage/plan" || return
+	survey "$@" | pieces=$new/pieces rewrite=$new/rewrite awk -v mark="$mark" -v large="$large" \
+		-v maxFiles="$files" -v maxBytes="$bytes" -v maxNamed="$named" "$planner" >"$stage/plan" || return
 	# shellcheck disable=SC1091 # written just now
 	(. "$stage/plan") || return
 	if [ -d "$link" ]; then

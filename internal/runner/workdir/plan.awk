@@ -23,8 +23,10 @@ function oneLine(path) {
 	return path
 }
 
+# Adds to the plan, or to the file that script names.
 function run(command) {
-	print command " || exit"
+	if (script == "") print command " || exit"
+	else print command " || exit" > script
 }
 
 # Gathers arguments, so that one process serves many files.
@@ -48,6 +50,7 @@ function take(record,    field, kind, path, n, i, given) {
 	if (kind == "file") {
 		file[++files] = path
 		size[files] = field[2] + 0
+		modeAndTime[files] = field[3]
 	} else if (kind == "linked") {
 		linked[path] = 1
 	} else if (kind == "folder") {
@@ -66,7 +69,7 @@ function take(record,    field, kind, path, n, i, given) {
 	} else if (kind == "private") {
 		private[oneLine(path)] = ++privates
 	} else if (kind == "skip") {
-		skipped[path] = 1
+		skipped[path] = ++skips
 	} else if (kind == "base") {
 		# First as it was named, then as it really is.
 		base[++bases] = path
@@ -117,7 +120,7 @@ function chooseFolders(    i, depth, deepest, level, count, part, share, dir) {
 # Sets shared for the files that stay linked, and needed for the folders that lead to them.
 function chooseFiles(    i, dir, linkable) {
 	for (i = 1; i <= files; i++) {
-		linkable[i] = (file[i] in linked) && !isPrivate(file[i])
+		linkable[i] = (file[i] in linked) && !isPrivate(file[i]) && !(file[i] in rewritten) && !isStale(file[i])
 		if (!linkable[i] || size[i] >= large) continue
 		dir = parentOf(file[i])
 		filesIn[dir]++
@@ -197,7 +200,7 @@ function fillCopy(    i, new, dir) {
 	}
 	flush()
 	run("cd -P \"$base\"")
-	for (i = 1; i <= files; i++) if (!(file[i] in shared)) batch("copy_to " quote(parentOf(file[i])), file[i])
+	for (i = 1; i <= files; i++) if (!(file[i] in shared) && !isStale(file[i])) batch("copy_to " quote(parentOf(file[i])), file[i])
 	for (i in symlink) batch("copy_to " quote(parentOf(symlink[i])), symlink[i])
 	flush()
 }
@@ -227,8 +230,10 @@ index($0, mark " ") != 1 {
 }
 END {
 	if (record != "end" || folder[1] != ".") exit 1
+	findNamed()
 	chooseFiles()
 	pruneLinks()
 	fillCopy()
 	finishFolders()
+	planRewrite()
 }

@@ -23,7 +23,7 @@ const (
 )
 
 var (
-	tiny  = limits{large: 100, files: 40, bytes: 2000}
+	tiny  = limits{large: 100, files: 40, bytes: 2000, named: 20}
 	large = strings.Repeat("L", tiny.large)
 )
 
