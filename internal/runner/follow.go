@@ -24,6 +24,9 @@ const metricsEvery = time.Second
 func (d *driver) follow(ctx context.Context) error {
 	over, err := d.supervise(ctx)
 	endedBy := d.record.Current().EndedBy
+	if !over && d.record.Plan.LentBy != "" && errors.Is(err, errs.ErrNotFound) {
+		return noExitStatus{errs.Errorf("%w: its job has been removed from the machine", errs.ErrFailed)}
+	}
 	if !over && (endedBy == nil || !errors.Is(err, errs.ErrNotFound)) {
 		return err
 	}

@@ -20,14 +20,16 @@ func (d *driver) restart(ctx context.Context, cause error) {
 }
 
 func (d *driver) dropAttempt(ctx context.Context) {
-	d.giveBack(ctx)
+	giveBack := d.leaveTenancy()
 	if attempt := d.record.Current(); attempt != nil {
 		attempt.Lost = true
 	}
-	d.use(nil)
 	d.record.Outcome, d.record.OutputsLost = nil, false
 	_ = os.Remove(d.folder.Files().Result()) // there is one only if the command had ended
+	// Before its job is cleared away, or a crash would leave a run that waits for that job.
 	d.saveOrWarn()
+	giveBack(ctx)
+	d.use(nil)
 }
 
 func (d *driver) fail(cause error) {

@@ -13,7 +13,8 @@ import (
 
 // release takes a run that has been collected to its end. An error leaves it uncollected.
 func (d *driver) release(ctx context.Context) error {
-	d.giveBack(ctx)
+	giveBack := d.leaveTenancy()
+	giveBack(ctx)
 	unconfirmed := d.cancelAll()
 	if _, err := d.unreleased(); err != nil {
 		return errors.Join(unconfirmed, beyondClient{errs.Errorf("release the sandboxes of %s: %w", d.id, err)})

@@ -166,31 +166,31 @@ func (d *driver) retry(ctx context.Context, cause error) {
 	d.dropAttempt(ctx)
 }
 
-// giveBack clears the run's place on a borrowed machine, if it has one.
-func (d *driver) giveBack(ctx context.Context) {
-	if d.record.Plan.LentBy == "" {
-		return
+// leaveTenancy ends the run's time on a borrowed machine, if it has one. giveBack then clears its place, and learns its cost.
+func (d *driver) leaveTenancy() (giveBack func(context.Context)) {
+	tenancy, dir := &runstore.Tenancy{}, workDir(&d.record)
+	if attempt := d.record.Current(); attempt != nil && d.record.Plan.LentBy != "" {
+		tenancy = &attempt.Tenancy
 	}
-	tenancy := &runstore.Tenancy{}
-	if n := len(d.record.Attempts); n > 0 && d.record.Attempts[n-1].Tenancy.LeftAt.IsZero() {
-		tenancy = &d.record.Attempts[n-1].Tenancy
+	machine, seated := d.machine.(tenant)
+	if tenancy.LeftAt = time.Now(); seated {
+		tenancy.LeftAt = cmp.Or(machine.Entry().EndedAt, tenancy.LeftAt) // it may have ended long before anybody came
 	}
-	tenancy.LeftAt = time.Now()
-	if machine, found := d.machine.(tenant); found {
-		d.clear(ctx, machine)
-		// It may have ended long before anybody came.
-		tenancy.LeftAt = cmp.Or(machine.Entry().EndedAt, tenancy.LeftAt)
+	tenancy.Spent, d.vacated = tenancy.Worth(tenancy.LeftAt), false
+	return func(ctx context.Context) {
+		if seated && !d.lock.Lost() {
+			d.clear(ctx, machine, dir)
+		}
+		if d.how.Lender != nil {
+			tenancy.Spent = d.how.Lender.Return(tenancy.Spent)
+		}
 	}
-	if tenancy.Spent = tenancy.Worth(tenancy.LeftAt); d.how.Lender != nil {
-		tenancy.Spent = d.how.Lender.Return(tenancy.Spent)
-	}
-	d.vacated = false
 }
 
-func (d *driver) clear(ctx context.Context, machine tenant) {
+func (d *driver) clear(ctx context.Context, machine tenant, dir string) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), deleteTimeout)
 	defer cancel()
-	plan, dir := d.record.Plan, workDir(&d.record)
+	plan := d.record.Plan
 	if plan.LentBy == runstore.ByCaller || plan.KeepClone {
 		dir = ""
 	}
