@@ -60,6 +60,8 @@ trap : USR2
 (
 	exec 5>&-
 	trap 'kill $!; exit' TERM
+	# A TERM from before the trap is lost.
+	[ ! -e "exit.$outcome" ] || exit
 	set --
 	for pid in $logs; do
 		set -- "$@" -e ") [DT] $pid " -e "^$pid .*) [DT] "
