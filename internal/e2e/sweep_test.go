@@ -295,15 +295,19 @@ func TestBadSweepsAreRefusedAsAWhole(t *testing.T) {
 
 // BenchmarkSweep shows whether time is linear, and memory flat, in the number of trials.
 func BenchmarkSweep(b *testing.B) {
-	for _, trials := range []int{100, 1000} {
-		b.Run(fmt.Sprint(trials, " trials"), func(b *testing.B) {
+	for _, size := range []struct {
+		trials int
+		reuse  bool
+	}{{100, false}, {1000, false}, {1000, true}, {10_000, true}} {
+		trials := size.trials
+		b.Run(fmt.Sprintf("trials=%d,reuse=%t", trials, size.reuse), func(b *testing.B) {
 			var peak uint64
 			for b.Loop() {
 				client, err := localClientAt(b.TempDir(), 0, nil)
 				require.NoError(b, err)
 				ended := 0
 				_, err = client.Sweep(b.Context(), gpudev.SweepSpec{
-					Trials: numberedTrials(trials), Run: gpudev.RunSpec{Command: "true"},
+					Name: "many", Trials: numberedTrials(trials), Reuse: size.reuse, Run: gpudev.RunSpec{Command: "true"},
 					OnTrial: func(info gpudev.RunInfo) {
 						if info.Status == gpudev.RunSucceeded {
 							if ended++; ended%(trials/10) == 0 {

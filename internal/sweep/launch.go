@@ -38,7 +38,7 @@ func (s *sweep) launch(t *trial) {
 		how.Limit = func() money.Micros {
 			s.mu.Lock()
 			defer s.mu.Unlock()
-			return account.held
+			return account.held - account.pending
 		}
 	}
 	go s.runTrial(t, t.run, how)

@@ -20,11 +20,13 @@ type ledger struct {
 
 // account pays for a shared machine, or for all the machines of one run.
 type account struct {
-	held  money.Micros
-	payee payee
+	held money.Micros
+	// raising says that its machine's deadline is being moved, for pending of what it holds. That may yet be given back.
+	raising bool
+	pending money.Micros
+	payee   payee
 
 	capped   bool // it is a trial's own limit, or none, and so is never raised
-	raising  bool // its machine's deadline is being moved
 	unmoving bool // its provider has refused to move a deadline
 }
 

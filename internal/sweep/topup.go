@@ -70,18 +70,18 @@ func (s *sweep) prolong(a *account, entry journal.Entry, by time.Duration) {
 	if err != nil || a.payee.book(a.held+cost) != nil {
 		return
 	}
-	a.held, a.raising = a.held+cost, true
+	a.held, a.raising, a.pending = a.held+cost, true, cost
 	s.inBackground(func() func() {
 		ctx, cancel := context.WithTimeout(s.ctx, prolongTimeout)
 		defer cancel()
 		err := machine.Prolong(ctx, by)
 		return func() {
-			a.raising = false
-			if err == nil || machine.Err() != nil { // a replacement may be counting on the money
+			if a.raising, a.pending = false, 0; err == nil || machine.Err() != nil {
 				return
 			}
 			refused := machine.Entry().Duration == entry.Duration
-			if refused {
+			// Stored first, or a resume would count on money that another account has got.
+			if refused && slices.Contains(s.ledger.open, a) && a.payee.book(a.held-cost) == nil {
 				a.held -= cost
 			}
 			a.unmoving = !refused || errors.Is(err, errors.ErrUnsupported) || errors.Is(err, errs.ErrInvalid) || errors.Is(err, errs.ErrSpendLimit)
