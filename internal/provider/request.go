@@ -95,3 +95,11 @@ type Notes map[string]string
 
 // DiskName matches the names that gpudev gives to disks. Other programs may give others.
 var DiskName = regexp.MustCompile(`^[A-Za-z0-9_-]+$`)
+
+// LongestDuration is MaxDuration once the client has raised that as far as it may. 0: no cap.
+func (r Request) LongestDuration() time.Duration {
+	if r.MaxDuration == 0 {
+		return 0
+	}
+	return max(r.MaxDuration, r.Ceiling)
+}

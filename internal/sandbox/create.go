@@ -36,7 +36,7 @@ func (m *Manager) create(ctx context.Context, r request, from candidate, limit m
 		req.KeepHome = ""
 	}
 	req.Duration, req.MaxDuration = from.lifetime(r.spec.Duration, limit)
-	_, req.Ceiling = from.lifetime(r.spec.Duration, max(limit, r.spec.SpendCeiling))
+	_, req.Ceiling = from.lifetime(r.spec.Duration, r.spec.SpendCeiling)
 	req.Guard = watchdog.Config{Dir: watchdog.Dir(req.ID)}
 	// A detached sandbox is still owned until Reserve hands it over, since nobody knows of it before.
 	spared := r.spec.OrphanTimeout < 0 || r.want.Unattended

@@ -94,7 +94,7 @@ func (s *settings) sandboxPod(req provider.Request, where placement, hostKey str
 
 	limit := cmp.Or(s.MaxDuration, req.Duration+defaultExtension)
 	if req.MaxDuration > 0 {
-		limit = min(limit, max(req.MaxDuration, req.Ceiling))
+		limit = min(limit, req.LongestDuration())
 	}
 	spec := &pod.Spec
 	spec.ActiveDeadlineSeconds = new(min(seconds(limit), maxDeadlineSeconds))

@@ -28,7 +28,7 @@ func (d *driver) Create(ctx context.Context, req provider.Request) (provider.Mac
 	folder := sandboxIn(d.dir, req.ID)
 	p := plan{
 		Dir: string(folder), Home: folder.path(homeDir), OwnerLock: req.OwnerLock,
-		Duration: req.Duration, MaxDuration: max(req.MaxDuration, req.Ceiling),
+		Duration: req.Duration, MaxDuration: req.LongestDuration(),
 		Record: record{
 			ID: req.ID, Name: req.Name, Disk: req.Disk, GPU: req.Offer.GPU, GPUCount: req.Offer.GPUCount,
 			Spot: req.Spot, Hourly: req.Offer.Rate.Hourly, CreatedAt: time.Now(), Host: hostName(),

@@ -58,12 +58,12 @@ stop_sparing() {
 	done
 }
 # The next run waits for this one's processes to be gone. Looking while the client is still
-# learning of the end spares it a stop. The first look may meet the last of the supervisor's.
+# learning of the end spares it a stop. The first look may meet the last of the supervisor's,
+# and one look misses a process that forks or execs during it.
 note_clear() {
 	exited && get "$job/token" && seek "$value" || return
-	for _ in 1 2; do
-		survey || { true >run/clear; return; }
-	done
+	if survey && survey; then return; fi
+	survey || true >run/clear
 }
 watch() {
 	keeper=$(exec sh -c 'echo $PPID')

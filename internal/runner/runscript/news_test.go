@@ -132,7 +132,7 @@ func TestNewsEndsWhatIsLeftOnlyWhenAsked(t *testing.T) {
 		// A stop that could not end a process leaves the stamp "swept" all the same.
 		for _, before := range []string{":", "true >run/swept"} {
 			r, query := newRig(t, server).tenant("messy"), new(copies).query()
-			r.start(Config{Command: "setsid sleep 1000 >/dev/null 2>&1 & echo $! >daemon"})
+			r.start(Config{Command: `setsid sh -c 'echo $$ >daemon; while sleep 1; do :; done' >/dev/null 2>&1 & until [ -s daemon ]; do sleep 0.1; done`})
 			r.wait()
 			r.sh("cd " + shell.Quote(r.runDir) + " && " + before)
 			r.news(query)
