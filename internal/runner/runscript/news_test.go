@@ -127,12 +127,14 @@ func TestNewsThatIsCutShortFailsAndCopiesNothingFalse(t *testing.T) {
 	}
 }
 
+const leavesADaemon = `setsid sh -c 'echo $$ >daemon; while sleep 1; do :; done' >/dev/null 2>&1 & until [ -s daemon ]; do sleep 0.1; done`
+
 func TestNewsEndsWhatIsLeftOnlyWhenAsked(t *testing.T) {
 	onEachShell(t, func(t *testing.T, server *sshd.Server) {
 		// A stop that could not end a process leaves the stamp "swept" all the same.
 		for _, before := range []string{":", "true >run/swept"} {
 			r, query := newRig(t, server).tenant("messy"), new(copies).query()
-			r.start(Config{Command: `setsid sh -c 'echo $$ >daemon; while sleep 1; do :; done' >/dev/null 2>&1 & until [ -s daemon ]; do sleep 0.1; done`})
+			r.start(Config{Command: leavesADaemon})
 			r.wait()
 			r.sh("cd " + shell.Quote(r.runDir) + " && " + before)
 			r.news(query)

@@ -103,7 +103,7 @@ func TestATenantsKeeperSaysClearOnlyIfNoProcessIsLeft(t *testing.T) {
 	onEachShell(t, func(t *testing.T, server *sshd.Server) {
 		machine := newRig(t, server)
 		messy := machine.tenant("messy")
-		messy.start(Config{Command: "setsid sleep 1000 >/dev/null 2>&1 & echo $! >daemon"})
+		messy.start(Config{Command: leavesADaemon})
 		messy.wait()
 		assert.False(t, messy.has("run/clear"))
 		assert.False(t, messy.gone(messy.read("daemon")))
