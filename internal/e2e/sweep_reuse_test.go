@@ -248,3 +248,27 @@ func TestAFailedResultKeepsItsErrorInJSON(t *testing.T) {
 	assert.Contains(t, string(text), `"Err":"`+gpudev.ErrPreempted.Error()+`"`)
 	assert.Contains(t, string(text), `"Name":"n"`)
 }
+
+func TestASweepCountsWhatItSpentOnRunsWhoseFoldersAreDeleted(t *testing.T) {
+	for _, reuse := range []bool{false, true} {
+		t.Run(fmt.Sprint(reuse), func(t *testing.T) {
+			b := newRunBench(t, 36)
+			spec := gpudev.SweepSpec{Name: "tidied", Trials: numberedTrials(1), Reuse: reuse, MaxSpend: 50, Run: gpudev.RunSpec{Command: "true"}}
+			forgetRun := func() {
+				results, err := b.Sweep(t.Context(), spec)
+				require.NoError(t, err)
+				bill, _ := b.bill()
+				assert.InDelta(t, float64(bill), float64(results[0].Spent), 1e-9)
+				require.NoError(t, os.RemoveAll(filepath.Join(b.stateDir, "runs", results[0].ID)))
+			}
+			forgetRun()
+			forgetRun()
+
+			spec.MaxSpend, _ = b.bill()
+			_, err := b.Sweep(t.Context(), spec)
+			assert.ErrorIs(t, err, gpudev.ErrSpendLimit)
+			_, machines := b.bill()
+			assert.Equal(t, 2, machines)
+		})
+	}
+}
