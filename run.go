@@ -339,7 +339,7 @@ func newRunInfo(info runner.Info) RunInfo {
 	record, plan, on := info.Record, info.Record.Plan, info.Hardware
 	return RunInfo{
 		ID: record.ID, Name: record.Name, Sweep: record.Sweep, Status: RunStatus(info.Status),
-		Command: cmp.Or(plan.Entry, plan.Command), Code: newCode(plan.Code), OutputDir: plan.OutputDir, HasOutputs: len(plan.Outputs) > 0 || plan.Checkpoint != "",
+		Command: cmp.Or(plan.Entry, plan.Command), Code: newCode(plan.Code), OutputDir: plan.OutputDir, HasOutputs: plan.HasOutputs(),
 		SandboxID: on.Sandbox, Provider: on.Provider, GPU: on.GPU, GPUCount: on.GPUCount, Attempts: len(record.Attempts),
 		CreatedAt: record.CreatedAt, EndedAt: record.EndedAt, Spent: usd(info.Spent), MaxSpend: usd(plan.Machine.MaxSpend),
 	}

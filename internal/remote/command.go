@@ -98,7 +98,7 @@ func (h *Host) openTerminal(ctx context.Context, facts Facts, terminal *sshconn.
 	s := newSession(opened, token)
 	s.terminal = true
 	defer s.abortWith(ctx)()
-	var noise tail
+	var noise Tail
 	answer, err := s.stdout.next(&noise)
 	if err == nil {
 		h.logIn(s, facts)
@@ -131,7 +131,7 @@ func (p *Process) submit(facts Facts, claim string) (string, error) {
 	}
 	unhook := s.abortWith(p.ctx)
 	p.host.send(s, request)
-	var noise, complaints tail
+	var noise, complaints Tail
 	answer, err := s.stdout.next(&noise)
 	if p.command.Terminal == nil && (err == nil || errors.Is(err, io.EOF)) {
 		// The connection may die between the two marks. Wait finds that out.

@@ -64,7 +64,7 @@ type ending struct {
 	outcome, answer        string
 	stdoutSize, stderrSize int64
 	cut                    bool
-	stderr                 *tail
+	stderr                 *Tail
 }
 
 // Follow copies the job's logs until it ends, across reconnects. If over is
@@ -133,7 +133,7 @@ func (h *Host) followOnce(ctx context.Context, f *Follower) error {
 
 // copyLogs runs a script whose streams, between two marks, continue the logs.
 // It returns the last mark's word, and what stderr has from there to a third.
-func (h *Host) copyLogs(ctx context.Context, f *Follower, script string) (string, *tail, error) {
+func (h *Host) copyLogs(ctx context.Context, f *Follower, script string) (string, *Tail, error) {
 	s, err := h.plain[sshconn.Interactive].take(ctx, sshconn.Persist)
 	if err != nil {
 		return "", nil, err
@@ -163,7 +163,7 @@ func (h *Host) copyLogs(ctx context.Context, f *Follower, script string) (string
 		return word, heard, err
 	}
 	var group sync.WaitGroup
-	var stderr tail
+	var stderr Tail
 	var stderrErr error
 	group.Go(func() {
 		if _, _, stderrErr = copyLog(s.stderr, &f.Stderr); stderrErr == nil {
@@ -195,7 +195,7 @@ func (w lockedWriter) Write(p []byte) (int, error) {
 	return w.to.Write(p)
 }
 
-func parseEnding(word string, stderr *tail) (*ending, error) {
+func parseEnding(word string, stderr *Tail) (*ending, error) {
 	if fields := strings.Split(word, ","); len(fields) == 5 {
 		stdoutSize, stdoutErr := strconv.ParseInt(fields[2], 10, 64)
 		stderrSize, stderrErr := strconv.ParseInt(fields[3], 10, 64)

@@ -92,13 +92,13 @@ func (m *markReader) Read(p []byte) (int, error) {
 	return n, nil
 }
 
-// tail keeps the end of what is written to it, for an error message.
-type tail struct {
+// Tail keeps the end of what is written to it, for an error message.
+type Tail struct {
 	mu   sync.Mutex
 	text []byte
 }
 
-func (t *tail) Write(p []byte) (int, error) {
+func (t *Tail) Write(p []byte) (int, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.text = append(t.text, p[max(0, len(p)-tailLength):]...)
@@ -109,7 +109,7 @@ func (t *tail) Write(p []byte) (int, error) {
 }
 
 // String returns the last lines as a terminal would leave them, without control characters.
-func (t *tail) String() string {
+func (t *Tail) String() string {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	lines := strings.Split(strings.TrimSpace(strings.ToValidUTF8(string(t.text), "\ufffd")), "\n")
@@ -123,7 +123,7 @@ func (t *tail) String() string {
 
 // LastLines is what an ExitError keeps of a log.
 func LastLines(log *io.SectionReader) string {
-	var end tail
+	var end Tail
 	_, _ = io.Copy(&end, io.NewSectionReader(log, max(log.Size()-tailLength, 0), tailLength)) // as much as can be read
 	return end.String()
 }

@@ -33,7 +33,7 @@ func TestMarksAreFoundHoweverTheStreamIsSplit(t *testing.T) {
 }
 
 func TestAnErrorShowsStderrAsATerminalWould(t *testing.T) {
-	var stderr tail
+	var stderr Tail
 	_, _ = io.WriteString(&stderr, strings.Repeat("old\n", 1000)+" 10%\r 99%\r\n\x1b[31mOOM\x1b[0m\a\n")
 	assert.Equal(t, strings.Repeat("old\n", 8)+" 99%\nOOM", stderr.String())
 }

@@ -28,7 +28,7 @@ type Process struct {
 	ctx     context.Context
 	command Command
 	session *session
-	stderr  tail
+	stderr  Tail
 
 	toStdout, toStderr io.Writer // they never fail
 }

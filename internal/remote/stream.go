@@ -25,7 +25,7 @@ type Stream struct {
 	unhook  func() bool
 	source  *stock // to refill after Close; may be nil
 
-	stderr     tail
+	stderr     Tail
 	stderrDone chan struct{}
 
 	begin    sync.Once
@@ -97,7 +97,7 @@ func (h *Host) startStream(ctx context.Context, s *session, preamble, script str
 	stream.unhook = s.abortWith(ctx)
 	h.pool.Go(func() {
 		defer close(stream.stderrDone)
-		var noise tail
+		var noise Tail
 		if _, err := s.stderr.next(&noise); err != nil {
 			_, _ = io.WriteString(&stream.stderr, noise.String())
 			return
@@ -111,7 +111,7 @@ func (h *Host) startStream(ctx context.Context, s *session, preamble, script str
 // started reads past whatever the login shell printed.
 func (s *Stream) started() error {
 	s.begin.Do(func() {
-		var noise tail
+		var noise Tail
 		s.answer, s.beginErr = s.session.stdout.next(&noise)
 		s.noisy = len(noise.text) > 0
 		if errors.Is(s.beginErr, io.EOF) {

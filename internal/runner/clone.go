@@ -64,7 +64,7 @@ func (c diskClone) dispose(ctx context.Context) {
 	plan := c.record.Plan
 	switch {
 	case plan.CloneOf == "" || plan.LentBy != "" || plan.KeepClone && c.record.Cloned:
-	case c.record.OutputsLost && (len(plan.Outputs) > 0 || plan.Checkpoint != ""):
+	case c.record.OutputsLost && plan.HasOutputs():
 		c.emit(event.Warning, "%s: disk %s is kept, since it may hold outputs that were not fetched; delete it when you have them", c.title(), plan.Machine.Disk)
 	default:
 		if err := c.delete(ctx); err != nil && c.record.Cloned {

@@ -48,9 +48,9 @@ func (d *driver) fail(cause error) {
 }
 
 func (d *driver) abandonOutputs(cause error) {
-	switch plan := d.record.Plan; {
+	switch {
 	case d.record.Outcome.Early:
-		if len(plan.Outputs) > 0 || plan.Checkpoint != "" {
+		if d.record.Plan.HasOutputs() {
 			d.emit(event.Warning, "%s was being stopped early, and its sandbox ended before its last files were fetched: %v", d.title(), cause)
 		}
 	case !d.record.OutputsLost: // else the outcome says so

@@ -36,7 +36,7 @@ func (d *driver) release(ctx context.Context) error {
 		_ = d.generations().Remove() // it only takes up names, since the view shares its files
 	}
 
-	verb := map[Status]string{Succeeded: "finished in", Stopped: "was stopped after", Failed: "failed after"}[StatusOf(&d.record)]
+	verb := map[Status]string{Succeeded: "finished in", Stopped: "was stopped after", Failed: "failed after"}[statusOf(&d.record)]
 	took := d.took(&d.record).Round(time.Millisecond)
 	d.emit(event.Run, "%s %s %s and spent %v", d.title(), verb, human.Duration(took), d.record.Spent)
 	return nil

@@ -1,7 +1,6 @@
 package runner
 
 import (
-	"bytes"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -107,7 +106,7 @@ func (r *Runner) runSetup(ctx context.Context, machine Machine, setup Setup, dir
 		return err
 	}
 	env := slices.Concat([]string{"PYTHONUNBUFFERED=1"}, setup.Env, Pairs(secrets))
-	patterns, last := mask.ForText(slices.Collect(maps.Values(secrets))), &lastBytes{}
+	patterns, last := mask.ForText(slices.Collect(maps.Values(secrets))), &remote.Tail{}
 	stdout := &mask.Writer{Patterns: patterns, To: io.MultiWriter(last, lossyWriter{setup.Stdout})}
 	stderr := &mask.Writer{Patterns: patterns, To: io.MultiWriter(last, lossyWriter{setup.Stderr})}
 	err = machine.Setup(ctx, setup.Plan.Setup, dir, env, stdout, stderr)
@@ -118,7 +117,7 @@ func (r *Runner) runSetup(ctx context.Context, machine Machine, setup Setup, dir
 	if !exited {
 		return errs.About("the set-up", err)
 	}
-	masked := &sandbox.ExitError{Code: exit.Code, Signal: exit.Signal, Stderr: remote.LastLines(io.NewSectionReader(bytes.NewReader(last.text), 0, int64(len(last.text))))}
+	masked := &sandbox.ExitError{Code: exit.Code, Signal: exit.Signal, Stderr: last.String()}
 	return errs.Errorf("{RunSpec.Setup} failed: %w", masked)
 }
 
@@ -129,15 +128,5 @@ func (w lossyWriter) Write(data []byte) (int, error) {
 	if w.to != nil {
 		_, _ = w.to.Write(data)
 	}
-	return len(data), nil
-}
-
-// lastBytes keeps the end of what is written to it.
-type lastBytes struct{ text []byte }
-
-func (l *lastBytes) Write(data []byte) (int, error) {
-	const size = 4 << 10
-	l.text = append(l.text, data...)
-	l.text = l.text[max(len(l.text)-size, 0):]
 	return len(data), nil
 }

@@ -41,11 +41,11 @@ type Info struct {
 // Info asks no provider: see Look.
 func (r *Run) Info() Info {
 	record, seen := r.snapshot()
-	return Info{Record: record, Status: cmp.Or(seen, StatusOf(&record)), Spent: r.usage(&record).spent, Hardware: r.hardware(&record)}
+	return Info{Record: record, Status: cmp.Or(seen, statusOf(&record)), Spent: r.usage(&record).spent, Hardware: r.hardware(&record)}
 }
 
-// StatusOf is the status of a run that has a driver, or needs none.
-func StatusOf(record *runstore.Record) Status {
+// statusOf is the status of a run that has a driver, or needs none.
+func statusOf(record *runstore.Record) Status {
 	switch phase, cause := phaseOf(record), outcomeError(record); {
 	case phase == needsMachine, phase == needsStart:
 		return Starting

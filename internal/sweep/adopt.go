@@ -65,7 +65,8 @@ func (f *fleet) adopt(ctx context.Context) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for _, m := range f.machines {
-		if m.phase = ready; m.handle == nil {
+		m.phase = ready
+		if m.handle == nil {
 			f.release(m)
 		}
 	}

@@ -58,9 +58,9 @@ func (f *fleet) arrange() {
 		}
 	}
 	for ; usable < wanted && f.ctx.Err() == nil; usable++ {
-		if later, err := f.grow(wanted, atWork); err != nil {
+		if err := f.grow(wanted, atWork); err != nil {
 			// A machine that is still there may take them, or leave its money.
-			if !atWork && !later {
+			if !atWork {
 				f.turnAway(err)
 			}
 			return
@@ -104,23 +104,23 @@ func (f *fleet) seat(s *seat) bool {
 	return false
 }
 
-// grow asks for one more machine, or says why not, and whether that will pass.
-func (f *fleet) grow(wanted int, atWork bool) (later bool, _ error) {
+// grow asks for one more machine, or says why not.
+func (f *fleet) grow(wanted int, atWork bool) error {
 	if f.failures > 0 {
 		hopeful := f.everReady || errors.Is(f.lastErr, errs.ErrPreempted)
 		if !hopeful || f.failures > max(f.plan.Restarts, 1)*wanted {
-			return false, f.lastErr
+			return f.lastErr
 		}
 		if atWork && time.Now().Before(f.retryAt) {
-			return true, f.lastErr
+			return f.lastErr
 		}
 	}
 	// A machine should be able to work for as long as it takes to get ready.
 	held, fits := f.ledger.grant(wanted, max(f.least(), f.settings.Rate.Worst(2*f.setUpTook)))
 	if !fits {
-		return false, f.outOfMoney()
+		return f.outOfMoney()
 	}
-	return false, f.boot(held)
+	return f.boot(held)
 }
 
 // noteFailure takes in a machine that never got ready.

@@ -29,7 +29,8 @@ func (s *sweep) launch(t *trial) {
 	if s.followsMetrics() {
 		how.OnMetrics = func() { s.readMetrics(t, false) }
 	}
-	if t.began = (time.Time{}); t.account == nil && s.settings.Reuse {
+	t.began = time.Time{}
+	if t.account == nil && s.settings.Reuse {
 		how.Lender = s.fleet.lenderFor(t)
 	} else if account := t.account; account != nil {
 		if t.run == nil {
@@ -145,7 +146,8 @@ func (s *sweep) endTrial(t *trial, run *runner.Run, result runner.Result) {
 	case s.cutBySweep(&record, result):
 		s.cutAfter = max(s.cutAfter, billedTime(&record), time.Second)
 	}
-	if t.progress = nil; t.state == failed && result.Attempts == 0 {
+	t.progress = nil
+	if t.state == failed && result.Attempts == 0 {
 		s.unstarted++
 	} else {
 		s.unstarted = 0

@@ -158,7 +158,7 @@ func (l *lender) close(underWay, saved bool) (hopeful bool) {
 		l.fleet.leaveSeat(l.next)
 	}
 	switch s := l.seat; {
-	case s != nil && underWay && l.trial.run != nil && new(l.trial.run.Record()).Current() != nil:
+	case s != nil && underWay && new(l.trial.run.Record()).Current() != nil:
 		s.abandoned, s.machine.retired = l.trial.run.ID(), true
 	case s != nil:
 		l.fleet.leaveSeat(s)

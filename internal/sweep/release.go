@@ -106,7 +106,7 @@ func keepIfNeeded(runs *runner.Runner, stored *runstore.Machine) {
 
 // keepFor spares a clone that may hold the only copy of a run's files.
 func keepFor(runs *runner.Runner, stored *runstore.Machine, record *runstore.Record) {
-	if stored.Clone != "" && !stored.KeepClone && (len(record.Plan.Outputs) > 0 || record.Plan.Checkpoint != "") {
+	if stored.Clone != "" && !stored.KeepClone && record.Plan.HasOutputs() {
 		stored.KeepClone = true
 		runs.Warn(nil, "Disk %s is kept, since it may hold outputs of %s that were not fetched; delete it when you have them", stored.Clone, record.ID)
 	}

@@ -62,7 +62,8 @@ func (s *sweep) schedule(ctx context.Context, owns bool) {
 			s.locked(func() {})
 		case <-ticker.C:
 			s.locked(func() {
-				if s.topUp(); s.fleet != nil {
+				s.topUp()
+				if s.fleet != nil {
 					s.fleet.reclaim()
 				}
 			})
@@ -143,7 +144,8 @@ func (s *sweep) makeQueue(ctx context.Context) (live []*trial) {
 	_, _ = wait.Gather(underWay, func(t *trial) ([]struct{}, error) { t.run.Look(ctx); return nil, nil })
 	var fresh []*trial
 	for _, t := range s.trials {
-		switch t.pickedUp = t.run != nil; {
+		t.pickedUp = t.run != nil
+		switch {
 		case t.finished:
 		case t.run == nil:
 			s.setState(t, waiting)

@@ -147,7 +147,8 @@ func (s *sweep) prepare(ctx context.Context, detach bool) (release func(), _ err
 	if err := s.checkPast(past.runs); err != nil {
 		return nil, s.resumeError(err)
 	}
-	if s.recall(past); s.fleet != nil && s.ledger.overdrawn() {
+	s.recall(past)
+	if s.fleet != nil && s.ledger.overdrawn() {
 		return nil, s.resumeError(errs.Invalid("its machines may cost more than a {SweepSpec.MaxSpend} of %v", s.ledger.limit).Hint("stop it first"))
 	}
 	s.sayWhatIsOdd()
@@ -198,7 +199,8 @@ func (s *sweep) makePlan(ctx context.Context, template runner.Spec, detach bool)
 }
 
 func (s *sweep) storeCall(detach bool) error {
-	if s.settings.Plan = s.plan.Plan; !s.named() {
+	s.settings.Plan = s.plan.Plan
+	if !s.named() {
 		return nil
 	}
 	if earlier, err := s.memory.Settings(); err == nil {

@@ -76,7 +76,8 @@ func (s *sweep) prolong(a *account, entry journal.Entry, by time.Duration) {
 		defer cancel()
 		err := machine.Prolong(ctx, by)
 		return func() {
-			if a.raising, a.pending = false, 0; err == nil || machine.Err() != nil {
+			a.raising, a.pending = false, 0
+			if err == nil || machine.Err() != nil {
 				return
 			}
 			refused := machine.Entry().Duration == entry.Duration

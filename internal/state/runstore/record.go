@@ -107,6 +107,9 @@ type Plan struct {
 	KeepClone bool   `json:"keep_clone,omitzero"`
 }
 
+// HasOutputs reports whether it names files to fetch.
+func (p Plan) HasOutputs() bool { return len(p.Outputs) > 0 || p.Checkpoint != "" }
+
 // Input is a local file or folder, as it was when the run was planned.
 type Input struct {
 	Source string `json:"source"`
