@@ -130,6 +130,29 @@ func TestRunsOnAHeldSandboxShareOneSetupAndLeaveItAsItWas(t *testing.T) {
 	assert.Len(t, b.live(), 1)
 }
 
+func TestRunsOnAHeldSandboxAreNoSuccessIfOneWroteIntoALargeFileThatTheyShared(t *testing.T) {
+	b, met := newRunBench(t, 0), newTally(t)
+	sb := b.held()
+	spec := gpudev.RunSpec{
+		Dir: t.TempDir(), Inputs: map[string]string{"model": filepath.Join(folderOf(t, folders.Content{"f": strings.Repeat("x", 2<<20)}), "f")}, Env: met.env(),
+		Command: `printf n >>model; ` + meet(2) + `tr -d x <model >"$GPUDEV_RESULT"`,
+	}
+	var runs sync.WaitGroup
+	for range 2 {
+		runs.Go(func() {
+			_, err := sb.Run(t.Context(), spec)
+			assert.ErrorIs(t, err, gpudev.ErrFailed)
+			assert.ErrorContains(t, err, "its result may be wrong")
+		})
+	}
+	runs.Wait()
+	for range 2 {
+		alone, err := sb.Run(t.Context(), spec)
+		require.NoError(t, err)
+		assert.JSONEq(t, `"n"`, string(alone.Value))
+	}
+}
+
 func TestARunOnAHeldSandboxHasItsOwnLimitAndOutputs(t *testing.T) {
 	b := newRunBench(t, 0)
 	sb := b.held()

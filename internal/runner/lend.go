@@ -2,6 +2,7 @@ package runner
 
 import (
 	"context"
+	"sync/atomic"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/event"
@@ -40,39 +41,57 @@ type caller struct {
 	env      map[string]string
 	template string
 	changed  []string
+	joined   atomic.Bool // another run has had the same template meanwhile
 }
 
 func (c *caller) Borrow(ctx context.Context) (loan Loan, err error) {
 	loan = Loan{Machine: c.machine, Share: 1}
-	plan := c.run.Record().Plan
+	plan, runner := c.run.Record().Plan, c.run.runner
 	if plan.Setup == "" && len(plan.Inputs) == 0 {
 		return loan, nil
 	}
-	setup := c.run.setup(plan, Pairs(c.env))
-	unlock, err := c.run.runner.turns.lock(ctx, c.machine.Entry().ID)
+	unlock, err := runner.turns.lock(ctx, c.machine.Entry().ID)
 	if err != nil {
 		return loan, err
 	}
 	defer unlock()
-	if c.template, err = c.run.runner.MakeTemplate(ctx, c.machine, setup); plan.Dir != "" {
-		loan.Template = c.template
+	c.template, err = runner.MakeTemplate(ctx, c.machine, c.run.setup(plan, Pairs(c.env)))
+	if err != nil || plan.Dir == "" {
+		return loan, err
 	}
-	return loan, err
+	for key := range runner.callers.Range {
+		if other := key.(*caller); other.template == c.template {
+			other.joined.Store(true)
+			c.joined.Store(true)
+		}
+	}
+	runner.callers.Store(c, true)
+	loan.Template = c.template
+	return loan, nil
 }
 
 func (c *caller) Vacate(ending Ending) error {
 	c.changed = ending.Changed
-	return nil
+	if len(c.changed) == 0 || !c.joined.Load() {
+		return nil
+	}
+	return errs.OfKind(errs.ErrFailed, "%s, a large file that it shared with another run on this sandbox, was written into, so its result may be wrong", c.changed[0]).
+		Hint("run it alone, or write to another name")
 }
 
 func (c *caller) Return(worth money.Micros) money.Micros {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(c.ctx), deleteTimeout)
+	defer cancel()
+	defer c.run.runner.callers.Delete(c)
 	if len(c.changed) == 0 {
 		return worth
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(c.ctx), deleteTimeout)
-	defer cancel()
-	// The next run then sets the machine up anew.
-	err := persist(ctx, func(ctx context.Context) error { return c.machine.Remove(ctx, c.template) })
+	// In turn, so that a run which is just getting the template still finds this one beside it.
+	unlock, err := c.run.runner.turns.lock(ctx, c.machine.Entry().ID)
+	if err == nil {
+		defer unlock()
+		err = persist(ctx, func(ctx context.Context) error { return c.machine.Freeze(ctx, "", c.template+spoiltMark, nil) })
+	}
 	if err != nil {
 		c.run.emit(event.Warning, "%s wrote into %s, which later runs on this sandbox would start from: %v", c.run.title(), c.changed[0], err)
 	} else {

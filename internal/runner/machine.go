@@ -70,7 +70,6 @@ type Shared interface {
 	Place(ctx context.Context, from, to string) error
 	Freeze(ctx context.Context, base, template string, private []string) error
 	Make(ctx context.Context, template, dir string) error
-	Remove(ctx context.Context, dir string) error
 
 	// Package sandbox documents these.
 	Prolong(ctx context.Context, by time.Duration) error

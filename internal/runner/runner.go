@@ -31,6 +31,7 @@ type Runner struct {
 	files   store.Store
 	secrets secrets.Store
 	inputs  sync.Map // the latest runstore.Input of each source
+	callers sync.Map // holds each *caller whose run has a template
 	turns   turns    // at reading an input, and at setting a machine up
 
 	// LeaveAttendant, if set before the first call, is called whenever a run is left going.

@@ -113,10 +113,6 @@ func makeDir(on remote.Facts, template, dir string) string {
 	return workdir.Make(path.Join(on.Home, template), path.Join(on.Home, dir))
 }
 
-func (m sandboxMachine) Remove(ctx context.Context, dir string) error {
-	return tell(ctx, m.Sandbox, func(on remote.Facts) string { return workdir.Remove(path.Join(on.Home, dir)) })
-}
-
 // script makes shell for one machine.
 type script func(on remote.Facts) string
 

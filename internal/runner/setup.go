@@ -39,12 +39,7 @@ func (r *Runner) MakeTemplate(ctx context.Context, machine Machine, setup Setup)
 	for _, name := range slices.Sorted(maps.Keys(plan.Inputs)) {
 		key = append(key, name, plan.Inputs[name].Digest)
 	}
-	template = path.Join(runsFolder, "template-"+runstore.Key(key...))
-	var made bool
-	err = persist(ctx, func(ctx context.Context) (err error) {
-		made, err = machine.Exists(ctx, "./"+template)
-		return err
-	})
+	template, made, err := findTemplate(ctx, machine, key)
 	if made || err != nil {
 		return template, err
 	}
@@ -69,6 +64,26 @@ func (r *Runner) MakeTemplate(ctx context.Context, machine Machine, setup Setup)
 	}
 	err = persist(ctx, func(ctx context.Context) error { return machine.Freeze(ctx, base, template, setup.Private) })
 	return template, errs.About("record the folder that trials start from", err)
+}
+
+// spoiltMark follows the name of a template whose shared files have been written into. That stays, for the runs that still have it.
+const spoiltMark = ".spoilt"
+
+// findTemplate names the first of a key's templates that is not spoilt.
+func findTemplate(ctx context.Context, machine Machine, key []string) (template string, made bool, err error) {
+	exists := func(name string) (found bool) {
+		err = persist(ctx, func(ctx context.Context) (err error) {
+			found, err = machine.Exists(ctx, "./"+name)
+			return err
+		})
+		return found && err == nil
+	}
+	for ; ; key = append(key, spoiltMark) {
+		template = path.Join(runsFolder, "template-"+runstore.Key(key...))
+		if made = exists(template); !made || !exists(template+spoiltMark) {
+			return template, made, err
+		}
+	}
 }
 
 // send puts the code and the inputs in dir.

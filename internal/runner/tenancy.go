@@ -117,7 +117,12 @@ func (d *driver) vacate(news runscript.News, final bool) (again error) {
 		ending.AtLimit, ending.AtOwnLimit = true, d.record.Current().MetOwnLimit(time.Now())
 	}
 	if d.how.Lender != nil {
-		return d.how.Lender.Vacate(ending)
+		again = d.how.Lender.Vacate(ending)
+		if again != nil && d.record.Plan.LentBy == runstore.ByCaller { // nothing is restarted there
+			d.addProblem(again)
+			return nil
+		}
+		return again
 	}
 	// Who was beside it is not known here, so a doubtful outcome is left for its sweep to repeat.
 	switch tenancy := d.record.Current().Tenancy; {

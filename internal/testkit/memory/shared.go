@@ -47,7 +47,7 @@ func (m *Machine) Clear(ctx context.Context, name, dir string) error {
 	if dir == "" {
 		return nil
 	}
-	return m.Remove(ctx, dir)
+	return m.remove(ctx, dir)
 }
 
 // Place implements runner.Shared.
@@ -80,8 +80,7 @@ func (m *Machine) Make(ctx context.Context, template, dir string) error {
 	return m.Place(ctx, path.Join(template, "files"), dir)
 }
 
-// Remove implements runner.Shared.
-func (m *Machine) Remove(ctx context.Context, dir string) error {
+func (m *Machine) remove(ctx context.Context, dir string) error {
 	for name := range m.under(dir) {
 		m.locked(func() { delete(m.files, path.Join(dir, name)) })
 	}
