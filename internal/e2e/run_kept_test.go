@@ -190,3 +190,33 @@ func TestAFetchingMachineThatIsPreemptedIsReplaced(t *testing.T) {
 	assert.Equal(t, int32(4), count.Load())
 	r.requireNothingLeft()
 }
+
+func TestAMachineLostBeforeItsDiskHasTheResultGivesNoSuccessWithoutIt(t *testing.T) {
+	t.Parallel()
+	for name, fetchable := range map[string]bool{"it was fetched": true, "it could not be stored here": false} {
+		t.Run(name, func(t *testing.T) {
+			b := newRunBench(t, 0)
+			id, _ := leftRun(b, func(spec *gpudev.RunSpec) {
+				spec.Spec = gpudev.Spec{Disk: "work", Spot: true}
+				// The first folder keeps the result from being copied to the disk, and the second fails the collection.
+				spec.Command = `mkdir ~/.gpudev/runs/"$GPUDEV_RUN_ID-1"/partial "${GPUDEV_RESULT%/run/result}/release-at"
+					echo m > model; echo 42 > "$GPUDEV_RESULT"`
+			})
+			if !fetchable {
+				require.NoError(t, os.MkdirAll(filepath.Join(b.stateDir, "runs", id, "result", "in the way"), 0o755))
+			}
+			_, err := b.run(id).Wait(t.Context())
+			require.ErrorContains(t, err, "They are kept")
+			b.preempt()
+
+			result, err := b.run(id).Wait(t.Context())
+			assert.Equal(t, "m\n", b.output("model"))
+			if fetchable {
+				require.NoError(t, err)
+				assert.Equal(t, "42", string(result.Value))
+			} else {
+				require.ErrorContains(t, err, "ended before the result")
+			}
+		})
+	}
+}

@@ -125,6 +125,11 @@ func (c collector) fetchAll(ctx context.Context) (err error) {
 			return err
 		}
 	}
+	// A disk's copy gets the exit status last.
+	if c.record.Outcome.Unfetched && c.record.Outcome.ExitCode == 0 && !status.ExitedZero {
+		c.record.OutputsLost = true
+		c.addProblem(errs.Errorf("%w: the sandbox ended before the result and the last metrics were fetched", errs.ErrFailed))
+	}
 	if oversized {
 		c.addProblem(errs.Invalid("the result is over 16 MiB").Hint("write it to a file among {RunSpec.Outputs}"))
 	}
@@ -169,12 +174,12 @@ func (c collector) halt(ctx context.Context) error {
 	if !over {
 		return followErr
 	}
-	status, err := c.machine.Job().Status(ctx)
+	end, err := c.fetchLastNews(ctx)
 	switch {
-	case status.AtLimit:
+	case end.AtLimit:
 		c.fail(c.limitError())
-	case status.State == runscript.Succeeded || status.State == runscript.Over:
-		c.concludeWithExit(status, followErr)
+	case end.State == runscript.Succeeded || end.State == runscript.Over:
+		c.concludeWithExit(end, followErr)
 	}
 	return err
 }

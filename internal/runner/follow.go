@@ -30,13 +30,19 @@ func (d *driver) follow(ctx context.Context) error {
 	if !over && (endedBy == nil || !errors.Is(err, errs.ErrNotFound)) {
 		return err
 	}
-	status, statusErr := d.statusAtEnd(ctx)
+	end, endErr := d.fetchLastNews(ctx)
+	if endErr != nil {
+		return endErr
+	}
+	if end.fetched && (end.State == runscript.Succeeded || end.State == runscript.Over) {
+		if again := d.vacate(end.News, false); again != nil {
+			return tryAgain{again}
+		}
+	}
 	switch {
-	case statusErr != nil:
-		return statusErr
-	case status.AtLimit:
+	case end.AtLimit:
 		return stopCause{d.limitError()}
-	case d.concludeWithExit(status, err):
+	case d.concludeWithExit(end, err):
 		return nil
 	case endedBy != nil:
 		err = *endedBy
@@ -46,29 +52,27 @@ func (d *driver) follow(ctx context.Context) error {
 	return noExitStatus{err}
 }
 
-// statusAtEnd also hands a lent machine on to the next run, which needs this one's result.
-func (d *driver) statusAtEnd(ctx context.Context) (status runscript.Status, err error) {
-	if d.record.Plan.LentBy != "" {
-		// A failure, as of a full disk here, is the collector's to deal with.
-		var news runscript.News
-		err := persist(ctx, func(ctx context.Context) (err error) {
-			news, _, err = d.outputOf(&d.record, d.machine).pullLast(ctx)
-			return err
-		})
-		if err == nil && (news.State == runscript.Succeeded || news.State == runscript.Over) {
-			if again := d.vacate(news, false); again != nil {
-				return news.Status, tryAgain{again}
-			}
-		}
-		if err == nil {
-			return news.Status, nil
-		}
-	}
+// lastNews is what a machine tells of a command that is over.
+type lastNews struct {
+	runscript.News
+	fetched bool // the result and the metrics are here
+}
+
+// fetchLastNews goes before an outcome is stored, since the machine may be lost before its disk has a copy of the result.
+func (d *driver) fetchLastNews(ctx context.Context) (end lastNews, err error) {
 	err = persist(ctx, func(ctx context.Context) (err error) {
-		status, err = d.machine.Job().Status(ctx)
+		end.News, _, err = d.outputOf(&d.record, d.machine).pullLast(ctx)
 		return err
 	})
-	return status, err
+	if err == nil {
+		return lastNews{end.News, true}, nil
+	}
+	// A failure, as of a full disk here, is the collector's to deal with.
+	err = persist(ctx, func(ctx context.Context) (err error) {
+		end.Status, err = d.machine.Job().Status(ctx)
+		return err
+	})
+	return end, err
 }
 
 func (d *driver) limitError() error {

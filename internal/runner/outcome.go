@@ -66,12 +66,12 @@ func (d *driver) conclude(outcome *runstore.Outcome) {
 }
 
 // concludeWithExit gives the run the outcome that following the command gave, if it has an exit status.
-func (d *driver) concludeWithExit(status runscript.Status, followErr error) (exited bool) {
-	outcome := &runstore.Outcome{Exited: true}
+func (d *driver) concludeWithExit(end lastNews, followErr error) (exited bool) {
+	outcome := &runstore.Outcome{Exited: true, Unfetched: !end.fetched}
 	if exit, ok := errors.AsType[*sandbox.ExitError](followErr); ok {
 		outcome.ExitCode, outcome.Signal, outcome.Stderr = exit.Code, exit.Signal, exit.Stderr
 	} else if followErr != nil {
-		if status.State != runscript.Succeeded {
+		if end.State != runscript.Succeeded {
 			return false
 		}
 		d.emit(event.Warning, "%s: %v", d.title(), followErr) // only its log has suffered

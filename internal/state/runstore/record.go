@@ -177,6 +177,8 @@ type Outcome struct {
 	Signal   string           `json:"signal,omitempty"`
 	Stderr   string           `json:"stderr,omitempty"`
 	Failure  *journal.Failure `json:"failure,omitempty"` // unless it exited, or Early is set
+	// Unfetched says that it exited, and its result and last metrics could not be fetched then.
+	Unfetched bool `json:"unfetched,omitzero"`
 	// Early says that its sweep stopped it, as not worth going on with.
 	Early bool `json:"early,omitzero"`
 }
