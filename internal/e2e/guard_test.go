@@ -79,7 +79,7 @@ func TestTheOwnerRestartsAWatchdogThatHasDied(t *testing.T) {
 
 func TestTheWatchdogKeepsTheDeadlineWithoutAClient(t *testing.T) {
 	r := newRig(t, &script{rented: true})
-	sb := r.reserve(gpudev.Spec{Detach: true, Duration: 10 * time.Second})
+	sb := r.reserve(gpudev.Spec{Detach: true, Duration: 25 * time.Second})
 	require.NoError(t, r.Close())
 	r.awaitNothingRunning()
 	assert.True(t, time.Now().After(sb.Info().ExpiresAt.Add(-time.Second)), "it ended early")
@@ -90,7 +90,7 @@ func TestTheWatchdogKeepsTheDeadlineWithoutAClient(t *testing.T) {
 
 func TestExtendReachesTheWatchdog(t *testing.T) {
 	r := newRig(t, &script{rented: true})
-	sb := r.reserve(gpudev.Spec{Duration: 10 * time.Second})
+	sb := r.reserve(gpudev.Spec{Duration: 25 * time.Second})
 	first := sb.Info().ExpiresAt
 	require.NoError(t, r.find(sb.ID()).Extend(t.Context(), time.Hour))
 	time.Sleep(time.Until(first) + 3*time.Second)

@@ -156,7 +156,7 @@ func TestRunsOnAHeldSandboxAreNoSuccessIfOneWroteIntoALargeFileThatTheyShared(t 
 func TestARunOnAHeldSandboxHasItsOwnLimitAndOutputs(t *testing.T) {
 	b := newRunBench(t, 0)
 	sb := b.held()
-	_, err := sb.Run(t.Context(), gpudev.RunSpec{Spec: gpudev.Spec{Duration: 6 * time.Second}, Command: "echo kept >model; sleep 600", Outputs: []string{"model"}, OutputDir: b.out})
+	_, err := sb.Run(t.Context(), gpudev.RunSpec{Spec: gpudev.Spec{Duration: 15 * time.Second}, Command: "echo kept >model; sleep 600", Outputs: []string{"model"}, OutputDir: b.out})
 	require.ErrorIs(t, err, gpudev.ErrExpired)
 	assert.Equal(t, "kept\n", b.output("model"))
 	_, err = sb.Exec(t.Context(), "test -f model")

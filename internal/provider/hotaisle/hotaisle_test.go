@@ -31,7 +31,7 @@ func start(t *testing.T, keyOnMachine bool, changes ...func(*behaviour)) (*hotai
 
 func TestByDefaultTheClientKeepsTheDeadlineAndSaysSo(t *testing.T) {
 	cloud, u := start(t, false)
-	sb := u.Must(gpudev.Spec{Duration: 10 * time.Second})
+	sb := u.Must(gpudev.Spec{Duration: user.ShortDuration})
 	assert.Equal(t, "/home/hotaisle", u.Output(sb, "readlink /home/dev"))
 	assert.ErrorIs(t, sb.Detach(), errors.ErrUnsupported)
 	user.Eventually(t, "the VM is deleted", func() bool { return len(cloud.Billing()) == 0 })
@@ -50,7 +50,7 @@ func TestWhatHotAisleLacksIsRefusedBeforeAnyCall(t *testing.T) {
 
 func TestWithAKeyOfItsOwnTheVMDeletesItself(t *testing.T) {
 	cloud, u := start(t, true, func(b *behaviour) { b.Scheme = "Bearer" })
-	_, kept := u.Abandon(gpudev.Spec{Duration: 12 * time.Second}, "cat /var/tmp/gpudev-*/header")
+	_, kept := u.Abandon(gpudev.Spec{Duration: user.ShortDuration}, "cat /var/tmp/gpudev-*/header")
 	assert.NotContains(t, kept, cloud.Key)
 	keys := cloud.APIKeys()
 	require.Len(t, keys, 1)

@@ -156,7 +156,7 @@ func TestFaultsCanBeInjectedByStateFolderAndID(t *testing.T) {
 func TestADetachedSandboxExpiresWithNoClient(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	sb := r.reserve(gpudev.Spec{GPU: "cpu", Detach: true, Duration: 8 * time.Second})
+	sb := r.reserve(gpudev.Spec{GPU: "cpu", Detach: true, Duration: 20 * time.Second})
 	running := r.litter(sb)
 	require.NoError(t, r.Close())
 	eventually(t, func() bool { return !running() })

@@ -158,7 +158,7 @@ func TestPodEndsItselfAtItsDeadlineEvenAfterARestart(t *testing.T) {
 	for _, mayDelete := range []bool{false, true} {
 		t.Run(fmt.Sprint("its key may delete: ", mayDelete), func(t *testing.T) {
 			cloud, u := start(t, func(b *behaviour) { b.PodKeyDeletes = mayDelete })
-			id, _ := u.Abandon(gpudev.Spec{Duration: 12 * time.Second}, "true")
+			id, _ := u.Abandon(gpudev.Spec{Duration: user.ShortDuration}, "true")
 			cloud.Restart(id)
 			user.Eventually(t, "the bill stops", func() bool { return len(cloud.Billing()) == 0 })
 			assert.Equal(t, mayDelete, len(cloud.Existing()) == 0)

@@ -184,7 +184,7 @@ func TestOnDemandInstanceSurvivesItsHostGoingOfflineAndARestart(t *testing.T) {
 
 func TestInstanceResumedPastItsDeadlineDestroysItself(t *testing.T) {
 	cloud, u := start(t)
-	deadline := time.Now().Add(10 * time.Second)
+	deadline := time.Now().Add(user.ShortDuration)
 	id, _ := u.Abandon(gpudev.Spec{Spot: true, Duration: time.Until(deadline)}, "true")
 	cloud.Outbid(id)
 	time.Sleep(time.Until(deadline))

@@ -26,6 +26,9 @@ import (
 // Patience bounds a wait on a loaded machine.
 const Patience = 2 * time.Minute
 
+// ShortDuration is for a sandbox that must boot before it expires. On a loaded machine a boot takes over 10 s.
+const ShortDuration = 40 * time.Second
+
 // User is a client, and all that it has been told.
 type User struct {
 	*gpudev.Client
