@@ -9,7 +9,8 @@
 // 20 times as long as the last search took, up to 5 minutes. The end of the command always brings one.
 //
 // A round fetches at most 8 MiB, and 4 KiB of each further file. Records over 256 KiB are skipped, and so are
-// corrupt ones. The other limits are 32 KiB of paths (about 300 files), 10,000 series, and 1,024 bytes for a tag.
+// corrupt ones. The other limits are 10,000 series, and 1,024 bytes for a tag. A round looks at about 300 files,
+// the newest, and the end of the command at all.
 //
 // # Names
 //
@@ -65,7 +66,13 @@ func (f *Follower) Script(dir, since string, last bool) string {
 	}
 	beginning := f.progress.place(&file{Behind: true, Window: firstWindow})
 	args := []string{dir, since, rand.Text(), search, strconv.Itoa(roundLimit), beginning, "\n"}
-	for _, name := range f.progress.byUrgency() {
+	listed, leftOut := f.progress.listing()
+	if last && !f.draining {
+		for _, name := range leftOut {
+			f.progress.Files[name].Behind = true // it may have grown unseen
+		}
+	}
+	for _, name := range listed {
 		args = append(args, name, f.progress.place(f.progress.Files[name]))
 	}
 	return shell.Call(pollScript, args...)

@@ -276,3 +276,24 @@ func TestSearchesGetRarer(t *testing.T) {
 		assert.True(t, searches.begin(now.Add(test.pause), false), test)
 	}
 }
+
+func TestMoreFilesThanAScriptCanNameAreAllReadInOrder(t *testing.T) {
+	onEachShell(t, func(r *rig) {
+		const files = 500
+		name := func(i int) string { return fmt.Sprintf("%s/events.out.tfevents.%d", strings.Repeat("x", 200), i) }
+		var steps []int
+		for i := range files {
+			r.add(name(i), opening(float64(i+1)), loss(int64(i)))
+			steps = append(steps, i)
+			if i == files/2 {
+				r.round(false)
+			}
+		}
+		require.Equal(r, losses(steps...), r.drain())
+
+		// The oldest is among those that a round leaves out.
+		r.add(name(0), loss(files))
+		r.follower = NewFollower(r.local)
+		assert.Equal(r, losses(append(steps, files)...), r.drain())
+	})
+}

@@ -8,7 +8,7 @@ shift 7
 exec 2>/dev/null
 export LC_ALL=C
 set +eu -f
-known='' places='' begun=''
+known='' places='' begun='' unlisted=''
 
 # A large folder with no subfolders, unchanged since the start, is a data set.
 # Only the start of a path can hold "//", which tells it from the rest of a name with a newline.
@@ -20,10 +20,9 @@ search() {
 		\) -prune -o -name '*tfevents*' -type f -print
 }
 is_readable() { [ -f "$1" ] && [ -r "$1" ]; }
-# The next script names every known file, and must fit in one argument.
 is_new() {
 	# shellcheck disable=SC3013 # every sh has -nt; busybox's find -newer would miss the first second
-	if ! is_readable "$1" || [ "$since" -nt "$1" ] || [ "${#known}" -ge 32768 ]; then return 1; fi
+	if ! is_readable "$1" || [ "$since" -nt "$1" ]; then return 1; fi
 	case $known in *"//$1//"*) return 1 ;; esac
 }
 begin() {
@@ -62,9 +61,9 @@ report() {
 			shift
 		fi
 	done
-	[ -n "$begun$gone" ] || return 0
+	[ -n "$begun$gone$unlisted" ] || return 0
 	begin
-	printf 'gone\n%s%s' "$gone" "$boundary"
+	printf 'gone\n%s\000%s%s' "$gone" "$unlisted" "$boundary"
 }
 
 gone='' count=$(($# / 2))
@@ -88,7 +87,11 @@ search | {
 		IFS= read -r line || ended=1 line=.//./
 		case $line in
 		.//./*)
-			if is_new "$name"; then
+			if ! is_new "$name"; then
+				:
+			elif [ "${#known}" -ge 32768 ]; then # maxPaths in listing.go
+				unlisted="$unlisted$name//"
+			else
 				known="$known//$name//" places="$places$beginning "
 				set -- "$@" "$name"
 			fi

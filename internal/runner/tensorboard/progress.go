@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
-	"maps"
 	"math"
 	"path"
 	"slices"
@@ -59,35 +58,29 @@ func (p *progress) apply(r report) (text []byte, more bool) {
 	for _, name := range r.gone {
 		delete(p.Files, name)
 	}
+	for _, name := range r.unlisted {
+		if p.Files[name] == nil {
+			p.Files[name] = &file{Behind: true, Window: firstWindow}
+		}
+	}
 	for _, c := range r.chunks {
 		p.identify(c, r.since)
 	}
 	// A folder's files continue each other's series, so the older is read to its end first.
 	slices.SortStableFunc(r.chunks, func(a, b chunk) int { return p.compareAge(a.name, b.name) })
 	var out lines
-	waiting := map[string]bool{}
+	waiting, overdue := map[string]bool{}, p.overdue(r.chunks)
 	for _, c := range r.chunks {
 		f, folder := p.Files[c.name], folderOf(c.name)
 		if s := p.Streams[f.Stream]; s != nil {
-			f.Behind = waiting[folder] || p.read(f, s, c, &out)
+			oldest, found := overdue[folder]
+			f.Behind = waiting[folder] || found && oldest < s.Opened || p.read(f, s, c, &out)
 		}
 		waiting[folder] = waiting[folder] || f.Behind
 		more = more || f.Behind
 	}
-	return out.text, more
-}
-
-// byUrgency puts the files with a backlog last, so that they hold up no others.
-func (p *progress) byUrgency() []string {
-	var current, behind []string
-	for _, name := range slices.SortedFunc(maps.Keys(p.Files), p.compareAge) {
-		if p.Files[name].Behind {
-			behind = append(behind, name)
-		} else {
-			current = append(current, name)
-		}
-	}
-	return append(current, behind...)
+	// After an empty report, asking again would never end.
+	return out.text, more || len(overdue) > 0 && len(r.chunks)+len(r.gone)+len(r.unlisted) > 0
 }
 
 func (p *progress) compareAge(a, b string) int {

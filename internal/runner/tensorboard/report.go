@@ -15,13 +15,15 @@ import (
 //
 //	<stat of the stamp>
 //	<first block> <blocks> <stat> \n <name> NUL <bytes>     for each file whose size has changed
-//	gone \n <name>//<name>//
+//	gone \n <name>//<name>// NUL <name>//<name>//          deleted files, then found ones that did not fit
 //
 // A stat is the size, the seconds of the last change and the last write, and the latter with its fraction.
 type report struct {
 	since  float64 // when the command started, by the machine's clock
 	chunks []chunk
 	gone   []string
+	// unlisted names the files that a search found beyond maxPaths.
+	unlisted []string
 }
 
 // chunk is a part of one file.
@@ -64,7 +66,8 @@ func parseReport(text []byte) (parsed report, ok bool) {
 		section, rest, whole := bytes.Cut(text, boundary)
 		head, body, _ := bytes.Cut(section, []byte("\n"))
 		if string(head) == "gone" {
-			parsed.gone = strings.Split(string(body), "//")
+			gone, unlisted, _ := strings.Cut(string(body), "\x00")
+			parsed.gone, parsed.unlisted = splitNames(gone), splitNames(unlisted)
 			return parsed, whole
 		}
 		next, ok := parseChunk(string(head), body)
@@ -73,6 +76,12 @@ func parseReport(text []byte) (parsed report, ok bool) {
 		}
 		parsed.chunks, text = append(parsed.chunks, next), rest
 	}
+}
+
+// splitNames drops what follows the last "//", which is nothing.
+func splitNames(text string) []string {
+	names := strings.Split(text, "//")
+	return names[:len(names)-1]
 }
 
 func parseStamp(stat string) (seconds float64, ok bool) {
