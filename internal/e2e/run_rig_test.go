@@ -112,23 +112,7 @@ func (b *runBench) status(id string) gpudev.RunStatus {
 	return b.run(id).Info().Status
 }
 
-// transcript is a writer that a test may read meanwhile.
-type transcript struct {
-	mu   sync.Mutex
-	text strings.Builder
-}
-
-func (w *transcript) Write(p []byte) (int, error) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.text.Write(p)
-}
-
-func (w *transcript) String() string {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.text.String()
-}
+type transcript struct{ testkit.Buffer }
 
 func (w *transcript) has(text string) func() bool {
 	return func() bool { return strings.Contains(w.String(), text) }

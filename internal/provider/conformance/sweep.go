@@ -11,7 +11,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -19,6 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gpudev-go/gpudev"
+	"github.com/gpudev-go/gpudev/internal/testkit"
 )
 
 // atTheGate has a trial name its run, and wait for openGates.
@@ -89,7 +89,7 @@ func aSweepSharesMachinesAndGPUs(t *testing.T, b *bench) {
 		}
 		assert.ElementsMatch(t, [][]string{full, {"0"}}, slices.Collect(maps.Values(seen)), "each machine's CUDA_VISIBLE_DEVICES")
 	}
-	assert.Equal(t, 2, strings.Count(s.output(), "] set up\n"))
+	assert.Equal(t, 2, strings.Count(s.out.String(), "] set up\n"))
 	copiedTheDisk := func(info gpudev.Info) bool { return info.Name != "sweep" }
 	assert.Len(t, slices.DeleteFunc(s.sandboxes(), copiedTheDisk), 2)
 	if b.Disks {
@@ -165,9 +165,7 @@ type sweep struct {
 	done    chan struct{}
 	results []gpudev.RunResult
 	err     error
-
-	mu  sync.Mutex
-	out strings.Builder
+	out     testkit.Buffer
 }
 
 func (b *bench) startSweep(t *testing.T, spec gpudev.SweepSpec) *sweep {
@@ -175,7 +173,7 @@ func (b *bench) startSweep(t *testing.T, spec gpudev.SweepSpec) *sweep {
 	for _, info := range s.sandboxes() {
 		s.earlier[info.ID] = true
 	}
-	spec.Run.Stdout, spec.Run.Stderr = s, t.Output()
+	spec.Run.Stdout, spec.Run.Stderr = &s.out, t.Output()
 	ctx, cancel := context.WithCancel(t.Context())
 	s.cancel = cancel
 	go func() {
@@ -191,18 +189,6 @@ func (s *sweep) stop() {
 	<-s.done
 }
 
-func (s *sweep) Write(p []byte) (int, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.out.Write(p)
-}
-
-func (s *sweep) output() string {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.out.String()
-}
-
 func (s *sweep) await(what string, holds func() bool) {
 	s.t.Helper()
 	for limit := time.After(5 * patience); !holds(); {
@@ -210,7 +196,7 @@ func (s *sweep) await(what string, holds func() bool) {
 		case <-s.done:
 			s.t.Fatalf("the sweep ended before %s: %v", what, s.err)
 		case <-limit:
-			s.t.Fatalf("gave up waiting until %s:\n%s", what, s.output())
+			s.t.Fatalf("gave up waiting until %s:\n%s", what, s.out.String())
 		case <-time.After(200 * time.Millisecond):
 		}
 	}
@@ -219,7 +205,7 @@ func (s *sweep) await(what string, holds func() bool) {
 // places has the sandbox of each trial that has come to the gate.
 func (s *sweep) places() map[string]string {
 	places := map[string]string{}
-	for line := range strings.Lines(s.output()) {
+	for line := range strings.Lines(s.out.String()) {
 		if _, id, found := strings.Cut(strings.TrimSpace(line), "] is "); found {
 			run, err := s.client.GetRun(s.t.Context(), id)
 			require.NoError(s.t, err)
@@ -280,7 +266,7 @@ func (s *sweep) wait() ([]gpudev.RunResult, error) {
 	select {
 	case <-s.done:
 	case <-time.After(5 * patience):
-		s.t.Fatalf("the sweep has not ended:\n%s", s.output())
+		s.t.Fatalf("the sweep has not ended:\n%s", s.out.String())
 	}
 	s.requireNothingBills(s.t)
 	assert.Empty(s.t, s.liveIDs(s.t))

@@ -63,8 +63,7 @@ type Server struct {
 	drained chan struct{}
 	stop    sync.Once
 
-	mu  sync.Mutex
-	log strings.Builder
+	log testkit.Buffer
 }
 
 // Start runs a server until the test ends, or skips the test.
@@ -149,9 +148,7 @@ func (s *Server) record(stderr io.Reader, listening chan<- bool) {
 	var first sync.Once
 	defer first.Do(func() { listening <- false })
 	for lines := bufio.NewScanner(stderr); lines.Scan(); {
-		s.mu.Lock()
-		s.log.WriteString(lines.Text() + "\n")
-		s.mu.Unlock()
+		fmt.Fprintln(&s.log, lines.Text())
 		if up := strings.HasPrefix(lines.Text(), "Server listening"); up || lines.Text() == "sshd has ended" {
 			first.Do(func() { listening <- up })
 		}
@@ -173,11 +170,7 @@ func (s *Server) Stop() {
 }
 
 // Log returns what sshd has logged so far.
-func (s *Server) Log() string {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.log.String()
-}
+func (s *Server) Log() string { return s.log.String() }
 
 // KnownHostsLine trusts this server at addr, which is its own or a relay's.
 func (s *Server) KnownHostsLine(addr string) string {

@@ -9,7 +9,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -21,6 +20,7 @@ import (
 	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/provider/cloud/cloudtest"
 	"github.com/gpudev-go/gpudev/internal/ssh/sshserver"
+	"github.com/gpudev-go/gpudev/internal/testkit"
 )
 
 // Patience bounds a wait on a loaded machine.
@@ -37,8 +37,7 @@ type User struct {
 	stateDir string
 	signer   ssh.Signer
 
-	mu   sync.Mutex
-	told strings.Builder
+	told testkit.Buffer
 }
 
 // New makes a client with a state folder of its own.
@@ -67,8 +66,8 @@ func open(t *testing.T, server *cloudtest.Server, handle provider.Handle, stateD
 	var err error
 	u.Client, err = gpudev.New(gpudev.Config{
 		Providers: []gpudev.Provider{gpudev.Provider(handle)}, StateDir: stateDir, Signers: []ssh.Signer{signer},
-		OnEvent: func(event gpudev.Event) { fmt.Fprintln(u, event.Message) },
-		Logger:  slog.New(slog.NewTextHandler(u, &slog.HandlerOptions{Level: slog.LevelDebug})),
+		OnEvent: func(event gpudev.Event) { fmt.Fprintln(&u.told, event.Message) },
+		Logger:  slog.New(slog.NewTextHandler(&u.told, &slog.HandlerOptions{Level: slog.LevelDebug})),
 	})
 	require.NoError(t, err)
 	t.Cleanup(func() {
@@ -95,23 +94,13 @@ func contents(dir string) string {
 	return all.String()
 }
 
-func (u *User) Write(text []byte) (int, error) {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	return u.told.Write(text)
-}
-
 // Told returns the events, the log and the errors of Try so far.
-func (u *User) Told() string {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	return u.told.String()
-}
+func (u *User) Told() string { return u.told.String() }
 
 // Try reserves a sandbox that lasts until the client closes.
 func (u *User) Try(spec gpudev.Spec) (*gpudev.Sandbox, error) {
 	sb, err := u.Reserve(u.t.Context(), spec)
-	fmt.Fprintln(u, err)
+	fmt.Fprintln(&u.told, err)
 	return sb, err
 }
 
