@@ -59,6 +59,10 @@ type Traits struct {
 	GPUs []string
 	// Expiry says who ends a machine at its deadline.
 	Expiry Expiry
+	// Local says that its machines are on this computer and watch their owner themselves, so they need no attendant.
+	Local bool
+	// BadHosts says that a machine which is slow to boot or to let the client in is better replaced than waited for.
+	BadHosts bool
 	// Poll gives the pause between two Gets of a machine that has been
 	// watched for age, and is ready or not yet.
 	Poll func(age time.Duration, ready bool) time.Duration

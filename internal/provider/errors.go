@@ -14,6 +14,10 @@ var ErrElsewhere = errors.New("reserved under other provider settings")
 // a call, so that it does not count among those that Reserve has tried.
 var ErrSpokenFor = errors.New("taken by another reservation of this client")
 
+// ErrBadHost, in a booting machine's Cause or an error of Prepare, says that
+// another host may do better. The client remembers Offer.Host, and tries the next offer.
+var ErrBadHost = errors.New("bad host")
+
 // Refused marks an error from Create as certain to have left nothing behind.
 // Any other error is taken to mean that a machine may exist.
 func Refused(err error) error { return refusal{err} }

@@ -42,6 +42,7 @@ type Offer struct {
 	GPU       string // a catalogue name where there is one
 	GPUCount  int    // how many Rate pays for; 0 for a CPU type
 	Location  string
+	Host      string // the narrowest place that the offer names, by which a bad host is remembered; "": none
 	Spot      bool
 	Rate      money.Rate
 	Priced    bool // Rate is known, even if it is free
@@ -49,6 +50,7 @@ type Offer struct {
 	Total     int  // 0: unknown
 	Largest   int  // the most that one sandbox can have now; 0: unknown
 	Queued    int  // requests that wait
+	Waits     bool // a request for it would join a queue, so offers that can be had now go first
 	Wait      time.Duration
 }
 

@@ -105,7 +105,7 @@ func parseConfig(text string) (file configFile, err error) {
 }
 
 func (d *driver) Traits() provider.Traits {
-	traits := provider.Traits{GPUs: []string{gpuName}, Expiry: provider.ExpiryByClient, Poll: d.Timing.Poll, Verdict: d.Timing.Pause(15 * time.Second)}
+	traits := provider.Traits{GPUs: []string{gpuName}, Expiry: provider.ExpiryByClient, BadHosts: true, Poll: d.Timing.Poll, Verdict: d.Timing.Pause(15 * time.Second)}
 	traits.SelfEndField = "HotAisleConfig.KeyOnMachine"
 	if d.config.KeyOnMachine {
 		traits.Expiry = provider.ExpiryByWatchdog

@@ -65,6 +65,7 @@ func Open(config Config, env provider.Env) (provider.Driver, error) {
 func (d *driver) Traits() provider.Traits {
 	return provider.Traits{
 		Expiry:  provider.ExpiryByProvider,
+		Local:   true,
 		Verdict: time.Second,
 		Poll: func(_ time.Duration, ready bool) time.Duration { // Watch brings the news sooner
 			if ready {

@@ -86,7 +86,7 @@ func keyInConfig(text string) (string, error) {
 }
 
 func (d *driver) Traits() provider.Traits {
-	return provider.Traits{GPUs: gpuNames(), Poll: d.Timing.Poll, Verdict: d.Timing.Pause(10 * time.Second)}
+	return provider.Traits{GPUs: gpuNames(), BadHosts: true, Poll: d.Timing.Poll, Verdict: d.Timing.Pause(10 * time.Second)}
 }
 
 func (d *driver) Check(want provider.Want) error {

@@ -70,7 +70,7 @@ func New(config Config) provider.Handle {
 }
 
 func (d *driver) Traits() provider.Traits {
-	return provider.Traits{GPUs: gpuNames(), Poll: d.Timing.Poll, Verdict: d.Timing.Pause(time.Minute)}
+	return provider.Traits{GPUs: gpuNames(), BadHosts: true, Poll: d.Timing.Poll, Verdict: d.Timing.Pause(time.Minute)}
 }
 
 func (d *driver) Check(want provider.Want) error {
