@@ -10,6 +10,7 @@ import (
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/event"
+	"github.com/gpudev-go/gpudev/internal/base/human"
 	"github.com/gpudev-go/gpudev/internal/base/wait"
 	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/provider/catalog"
@@ -100,7 +101,13 @@ func (s *Sandbox) announceReady() {
 
 // connect repeats its attempts until the machine is usable, or clearly never will be.
 func (s *Sandbox) connect(ctx context.Context) error {
-	if err := s.awaitActive(ctx); err != nil {
+	limits := s.link.limits
+	late, err := within(ctx, limits.load, s.awaitActive)
+	if late {
+		return s.blameHost(errs.Errorf("%w: it had not started after %s (%s)", errs.ErrTimeout, human.Duration(limits.load), s.record.lastNews()).
+			Hint("raise {Spec.ReadyTimeout} to give each host longer"))
+	}
+	if err != nil {
 		return err
 	}
 	var refusedSince time.Time
@@ -117,9 +124,12 @@ func (s *Sandbox) connect(ctx context.Context) error {
 		booted := !s.Owned() && time.Since(s.record.snapshot().CreatedAt) > DefaultReadyTimeout
 		switch {
 		case !temporary, errors.Is(err, sshconn.ErrHostKey), errors.Is(err, sshconn.ErrLoginKey), errors.Is(err, provider.ErrElsewhere),
-			errors.Is(err, errs.ErrAuth) && (booted || time.Since(refusedSince) > s.keyTimeout()),
-			booted && time.Since(start) > reconnectTimeout:
+			booted && (errors.Is(err, errs.ErrAuth) || time.Since(start) > reconnectTimeout):
 			return err
+		case errors.Is(err, errs.ErrAuth) && time.Since(refusedSince) > s.keyTimeout():
+			return s.blameHost(err)
+		case limits.login > 0 && time.Since(start) > limits.login:
+			return s.blameHost(errs.Errorf("it let nobody in for %s: %w", human.Duration(limits.login), err))
 		}
 		if !wait.Sleep(ctx, wait.Backoff(start, 2*time.Second), nil) {
 			return err

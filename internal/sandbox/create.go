@@ -19,7 +19,7 @@ import (
 
 // create journals one attempt and then makes it. Beside an error it returns the
 // sandbox, released, if there may have been one.
-func (m *Manager) create(ctx context.Context, r request, from candidate, limit money.Micros, announce Announce) (*Sandbox, error) {
+func (m *Manager) create(ctx context.Context, r request, from candidate, limit money.Micros, limits bootLimits, announce Announce) (*Sandbox, error) {
 	keys, err := m.keys.Installable()
 	if err != nil {
 		return nil, err
@@ -62,6 +62,7 @@ func (m *Manager) create(ctx context.Context, r request, from candidate, limit m
 		}
 	}
 	s := m.newSandbox(from.backend, entry, true)
+	s.link.limits = limits
 	s.onEvent, s.record.requester = r.spec.OnEvent, true
 	s.lease.owned, s.lease.orphanTimeout = true, req.Guard.Orphan
 	req.Save, req.Notify = s.record.saveNotes, func(message string) { s.emit(event.New(event.Notice, "%s", message)) }

@@ -18,6 +18,7 @@ type link struct {
 	redial     chan struct{} // wakes the goroutine that keeps the connection up
 	operations sync.WaitGroup
 	closeOnce  sync.Once
+	limits     bootLimits
 
 	mu   sync.Mutex
 	conn connection

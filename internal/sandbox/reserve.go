@@ -6,15 +6,9 @@ import (
 	"time"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
-	"github.com/gpudev-go/gpudev/internal/base/event"
-	"github.com/gpudev-go/gpudev/internal/base/money"
-	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/state"
 	"github.com/gpudev-go/gpudev/internal/state/journal"
 )
-
-// maxOffersTried bounds the search where offers are taken as fast as they are tried.
-const maxOffersTried = 8
 
 // Announce hears of each sandbox once it is in the journal, and before its machine
 // is asked for. An error calls the request off, and the entry is forgotten.
@@ -64,52 +58,15 @@ func (m *Manager) reserve(ctx context.Context, r request, announce Announce) (*S
 	ctx, cancel := context.WithDeadlineCause(ctx, readyBy, notReadyError(r.spec.ReadyTimeout))
 	defer cancel()
 	m.reapInBackground(ctx, r.want.Disk)
-	candidates, err := m.shortlist(ctx, r)
-	if err != nil {
-		if ctx.Err() != nil {
-			return nil, errs.Errorf("reserve: %w", interruption(ctx))
-		}
-		return nil, err
-	}
-
-	limit, spent := r.spec.MaxSpend, money.Micros(0)
-	tried := 0
-	for _, candidate := range candidates {
-		if limit > 0 && (spent >= limit || candidate.offer.Rate.Affords(limit-spent) < MinLifetime) {
-			continue
-		}
-		if err != nil {
-			m.group.Post(event.New(event.Notice, "Trying the next offer: %v", err), r.spec.OnEvent)
-		}
-		var s *Sandbox
-		if s, err = m.create(ctx, r, candidate, max(limit-spent, 0), announce); err == nil {
-			err = s.boot(ctx, readyBy, r.spec)
-		}
-		if err == nil {
-			return s, nil
-		}
-		if !errors.Is(err, errs.ErrNoCapacity) || errors.Is(err, errs.ErrUnconfirmed) || ctx.Err() != nil {
-			break
-		}
-		if errors.Is(err, provider.ErrSpokenFor) {
-			continue
-		}
-		tried++
-		if tried == maxOffersTried {
-			break
-		}
-		if s != nil {
-			spent += s.record.snapshot().Spent(time.Now())
-		}
-	}
-	return nil, err
+	return (&search{manager: m, request: r, announce: announce, readyBy: readyBy, failures: map[string]int{}}).run(ctx)
 }
 
 // boot brings a requested sandbox to readiness, in the background for NoWait.
-func (s *Sandbox) boot(ctx context.Context, readyBy time.Time, spec Spec) error {
+func (s *Sandbox) boot(ctx context.Context, readyBy time.Time, spec Spec, from candidate) error {
 	s.startWatching()
 	if !spec.NoWait {
 		if err := s.awaitReady(ctx); err != nil {
+			s.manager.noteIfBadHost(from, err)
 			return s.abort(s.bootFailure(ctx, err))
 		}
 		return nil
@@ -117,7 +74,9 @@ func (s *Sandbox) boot(ctx context.Context, readyBy time.Time, spec Spec) error 
 	s.manager.group.Go(func() {
 		ctx, cancel := context.WithDeadlineCause(context.Background(), readyBy, notReadyError(spec.ReadyTimeout))
 		defer cancel()
-		if err := s.awaitReady(ctx); err != nil && s.Err() == nil {
+		err := s.awaitReady(ctx)
+		s.manager.noteIfBadHost(from, err)
+		if err != nil && s.Err() == nil {
 			s.end(s.bootFailure(ctx, err))
 		}
 	})
