@@ -6,8 +6,6 @@ import (
 	"slices"
 	"strings"
 	"unicode"
-
-	"github.com/agnivade/levenshtein"
 )
 
 // CPU is the type of a machine without a GPU.
@@ -55,24 +53,6 @@ func IsCPU(name string) bool {
 
 // Label is the name that people use for a type in a sentence.
 func Label(name string) string { return strings.TrimSuffix(name, "-SXM") }
-
-// Nearest returns the name, alias or other word that an unknown name most likely meant.
-func Nearest(name string, others ...string) string {
-	key := fold(name)
-	key = key[:min(len(key), 64)]
-	var spellings []string
-	for _, gpu := range table {
-		spellings = append(spellings, gpu.spellings()...)
-	}
-	distance := func(spelling string) int {
-		edits := 2 * levenshtein.ComputeDistance(key, fold(spelling))
-		if strings.HasPrefix(fold(spelling), key) {
-			edits-- // a name is more often cut short than mistyped
-		}
-		return edits
-	}
-	return slices.MinFunc(append(spellings, others...), func(x, y string) int { return distance(x) - distance(y) })
-}
 
 func (g GPU) spellings() []string { return append([]string{g.Name}, g.Aliases...) }
 

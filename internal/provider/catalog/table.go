@@ -2,34 +2,82 @@ package catalog
 
 // The figures are published peaks: dense 16-bit tensor TFLOPS with FP32
 // accumulation, and memory bandwidth. They were checked against third parties'
-// copies of the data sheets, not the originals. The RTX-PRO-6000 is the Server
-// Edition, whose dense TFLOPS NVIDIA does not state: they are worked out from
-// its cores and clock. A MIG slice has its sevenths of the arithmetic and its
-// eighths of the bandwidth.
+// copies of the data sheets, not the originals. For the RTX cards, the TFLOPS
+// are worked out from the FP32 peak: twice that on a GeForce, and four times on
+// the others. A MIG slice has its sevenths of the arithmetic and its eighths of
+// the bandwidth. A card that is sold in two sizes under one product name has the smaller.
 var table = []GPU{
 	{"B300", nil, NVIDIA, 288, 2250, 8000},
 	{"B200", nil, NVIDIA, 180, 2250, 8000},
-	{"H200", nil, NVIDIA, 141, 989, 4800},
+	{"H200", []string{"H200-SXM"}, NVIDIA, 141, 989, 4800},
+	{"H200-NVL", nil, NVIDIA, 141, 835, 4800},
+	{"GH200", nil, NVIDIA, 96, 989, 4000},
 	{"H100-SXM", []string{"H100", "H100-80GB"}, NVIDIA, 80, 989, 3350},
+	{"H100-NVL", nil, NVIDIA, 94, 835, 3900},
 	{"H100-PCIe", nil, NVIDIA, 80, 756, 2000},
+	{"H20", nil, NVIDIA, 96, 148, 4000},
 	{"A100-80GB", []string{"A100-80"}, NVIDIA, 80, 312, 2039},
 	{"A100-40GB", []string{"A100-40", "A100"}, NVIDIA, 40, 312, 1555},
-	{"RTX-PRO-6000", nil, NVIDIA, 96, 480, 1597},
-	{"RTX-6000-ADA", nil, NVIDIA, 48, 364, 960},
-	{"RTX-5090", []string{"5090"}, NVIDIA, 32, 210, 1792},
-	{"RTX-4090", []string{"4090"}, NVIDIA, 24, 165, 1008},
-	{"RTX-3090", []string{"3090"}, NVIDIA, 24, 71, 936},
+	{"L40S", nil, NVIDIA, 48, 362, 864},
+	{"L40", nil, NVIDIA, 48, 181, 864},
+	{"L20", nil, NVIDIA, 48, 120, 864},
 	{"L4", nil, NVIDIA, 24, 121, 300},
+	{"A40", nil, NVIDIA, 48, 150, 696},
+	{"A30", nil, NVIDIA, 24, 165, 933},
+	{"A10", nil, NVIDIA, 24, 125, 600},
 	{"A10G", nil, NVIDIA, 24, 70, 600},
+	{"V100-32GB", []string{"V100-32"}, NVIDIA, 32, 125, 900},
+	{"V100-16GB", []string{"V100-16", "V100"}, NVIDIA, 16, 125, 900},
 	{"T4", nil, NVIDIA, 16, 65, 320},
 	{"T4-small", nil, NVIDIA, 16, 65, 320},
+
+	{"RTX-PRO-6000", nil, NVIDIA, 96, 480, 1597}, // the Server Edition
+	{"RTX-PRO-6000-WS", nil, NVIDIA, 96, 504, 1792},
+	{"RTX-PRO-6000-MaxQ", nil, NVIDIA, 96, 439, 1792},
+	{"RTX-PRO-5000", nil, NVIDIA, 48, 268, 1344},
+	{"RTX-PRO-4500", nil, NVIDIA, 32, 202, 896},
+	{"RTX-PRO-4000", nil, NVIDIA, 24, 147, 672},
+	{"RTX-6000-ADA", nil, NVIDIA, 48, 364, 960},
+	{"RTX-5880-ADA", nil, NVIDIA, 48, 277, 960},
+	{"RTX-5000-ADA", nil, NVIDIA, 32, 261, 576},
+	{"RTX-4500-ADA", nil, NVIDIA, 24, 158, 432},
+	{"RTX-4000-ADA", nil, NVIDIA, 20, 107, 360},
+	{"RTX-4000-SFF-ADA", nil, NVIDIA, 20, 77, 280},
+	{"RTX-2000-ADA", nil, NVIDIA, 16, 48, 224},
+	{"RTX-A6000", []string{"A6000"}, NVIDIA, 48, 155, 768},
+	{"RTX-A5000", []string{"A5000"}, NVIDIA, 24, 111, 768},
+	{"RTX-A4500", []string{"A4500"}, NVIDIA, 20, 95, 640},
+	{"RTX-A4000", []string{"A4000"}, NVIDIA, 16, 77, 448},
+	{"RTX-A2000", []string{"A2000"}, NVIDIA, 6, 32, 288},
+
+	{"RTX-5090", []string{"5090"}, NVIDIA, 32, 210, 1792},
+	{"RTX-5080", []string{"5080"}, NVIDIA, 16, 113, 960},
+	{"RTX-5070-Ti", []string{"5070-Ti"}, NVIDIA, 16, 88, 896},
+	{"RTX-5070", []string{"5070"}, NVIDIA, 12, 62, 672},
+	{"RTX-4090", []string{"4090"}, NVIDIA, 24, 165, 1008},
+	{"RTX-4080-SUPER", []string{"4080-SUPER"}, NVIDIA, 16, 104, 736},
+	{"RTX-4080", []string{"4080"}, NVIDIA, 16, 97, 717},
+	{"RTX-4070-Ti", []string{"4070-Ti"}, NVIDIA, 12, 80, 504},
+	{"RTX-4070", []string{"4070"}, NVIDIA, 12, 58, 504},
+	{"RTX-3090-Ti", []string{"3090-Ti"}, NVIDIA, 24, 80, 1008},
+	{"RTX-3090", []string{"3090"}, NVIDIA, 24, 71, 936},
+	{"RTX-3080-Ti", []string{"3080-Ti"}, NVIDIA, 12, 68, 912},
+	{"RTX-3080", []string{"3080"}, NVIDIA, 10, 60, 760},
+	{"RTX-3070", []string{"3070"}, NVIDIA, 8, 41, 448},
+
 	{"H100-MIG-1g", nil, NVIDIA, 10, 141, 419},
 	{"H100-MIG-2g", nil, NVIDIA, 20, 283, 838},
 	{"H100-MIG-3g", nil, NVIDIA, 40, 424, 1675},
 	{"B200-MIG-1g", nil, NVIDIA, 23, 321, 1000},
 	{"B200-MIG-2g", nil, NVIDIA, 45, 643, 2000},
 	{"B200-MIG-3g", nil, NVIDIA, 90, 964, 4000},
+
+	{"MI325X", nil, AMD, 256, 1307, 6000},
 	{"MI300X", nil, AMD, 192, 1307, 5300},
+	{"MI250X", nil, AMD, 128, 383, 3277},
+	{"MI250", nil, AMD, 128, 362, 3277},
+	{"MI210", nil, AMD, 64, 181, 1638},
+
 	{CPU, nil, NoVendor, 0, 0, 0},
 	{"cpu-x86", nil, NoVendor, 0, 0, 0},
 	{"cpu-arm", nil, NoVendor, 0, 0, 0},
