@@ -68,9 +68,10 @@ type Config struct {
 	// "" drops a name where it follows "or". Others stay as they are: see [Error].
 	Names map[string]string
 
-	// NoAttendant keeps the client from leaving a process behind for the runs
-	// that it leaves going: see [Client.Attend]. With Signers, or a provider of
-	// gpudevtest, it never does, since no other process could have them.
+	// NoAttendant keeps the client from starting the process that guards its
+	// machines and looks after the runs that it leaves going: see [Client.Attend].
+	// With Signers, or a provider of gpudevtest, it never starts one, since no
+	// other process could have them.
 	NoAttendant bool
 }
 
@@ -97,6 +98,7 @@ func New(config Config) (*Client, error) {
 	store := runstore.Open(sandboxes.StateDir())
 	runs := runner.New(runner.Sandboxes{Manager: sandboxes}, runner.FileStore{Store: store}, group)
 	runs.LeaveAttendant = config.attendant(sandboxes.StateDir())
+	sandboxes.LeaveAttendant = runs.LeaveAttendant
 	return &Client{
 		names: names, group: group, sandboxes: sandboxes, store: store, runs: runs, sweeps: sweep.Sweeps{Runner: runs, Store: sweep.FileStore{Store: store}},
 		close: sync.OnceValue(func() error { return names.public(group.Shutdown(sandboxes.ReleaseAll, sandboxes.Close)) }),

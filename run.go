@@ -186,16 +186,18 @@ func (c *Client) leave(ctx context.Context, spec RunSpec, launch func(context.Co
 
 // Attend looks after every run in the state folder that nobody else drives: it
 // starts submitted ones, copies checkpoints, restarts after preemptions,
-// collects and releases. It carries on detached sweeps too. It returns once nothing is left, or ctx ends, which
-// leaves them going. The error names the runs that this client lacks a provider
-// or key for; a run's own failure is in its result.
+// collects and releases. It carries on detached sweeps too, and ends other
+// programs' remote sandboxes as soon as [Client.Reap] would. It returns once
+// none of these is left, or ctx ends, which leaves them going. The error names
+// what this client lacks a provider or key for; a run's own failure is in its result.
 //
-// Unless Config.NoAttendant is set, a call that leaves a run going also leaves a
-// process that does this. It is a copy of the running program, which stops
-// before main; the init functions of some packages do run in it.
+// Unless Config.NoAttendant is set, a process that does this is started with the
+// first remote machine, and by a call that leaves a run going. It is a copy of
+// the running program, which stops before main; the init functions of some
+// packages do run in it.
 func (c *Client) Attend(ctx context.Context) error {
 	_, err := call(ctx, c, func(ctx context.Context) ([]sandbox.State, error) {
-		err := c.runs.Attend(ctx, c.sweeps.Duties())
+		err := c.runs.Attend(ctx, c.sweeps.Duties(), c.sandboxes.Guard())
 		if ctx.Err() != nil {
 			return nil, err
 		}

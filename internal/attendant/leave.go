@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"sync"
 	"time"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
@@ -22,8 +23,13 @@ const (
 	maxLogSize   = 1 << 20
 )
 
-// Leave makes sure that an attendant will see the runs that are stored by now.
+// starting keeps a sweep's many reservations from each starting a process.
+var starting sync.Mutex
+
+// Leave makes sure that an attendant will see the runs and sandboxes that are stored by now.
 func Leave(order Order) error {
+	starting.Lock()
+	defer starting.Unlock()
 	// An attendant looks for this after it has given up its lock, so none can be just leaving unawares.
 	wanted := order.file(".wanted")
 	if err := errors.Join(os.MkdirAll(filepath.Dir(wanted), 0o700), os.WriteFile(wanted, nil, 0o600)); err != nil {

@@ -1,4 +1,4 @@
-// Package attendant leaves a process behind to look after the runs of a state folder.
+// Package attendant leaves a process behind to look after the runs and sandboxes of a state folder.
 //
 // That process is this same program, started again and caught in an init
 // function. It makes its client from an Order, which it gets through a pipe,
@@ -49,7 +49,7 @@ func Recipes(handles []provider.Handle) (recipes []Recipe, ok bool) {
 }
 
 // providerVariable matches the variables that can change what a provider does.
-var providerVariable = regexp.MustCompile(`^((GPUDEV|GPU_DEV|AWS|RUNPOD|VAST|HOTAISLE)_.*|KUBECONFIG|PATH|HOME|SSH_AUTH_SOCK)=`)
+var providerVariable = regexp.MustCompile(`^((GPUDEV|GPU_DEV|AWS|RUNPOD|VAST|HOTAISLE)_.*|KUBECONFIG|PATH|HOME|XDG_CONFIG_HOME|SSH_AUTH_SOCK)=`)
 
 // file names one of the attendant's files. Clients with the same settings share one attendant.
 func (o Order) file(extension string) string {

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"maps"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
@@ -29,43 +30,53 @@ type beyondClient struct{ error }
 func (e beyondClient) Unwrap() error   { return e.error }
 func (e beyondClient) Text() errs.Text { return errs.TextOf(e.error) }
 
-// Duties is more work for an attendant, which may include some of the runs.
+// Duties is more work for an attendant.
 type Duties interface {
 	// IDs lists what is left of it.
 	IDs() ([]string, error)
 	// Attend returns an error only if this client can do nothing for it.
 	Attend(ctx context.Context, id string) error
+}
+
+// covering is Duties that include some of the runs.
+type covering interface {
 	Covers(record runstore.Record) bool
 }
 
-// Attend drives every run that has no driver, until all have ended or are beyond this client. more may be nil.
-func (r *Runner) Attend(ctx context.Context, more Duties) error {
+// runDuties are the runs that no other duties cover.
+type runDuties struct {
+	runner *Runner
+	others []Duties
+	warned sync.Map // by run id
+}
+
+func (d *runDuties) IDs() ([]string, error) { return d.runner.store.IDs(true) }
+
+func (d *runDuties) covered(record runstore.Record) bool {
+	return slices.ContainsFunc(d.others, func(other Duties) bool {
+		cover, covers := other.(covering)
+		return covers && cover.Covers(record)
+	})
+}
+
+// Attend drives every run that has no driver, until all have ended or are beyond this client.
+func (r *Runner) Attend(ctx context.Context, more ...Duties) error {
 	type outcome struct {
 		id  string
 		err error
 	}
 	busy, outcomes := map[string]bool{}, make(chan outcome)
 	left, leftAt := map[string]error{}, map[string]time.Time{}
+	all := append([]Duties{&runDuties{runner: r, others: more}}, more...)
 	for {
-		runs, err := r.store.IDs(true)
-		ids := runs
-		if more != nil {
-			others, othersErr := more.IDs()
-			ids, err = slices.Concat(runs, others), errors.Join(err, othersErr)
-		}
-		maps.DeleteFunc(left, func(id string, _ error) bool { return !slices.Contains(ids, id) })
-		for _, id := range ids {
+		byID, err := list(all)
+		maps.DeleteFunc(left, func(id string, _ error) bool { return byID[id] == nil })
+		for _, id := range slices.Sorted(maps.Keys(byID)) {
 			// What stood in its way may be mended while others keep this call going.
 			at, wasLeft := leftAt[id]
 			if !busy[id] && ctx.Err() == nil && (!wasLeft || len(busy) > 0 && time.Since(at) > longestRetry) {
 				busy[id] = true
-				go func() {
-					if slices.Contains(runs, id) {
-						outcomes <- outcome{id, r.attend(ctx, id, wasLeft, more)}
-					} else {
-						outcomes <- outcome{id, more.Attend(ctx, id)}
-					}
-				}()
+				go func() { outcomes <- outcome{id, byID[id].Attend(ctx, id)} }()
 			}
 		}
 		if len(busy) == 0 {
@@ -82,15 +93,26 @@ func (r *Runner) Attend(ctx context.Context, more Duties) error {
 	}
 }
 
+func list(all []Duties) (byID map[string]Duties, problems error) {
+	byID = map[string]Duties{}
+	for _, duties := range all {
+		ids, err := duties.IDs()
+		for _, id := range ids {
+			byID[id] = duties
+		}
+		problems = errors.Join(problems, err)
+	}
+	return byID, problems
+}
+
 // isActive is still true of a run that has ended if a full or read-only disk keeps its mark.
 func (r *Runner) isActive(id string) bool {
 	ids, _ := r.store.IDs(true)
 	return slices.Contains(ids, id)
 }
 
-// attend returns an error only if this client can do nothing for the run.
-func (r *Runner) attend(ctx context.Context, id string, warned bool, more Duties) error {
-	failures := 0
+func (d *runDuties) Attend(ctx context.Context, id string) error {
+	r, failures := d.runner, 0
 	for pause := time.Duration(0); wait.Sleep(ctx, pause, nil); {
 		pause = scanEvery
 		run, err := r.Open(id, nil)
@@ -103,7 +125,7 @@ func (r *Runner) attend(ctx context.Context, id string, warned bool, more Duties
 		if err != nil || run.ended() {
 			return err
 		}
-		if more != nil && more.Covers(run.Record()) {
+		if d.covered(run.Record()) {
 			continue
 		}
 		lock, err := run.folder.TryLock()
@@ -115,7 +137,7 @@ func (r *Runner) attend(ctx context.Context, id string, warned bool, more Duties
 			return nil
 		case err == nil:
 		case errors.Is(err, errs.ErrAuth) || errors.As(err, new(beyondClient)) || errors.Is(err, provider.ErrElsewhere):
-			if !warned {
+			if _, warned := d.warned.LoadOrStore(id, true); !warned {
 				run.storeEvent(event.New(event.Warning, "An attendant had to leave %s: %v", run.title(), err))
 			}
 			return err

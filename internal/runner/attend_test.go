@@ -35,8 +35,8 @@ func TestAttendStartsRestartsCollectsAndReleases(t *testing.T) {
 
 		first, kill := context.WithTimeout(t.Context(), 15*time.Minute)
 		defer kill()
-		require.ErrorIs(t, r.Attend(first, nil), context.DeadlineExceeded)
-		require.NoError(t, r.Attend(t.Context(), nil))
+		require.ErrorIs(t, r.Attend(first), context.DeadlineExceeded)
+		require.NoError(t, r.Attend(t.Context()))
 		for _, run := range []*runner.Run{started, submitted} {
 			result := stored(t, r, run.ID())
 			require.NoError(t, result.Err)
@@ -52,7 +52,7 @@ func TestAttendTriesAFailedCollectionAgainAndAFollowerHearsOfIt(t *testing.T) {
 		time.AfterFunc(3*time.Hour, func() { r.Cloud.SetFaults(memory.Faults{}) })
 		run, err := r.Submit(t.Context(), training())
 		require.NoError(t, err)
-		require.NoError(t, r.Attend(t.Context(), nil))
+		require.NoError(t, r.Attend(t.Context()))
 		r.Events()
 		require.NoError(t, run.Follow(t.Context(), nil, nil).Err)
 		assert.Contains(t, r.Events(), "could not be fetched")
@@ -99,7 +99,7 @@ func TestARunWhoseClientDiedBeforeTheStartIsSettledButASubmittedOneIsNot(t *test
 
 			want := runner.Succeeded
 			if attend {
-				err = r.Attend(t.Context(), nil)
+				err = r.Attend(t.Context())
 			} else {
 				want = runner.Starting
 				_, err = r.Collect(t.Context())
@@ -118,7 +118,7 @@ func TestAHandleSeesMetricsWithinTwoSecondsAndTheCommandsEnd(t *testing.T) {
 		require.NoError(t, err)
 		ctx, leave := context.WithTimeout(t.Context(), 15*time.Minute)
 		defer leave()
-		go func() { _ = r.Attend(ctx, nil) }()
+		go func() { _ = r.Attend(ctx) }()
 		time.Sleep(10*time.Minute + 2*time.Second)
 		require.NoError(t, run.CatchUp(t.Context()))
 		assert.Len(t, run.Result().Metrics, 1)
@@ -156,7 +156,7 @@ func TestAnAttendantPaysForFewMachinesToFetchWhatIsSafeOnADisk(t *testing.T) {
 		r.Cloud.SetFaults(memory.Faults{Download: syscall.ENOSPC})
 		run, err := r.Submit(t.Context(), onDisk())
 		require.NoError(t, err)
-		require.ErrorContains(t, r.Attend(t.Context(), nil), "on disk work")
+		require.ErrorContains(t, r.Attend(t.Context()), "on disk work")
 		assert.Less(t, r.Cloud.Account().Bill, money.FromDollars(1))
 		require.NoError(t, run.CatchUp(t.Context()))
 		assert.Equal(t, runner.Uncollected, run.Info().Status)
@@ -177,7 +177,7 @@ func TestAttendNamesARunWhoseJournalEntryIsDamaged(t *testing.T) {
 		time.Sleep(2 * time.Hour)
 		damaged := errors.New("damaged")
 		r.Cloud.SetFaults(memory.Faults{Journal: damaged})
-		assert.ErrorIs(t, r.Attend(t.Context(), nil), damaged)
+		assert.ErrorIs(t, r.Attend(t.Context()), damaged)
 	})
 }
 
@@ -195,7 +195,7 @@ func TestAnAttendantThatIsInterruptedLeavesTheMachineToFinishItsSave(t *testing.
 		require.NoError(t, err)
 		ctx, interrupt := context.WithTimeout(t.Context(), 10*time.Minute+3*time.Second)
 		defer interrupt()
-		require.ErrorIs(t, r.Attend(ctx, nil), context.DeadlineExceeded)
+		require.ErrorIs(t, r.Attend(ctx), context.DeadlineExceeded)
 		require.Equal(t, 1, r.Cloud.Account().Billing)
 		assert.Equal(t, "saved", fetched(t, run.Follow(t.Context(), nil, nil), "model"))
 	})

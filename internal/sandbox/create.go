@@ -61,12 +61,25 @@ func (m *Manager) create(ctx context.Context, r request, from candidate, limit m
 			return nil, err
 		}
 	}
+	attended := m.leaveAttendant(from.backend, r.spec.OnEvent)
 	s := m.newSandbox(from.backend, entry, true)
 	s.link.limits = limits
 	s.onEvent, s.record.requester = r.spec.OnEvent, true
 	s.lease.owned, s.lease.orphanTimeout = true, req.Guard.Orphan
 	req.Save, req.Notify = s.record.saveNotes, func(message string) { s.emit(event.New(event.Notice, "%s", message)) }
-	return s, s.callCreate(ctx, req)
+	err = s.callCreate(ctx, req)
+	if err == nil && from.backend.traits.Expiry == provider.ExpiryByClient {
+		s.warnOfNoWatchdog(attended)
+	}
+	return s, err
+}
+
+func (s *Sandbox) warnOfNoWatchdog(attended bool) {
+	if attended {
+		s.emit(event.New(event.Warning, "This machine cannot end itself: its deadline holds only while this computer is awake and online"))
+	} else {
+		s.emit(event.New(event.Warning, "This machine cannot end itself: only this program, or {Client.Reap}, keeps its deadline"))
+	}
 }
 
 func (s *Sandbox) callCreate(ctx context.Context, req provider.Request) error {
@@ -76,9 +89,6 @@ func (s *Sandbox) callCreate(ctx context.Context, req provider.Request) error {
 	case err == nil:
 		s.record.note(func(e *journal.Entry) { e.Requested = true; s.learn(e, machine) })
 		s.observe(machine)
-		if s.backend.traits.Expiry == provider.ExpiryByClient {
-			s.emit(event.New(event.Warning, "This machine cannot end itself: only this program, or {Client.Reap}, keeps its deadline"))
-		}
 		return nil
 	case provider.IsRefused(err):
 		s.manager.forget(s.id)

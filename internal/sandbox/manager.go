@@ -39,8 +39,22 @@ type Config struct {
 	Logger   *slog.Logger
 }
 
+// handle finds a provider that is known to be there.
+func (c Config) handle(name string) provider.Handle {
+	for _, handle := range slices.Concat(c.Providers, c.Standby) {
+		if handle.Name() == name {
+			return handle
+		}
+	}
+	return c.Builtin[name]
+}
+
 // Manager is one client's providers and handles. Its callers have entered the group.
 type Manager struct {
+	// LeaveAttendant, if set before the first call, is called before each machine that is not on this computer.
+	LeaveAttendant func() error
+
+	config   Config
 	group    *lifecycle.Group
 	stateDir string
 	journal  *journal.Journal
@@ -75,7 +89,7 @@ func NewManager(config Config, group *lifecycle.Group) (*Manager, error) {
 		group.Post(event.New(event.Warning, "%v", err), nil)
 	}
 	return &Manager{
-		group: group, stateDir: stateDir, journal: journal.Open(stateDir), logger: logger, backends: backends,
+		config: config, group: group, stateDir: stateDir, journal: journal.Open(stateDir), logger: logger, backends: backends,
 		keys: sshkeys.NewRing(config.Signers, filepath.Join(stateDir, "id_ed25519")), active: map[*Sandbox]struct{}{},
 	}, nil
 }
@@ -117,6 +131,13 @@ func (m *Manager) identity(ctx context.Context) (*journal.Owner, error) {
 		m.owner = owner
 	}
 	return m.owner, nil
+}
+
+// owns reports whether this client is the entry's owner.
+func (m *Manager) owns(entry journal.Entry) bool {
+	m.ownerMu.Lock()
+	defer m.ownerMu.Unlock()
+	return m.owner != nil && m.owner.Token == entry.Owner
 }
 
 func (m *Manager) track(s *Sandbox) {

@@ -49,7 +49,7 @@ func (s *Sandbox) reap(ctx context.Context) (ended bool, err error) {
 	}
 	switch entry := s.record.snapshot(); {
 	case s.followEnd():
-	case orphaned && !entry.Spared && len(entry.Jobs) == 0:
+	case orphaned && endsWithOwner(entry):
 		s.end(errs.Errorf("%w: the process that owned it is gone", errs.ErrCancelled))
 	case s.Err() == nil:
 		return false, err
@@ -57,6 +57,8 @@ func (s *Sandbox) reap(ctx context.Context) (ended bool, err error) {
 	err = s.awaitRelease(ctx)
 	return err == nil, err
 }
+
+func endsWithOwner(entry journal.Entry) bool { return !entry.Spared && len(entry.Jobs) == 0 }
 
 // reapInBackground waits only for a dead owner's hold on disk.
 func (m *Manager) reapInBackground(ctx context.Context, disk string) {

@@ -21,7 +21,7 @@ func (d Duties) IDs() ([]string, error) {
 	return slices.DeleteFunc(keys, func(key string) bool { return !d.sweeps.Store.Sweep(key).Detached() }), err
 }
 
-// Covers implements runner.Duties.
+// Covers keeps the runner from attending a detached sweep's runs one by one.
 func (d Duties) Covers(record runstore.Record) bool {
 	return record.Sweep != "" && d.sweeps.Store.Sweep(runstore.Key(record.Sweep)).Detached()
 }

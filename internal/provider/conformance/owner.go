@@ -54,7 +54,7 @@ func own(text string, provider gpudev.Provider) error {
 	if err := json.Unmarshal([]byte(text), &o); err != nil {
 		return err
 	}
-	client, err := gpudev.New(gpudev.Config{Providers: []gpudev.Provider{provider}, StateDir: o.StateDir})
+	client, err := gpudev.New(gpudev.Config{Providers: []gpudev.Provider{provider}, StateDir: o.StateDir, NoAttendant: true})
 	if err != nil {
 		return err
 	}
