@@ -23,7 +23,7 @@ type machineFlags struct {
 func (f *machineFlags) register(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.SortFlags = false
-	flags.StringVar(&f.spec.GPU, "gpu", "", "the `type`: h100, vastai/rtx4090, cpu, cheapest, fastest or auto")
+	flags.StringVar(&f.spec.GPU, "gpu", "", "the `type`: h100, h100:8, vastai/rtx4090, cpu, cheapest, fastest or auto; h100,a100 takes the first to be had")
 	flags.Var(countFlag{&f.spec.GPUCount, 1}, "gpu-count", "GPUs in the machine (default 1)")
 	flags.Var(gigabytesFlag{&f.spec.MinGPUMemoryGB}, "min-gpu-memory", "rule out cards with less memory")
 	flags.BoolVar(&f.spec.Spot, "spot", false, "take a cheaper machine that may be taken back")
@@ -109,9 +109,7 @@ func (a *app) approve(ctx context.Context, f *machineFlags, o order) error {
 	}
 	if quote.HourlyPrice == 0 {
 		// Nobody has agreed to a paid provider's taking over, and a quote need not show them all.
-		if !strings.Contains(f.spec.GPU, "/") {
-			f.spec.GPU = quote.Offer.Provider + "/" + f.spec.GPU
-		}
+		f.spec.GPU = human.GPUsOn(quote.Offer.Provider, f.spec.GPU)
 		return nil
 	}
 	terms := "If that is taken, --max-hourly-price allows up to %v/h.\n"

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/gpudev-go/gpudev"
+	"github.com/gpudev-go/gpudev/internal/base/human"
 )
 
 const defaultParallel = 4
@@ -24,8 +25,9 @@ func (f *sweepFlags) order() order {
 	trial.MaxSpend, trial.Duration = cmp.Or(f.trialLimit, f.spec.MaxSpend), cmp.Or(trial.Duration, defaultRunDuration)
 	trial.Detach = f.detach
 	return order{spec: trial, asJSON: f.format.asJSON, sweep: &sweepSize{
-		trials: cmp.Or(len(f.sweep.Trials), f.sweep.MaxTrials), parallel: f.sweep.Parallel, perMachine: trialsOn(f.spec.GPUCount, f.sweep.TrialGPUs),
-		sampled: f.sweep.Sampler != nil, reuse: f.sweep.Reuse || f.sweep.TrialGPUs > 0, limit: f.spec.MaxSpend,
+		trials: cmp.Or(len(f.sweep.Trials), f.sweep.MaxTrials), parallel: f.sweep.Parallel,
+		perMachine: trialsOn(human.FewestGPUs(f.spec.GPU, f.spec.GPUCount), f.sweep.TrialGPUs),
+		sampled:    f.sweep.Sampler != nil, reuse: f.sweep.Reuse || f.sweep.TrialGPUs > 0, limit: f.spec.MaxSpend,
 	}}
 }
 

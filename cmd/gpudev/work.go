@@ -15,6 +15,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/gpudev-go/gpudev"
+	"github.com/gpudev-go/gpudev/internal/base/human"
 )
 
 const defaultRunDuration = day
@@ -171,8 +172,10 @@ func (a *app) declare(cmd *cobra.Command, f *workFlags) error {
 	}
 	if wins("gpu", "Spec.GPU", declared.GPU != "") {
 		f.spec.GPU = declared.GPU
-		if wins("gpu-count", "Spec.GPUCount", declared.GPUCount != 0) {
+		if wins("gpu-count", "Spec.GPUCount", declared.GPUCount != 0 || human.CountsGPUs(declared.GPU)) {
 			f.spec.GPUCount = declared.GPUCount
+		} else {
+			f.spec.GPU = human.UncountedGPUs(declared.GPU)
 		}
 	}
 	if wins("image", "Spec.Image", declared.Image != "") {

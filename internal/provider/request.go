@@ -41,6 +41,7 @@ type Offer struct {
 	Key       string // the driver's own, to find the offer again in Create
 	GPU       string // a catalogue name where there is one
 	GPUCount  int    // how many Rate pays for; 0 for a CPU type
+	MemoryGB  int    // of one GPU, for a card that the catalogue lacks; 0: unknown
 	Location  string
 	Host      string // the narrowest place that the offer names, by which a bad host is remembered; "": none
 	Spot      bool

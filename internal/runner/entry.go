@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
+	"github.com/gpudev-go/gpudev/internal/base/human"
 	"github.com/gpudev-go/gpudev/internal/runner/pyentry"
 	"github.com/gpudev-go/gpudev/internal/state/journal"
 	"github.com/gpudev-go/gpudev/internal/state/runstore"
@@ -67,10 +68,18 @@ func readEntry(entry string, read func(file string) ([]byte, error)) (pyentry.Fu
 // withDeclared fills in what a spec leaves out. A count goes with the GPU that it was declared for.
 func withDeclared(machine journal.MachineSpec, declared pyentry.Machine) journal.MachineSpec {
 	if machine.GPU == "" {
-		machine.GPU, machine.GPUCount = declared.GPU, cmp.Or(machine.GPUCount, declared.GPUCount)
+		machine.GPU, machine.GPUCount = inheritGPUs(declared.GPU, declared.GPUCount, machine.GPUCount)
 	}
 	machine.Image, machine.Duration = cmp.Or(machine.Image, declared.Image), cmp.Or(machine.Duration, declared.Timeout)
 	return machine
+}
+
+// inheritGPUs takes over a GPU and its count, unless the caller has given a count, which replaces those in the name too.
+func inheritGPUs(gpu string, count, given int) (string, int) {
+	if given == 0 {
+		return gpu, count
+	}
+	return human.UncountedGPUs(gpu), given
 }
 
 // CheckEntry refuses what the plan's entry is sure to fail on, given a trial's variables or none.

@@ -83,7 +83,8 @@ func (p *repeat) fillMachine() {
 		was.Disk = plan.CloneOf // see record
 	}
 	if now.GPU == "" {
-		now.GPU, now.GPUCount, now.Spot = was.GPU, cmp.Or(now.GPUCount, was.GPUCount), now.Spot || was.Spot
+		now.GPU, now.GPUCount = inheritGPUs(was.GPU, was.GPUCount, now.GPUCount)
+		now.Spot = now.Spot || was.Spot
 		now.MinGPUMemoryGB, now.MaxHourlyPrice = cmp.Or(now.MinGPUMemoryGB, was.MinGPUMemoryGB), cmp.Or(now.MaxHourlyPrice, was.MaxHourlyPrice)
 	}
 	if now.Disk == "" {

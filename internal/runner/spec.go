@@ -14,6 +14,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
+	"github.com/gpudev-go/gpudev/internal/base/human"
 	"github.com/gpudev-go/gpudev/internal/base/money"
 	"github.com/gpudev-go/gpudev/internal/runner/pyentry"
 	"github.com/gpudev-go/gpudev/internal/sandbox"
@@ -97,8 +98,8 @@ func (r *Runner) Plan(ctx context.Context, spec Spec, unattended bool) (p Planne
 		return p, err
 	}
 	// A restart may be made by a client that has other providers, or none named.
-	if len(p.Providers) == 1 && !strings.Contains(p.Machine.GPU, "/") {
-		p.Machine.GPU = p.Providers[0] + "/" + strings.TrimSpace(p.Machine.GPU)
+	if len(p.Providers) == 1 {
+		p.Machine.GPU = human.GPUsOn(p.Providers[0], p.Machine.GPU)
 	}
 	if p.OutputDir != "" {
 		if err := checkWritable(p.OutputDir); err != nil {

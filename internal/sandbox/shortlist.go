@@ -21,7 +21,10 @@ import (
 type candidate struct {
 	backend *backend
 	offer   provider.Offer
+	want    provider.Want // what the offer answers
 	speed   float64
+	choice  int  // which of the request's
+	standIn bool // it is not what was asked for, and would only rehearse it
 }
 
 // lifetime shortens wanted to what limit affords. most is 0 where the limit sets no bound.
@@ -52,19 +55,20 @@ var strategies = map[string]strategy{
 
 // shortlist returns the offers to try, best first: at least one, or an error.
 func (m *Manager) shortlist(ctx context.Context, r request) ([]candidate, error) {
+	if r.choices == nil {
+		r.choices = []choice{{gpu: r.want.GPU, count: r.want.GPUCount, backends: r.backends}}
+	}
 	outages := make([]error, len(r.backends))
 	found, failures := wait.Gather(r.backends, func(b *backend) ([]candidate, error) {
-		candidates, err := m.candidatesOn(ctx, b, r)
-		if !errors.Is(err, errs.ErrNoCapacity) {
-			outages[slices.Index(r.backends, b)] = err
-		}
-		return candidates, err
+		candidates, problems := m.candidatesOn(ctx, b, r)
+		failure := joinDistinct(problems)
+		outages[slices.Index(r.backends, b)] = joinDistinct(slices.DeleteFunc(problems, func(err error) bool { return errors.Is(err, errs.ErrNoCapacity) }))
+		return candidates, failure
 	})
-	if r.strategy != nil {
-		slices.SortStableFunc(found, func(x, y candidate) int {
-			return cmp.Or(cmp.Compare(r.score(x), r.score(y)), cmp.Compare(x.price(), y.price()), cmp.Compare(y.speed, x.speed))
-		})
+	if slices.ContainsFunc(found, func(c candidate) bool { return !c.standIn }) {
+		found = slices.DeleteFunc(found, func(c candidate) bool { return c.standIn })
 	}
+	slices.SortStableFunc(found, r.compare)
 	var affordable []candidate
 	var firstRefusal error
 	for _, candidate := range found {
@@ -80,29 +84,80 @@ func (m *Manager) shortlist(ctx context.Context, r request) ([]candidate, error)
 	if outage := errors.Join(outages...); outage != nil {
 		m.group.Post(event.New(event.Notice, "Choosing without %v", outage), r.spec.OnEvent)
 	}
-	return affordable, nil
+	return waitingLast(m.badHostsLast(affordable)), nil
 }
 
-// candidatesOn returns a provider's offers that can do the work: at least one, or an error.
-func (m *Manager) candidatesOn(ctx context.Context, b *backend, r request) ([]candidate, error) {
+func waitingLast(candidates []candidate) []candidate {
+	waits := func(c candidate) bool { return c.offer.Waits }
+	now := slices.DeleteFunc(slices.Clone(candidates), waits)
+	return append(now, slices.DeleteFunc(candidates, func(c candidate) bool { return !waits(c) })...)
+}
+
+// compare puts the better candidate first. One provider's offers of a named card keep its own order.
+func (r *request) compare(x, y candidate) int {
+	c, byPrice := r.choices[x.choice], cmp.Compare(x.price(), y.price())
+	switch {
+	case r.byPrice:
+		return cmp.Or(byPrice, cmp.Compare(x.choice, y.choice))
+	case x.choice != y.choice:
+		return cmp.Compare(x.choice, y.choice)
+	case c.strategy != nil:
+		return cmp.Or(cmp.Compare(c.strategy.score(x), c.strategy.score(y)), byPrice, cmp.Compare(y.speed, x.speed))
+	case len(c.backends) > 1:
+		return byPrice
+	}
+	return 0
+}
+
+// candidatesOn returns a provider's offers that can do the work, and why it has none for some choices.
+// It asks for one choice at a time, since services limit the rate of requests.
+func (m *Manager) candidatesOn(ctx context.Context, b *backend, r request) (candidates []candidate, problems []error) {
 	if err := m.checkDiskPlace(ctx, b, r); err != nil {
-		return nil, err
+		return nil, []error{err}
 	}
-	offers, err := b.driver.Quote(ctx, r.want)
-	// Beside real providers, a rehearsal would be a substitute.
-	anything := r.want.GPU != "" || b.rehearses && len(r.backends) == 1
-	var candidates []candidate
-	for _, offer := range offers {
-		gpu, _ := catalog.Lookup(offer.GPU)
-		if anything || r.suits(gpu) == nil && (r.strategy == nil || gpu.Speed() > 0) {
-			candidates = append(candidates, candidate{b, offer, gpu.Speed()})
+	for i, c := range r.choices {
+		if !slices.Contains(c.backends, b) {
+			continue
 		}
+		want, before := r.wantOf(c), len(candidates)
+		offers, err := b.driver.Quote(ctx, want)
+		for _, offer := range offers {
+			gpu := cardOf(offer)
+			fits := r.fits(want, offer, gpu) && (!b.rehearses || matches(want, offer))
+			// Beside real providers, a rehearsal would be a substitute.
+			if fits || b.rehearses && len(r.backends) == 1 {
+				candidates = append(candidates, candidate{backend: b, offer: offer, want: want, speed: gpu.Speed(), choice: i, standIn: !fits})
+			}
+		}
+		if err == nil && len(candidates) == before {
+			err = errs.Errorf("%w: nothing in stock fits {Spec.GPU} %q%s", errs.ErrNoCapacity, r.spec.GPU, r.conditions()).
+				Hint("{Client.Availability} lists what there is")
+		}
+		problems = append(problems, b.wrap(err))
 	}
-	if err == nil && len(candidates) == 0 {
-		err = errs.Errorf("%w: nothing in stock fits {Spec.GPU} %q%s", errs.ErrNoCapacity, r.spec.GPU, r.conditions()).
-			Hint("{Client.Availability} lists what there is")
+	return candidates, problems
+}
+
+// cardOf knows only the memory of a card that the catalogue lacks.
+func cardOf(offer provider.Offer) catalog.GPU {
+	if gpu, known := catalog.Lookup(offer.GPU); known {
+		return gpu
 	}
-	return candidates, b.wrap(err)
+	return catalog.GPU{Name: offer.GPU, MemoryGB: offer.MemoryGB}
+}
+
+// fits checks a card that the provider has chosen. A strategy weighs price against speed, so it takes one of unknown speed only for free.
+func (r *request) fits(want provider.Want, offer provider.Offer, gpu catalog.GPU) bool {
+	if want.GPU != "" {
+		return true
+	}
+	freeGPU := offer.Priced && offer.Rate.Hourly == 0 && offer.GPUCount > 0 && !catalog.IsCPU(offer.GPU)
+	return r.suits(gpu) == nil && (!want.AnyGPU || gpu.Speed() > 0 || freeGPU)
+}
+
+// matches reports whether an offer has the card and the count that were asked for.
+func matches(want provider.Want, offer provider.Offer) bool {
+	return catalog.IsCPU(want.GPU) || offer.GPUCount >= want.GPUCount && (want.GPU == "" || offer.GPU == want.GPU)
 }
 
 func (r *request) conditions() (text string) {
@@ -115,11 +170,10 @@ func (r *request) conditions() (text string) {
 	return text
 }
 
-func (r *request) score(c candidate) float64 {
-	if c.speed == 0 {
-		return math.Inf(1)
-	}
-	return r.strategy(c.price(), c.speed)
+// score takes an unknown speed for the lowest there can be, which still costs nothing on a free offer.
+func (s strategy) score(c candidate) float64 {
+	const slowest = 1e-100
+	return s(c.price(), max(c.speed, slowest))
 }
 
 // affords says why an offer does not fit the limits on money, if it does not.

@@ -2,16 +2,18 @@ package sweep
 
 import (
 	"math"
-	"strings"
+	"slices"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
+	"github.com/gpudev-go/gpudev/internal/base/human"
 	"github.com/gpudev-go/gpudev/internal/provider/catalog"
 	"github.com/gpudev-go/gpudev/internal/state/journal"
 	"github.com/gpudev-go/gpudev/internal/state/runstore"
 )
 
 // layout is how trials divide a machine. It goes by the GPUs that were asked
-// for, so that a rehearsal on a smaller machine packs them alike.
+// for, so that a rehearsal on a smaller machine packs them alike. Where
+// Spec.GPU lists several counts it goes by the least, which every machine has.
 //
 // A machine has groups, each of one or more GPUs, and a group has cells. A
 // trial takes one cell, or more of the same group after it has run out of memory.
@@ -21,14 +23,14 @@ type layout struct {
 }
 
 func layoutOf(trialGPUs float64, machine journal.MachineSpec) (layout, error) {
-	asked := max(machine.GPUCount, 1)
-	gpu := machine.GPU[strings.LastIndexByte(machine.GPU, '/')+1:]
-	narrows := !strings.HasPrefix(strings.ToLower(strings.TrimSpace(gpu)), catalog.CPU)
+	asked := human.FewestGPUs(machine.GPU, machine.GPUCount)
+	list, _ := human.ParseGPUs(machine.GPU)
+	narrows := slices.ContainsFunc(list.Entries, func(e human.GPUEntry) bool { return !catalog.IsCPU(e.Name) })
 	switch {
 	case trialGPUs == 0:
 		return layout{groups: 1, gpus: asked, cells: 1}, nil
 	case trialGPUs > float64(asked):
-		return layout{groups: 1, cells: 1}, errs.Invalid("{SweepSpec.TrialGPUs} is %g, and a machine has %d", trialGPUs, asked).Hint("raise {Spec.GPUCount}")
+		return layout{groups: 1, cells: 1}, errs.Invalid("{SweepSpec.TrialGPUs} is %g, and a machine has %d", trialGPUs, asked).Hint("raise {Spec.GPUCount}, or the count in {Spec.GPU}")
 	case trialGPUs >= 1:
 		return layout{groups: asked / int(trialGPUs), gpus: int(trialGPUs), cells: 1, narrows: narrows}, nil
 	}

@@ -3,12 +3,13 @@ package catalog
 import (
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/agnivade/levenshtein"
 )
 
 // lookalikes are real cards outside the catalogue, whose names read as a slip for one in it.
-var lookalikes = []string{"a400", "rtxa400", "a1000", "l2"}
+var lookalikes = []string{"a400", "rtxa400", "a1000", "l2", "mi25", "mi50"}
 
 // Nearest returns the name, alias or other word that an unknown name is a slip
 // of the hand for, or "". Cards' names differ by one character, so a name with
@@ -36,15 +37,18 @@ func Nearest(name string, others ...string) string {
 	return ""
 }
 
-// isSlip reports whether typed is meant without its last character, with one
-// doubled, with two swapped, or with the letter o for a zero.
+// isSlip reports whether typed is meant with its last character or a digit left
+// out, with one doubled, with two swapped, or with the letter o for a zero.
 func isSlip(typed, meant string) bool {
 	zeros := strings.NewReplacer("o", "0")
 	if typed == meant[:len(meant)-1] || zeros.Replace(typed) == zeros.Replace(meant) {
 		return true
 	}
 	for i := range len(meant) {
-		if typed == meant[:i+1]+meant[i:] || i > 0 && typed == meant[:i-1]+meant[i:i+1]+meant[i-1:i]+meant[i+1:] {
+		dropped := unicode.IsDigit(rune(meant[i])) && typed == meant[:i]+meant[i+1:]
+		doubled := typed == meant[:i+1]+meant[i:]
+		swapped := i > 0 && typed == meant[:i-1]+meant[i:i+1]+meant[i-1:i]+meant[i+1:]
+		if dropped || doubled || swapped {
 			return true
 		}
 	}

@@ -58,6 +58,7 @@ func (c *Cloud) offersOf(ctx context.Context, gpus []catalog.GPU, want provider.
 				offer.GPUCount = max(want.GPUCount, 1)
 				offer.Rate.Hourly *= money.Micros(offer.GPUCount)
 			}
+			offer.Waits = s.waits(max(offer.GPUCount, 1))
 			offers = append(offers, offer)
 		}
 		return nil

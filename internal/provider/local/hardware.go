@@ -97,11 +97,7 @@ func parseGPUs(listing string) (kinds []claim) {
 		if len(fields) < 3 || !strings.HasPrefix(strings.TrimSpace(fields[1]), "GPU-") {
 			continue // a warning
 		}
-		kind, known := catalog.FromProduct(fields[2])
-		if !known {
-			kind = strings.Join(strings.Fields(strings.TrimPrefix(strings.TrimSpace(fields[2]), "NVIDIA ")), "-")
-		}
-		cards = append(cards, card{device{Index: strings.TrimSpace(fields[0]), UUID: strings.TrimSpace(fields[1])}, kind})
+		cards = append(cards, card{device{Index: strings.TrimSpace(fields[0]), UUID: strings.TrimSpace(fields[1])}, catalog.NameOf(fields[2])})
 	}
 	if names, set := os.LookupEnv("CUDA_VISIBLE_DEVICES"); set && len(cards) > 0 {
 		cards = visibleCards(cards, names)
@@ -159,6 +155,7 @@ func (h *hardware) offer(ctx context.Context, kind claim, count int) (provider.O
 	err = shared.with(ctx, func(claims []numbered) error {
 		s := shared.standing(kind, claims, math.MaxInt)
 		offer.Available, offer.Largest, offer.Queued = s.free, s.free, s.waiting
+		offer.Waits = s.waits(count)
 		return nil
 	})
 	return offer, err
@@ -223,7 +220,7 @@ func (h *hardware) choose(ctx context.Context, want provider.Want) ([]provider.O
 	if err != nil || want.AnyGPU {
 		return offers, err
 	}
-	free := slices.IndexFunc(offers, func(o provider.Offer) bool { return o.Queued == 0 && o.Available >= o.GPUCount })
+	free := slices.IndexFunc(offers, func(o provider.Offer) bool { return !o.Waits })
 	return []provider.Offer{offers[max(free, 0)]}, nil
 }
 

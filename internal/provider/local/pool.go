@@ -120,6 +120,9 @@ type standing struct {
 	waiting int
 }
 
+// waits reports whether a new request for so many would join the queue.
+func (s standing) waits(count int) bool { return s.waiting > 0 || s.free < count }
+
 // plenty is what a pretend kind has free when no capacity is set.
 const plenty = 1024
 

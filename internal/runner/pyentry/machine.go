@@ -2,17 +2,17 @@ package pyentry
 
 import (
 	"math"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
+	"github.com/gpudev-go/gpudev/internal/base/human"
 )
 
 // Machine is what @app.function declares. A zero field is not declared.
 type Machine struct {
 	GPU      string
-	GPUCount int
+	GPUCount int    // of a single GPU; a list keeps its counts
 	Image    string // "cuda-pytorch", "rocm-pytorch" or a reference
 	Timeout  time.Duration
 }
@@ -92,12 +92,16 @@ func (machine *Machine) set(name string, to value) error {
 }
 
 func (machine *Machine) setGPU(to value) error {
-	gpu, count, counted := strings.Cut(to.text, ":")
-	machine.GPU = strings.TrimSpace(gpu)
-	number, err := strconv.Atoi(strings.TrimSpace(count))
-	if to.kind != textValue || machine.GPU == "" || counted && (err != nil || number < 1) {
-		return errs.Errorf("is not a GPU's name").Hint(`write it as in "H100", or "H100:4" for four`)
+	if to.kind != textValue || strings.TrimSpace(to.text) == "" {
+		return errs.Errorf("is not a GPU's name").Hint(`write it as in "H100", "H100:4" for four, or "H100,A100" for either`)
 	}
-	machine.GPUCount = number
+	list, err := human.ParseGPUs(to.text)
+	if err != nil {
+		return err
+	}
+	if len(list.Entries) == 1 {
+		machine.GPUCount, list.Entries[0].Count = list.Entries[0].Count, 0
+	}
+	machine.GPU = list.String()
 	return nil
 }
