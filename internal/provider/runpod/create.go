@@ -90,10 +90,13 @@ func (d *driver) explainRefusal(err error) error {
 	switch answer := cloud.Answer(err); {
 	case answer.Status == http.StatusBadRequest && answer.Says("no longer any instances available", "no instances available"):
 		return errs.Errorf("%w: %w", errs.ErrNoCapacity, err)
-	case answer.Status == http.StatusBadRequest || answer.Status == http.StatusUnprocessableEntity:
+	// Only the wording tells a full place from a bad request, so the next offer is tried. The last one's error blames the request.
+	case answer.Status == http.StatusBadRequest:
+		return errs.Errorf("%w, or %w in this place: %w", errs.ErrInvalid, errs.ErrNoCapacity, err)
+	case answer.Status == http.StatusUnprocessableEntity:
 		return errs.Errorf("%w: %w", errs.ErrInvalid, err)
 	case answer.Status == http.StatusForbidden && answer.JSON:
-		return errs.Errorf("%w, and that the account may rent this GPU", d.BadKey(err))
+		return errs.Errorf("%w that this account may rent: %w", errs.ErrNoCapacity, d.BadKey(err))
 	}
 	return d.explain(err)
 }
@@ -102,20 +105,29 @@ func (d *driver) podRequest(req provider.Request, term cloud.Term, disk volume) 
 	body := podRequest{
 		Name: term.Label, Image: cudaImage, Cloud: "SECURE", Disk: d.containerGB, Ports: []string{"22/tcp"}, StartSSH: true,
 		GPU: gpuChoice{ID: req.Offer.Key, Count: req.Offer.GPUCount},
-		Env: map[string]string{"PUBLIC_KEY": strings.Join(cloud.AuthorizedKeys(req.Keys), "\n")},
+		// RUNPOD_POD_USER overrides the image's USER, since sshd needs root.
+		Env: map[string]string{"PUBLIC_KEY": strings.Join(cloud.AuthorizedKeys(req.Keys), "\n"), "RUNPOD_POD_USER": "0"},
 	}
-	if !isAMD(req.Offer.GPU) {
+	script := d.awaitLogin(req)
+	switch {
+	case !isAMD(req.Offer.GPU):
 		body.GPU.MinCUDA = cudaFloor
+	case !ownImage(req.Image):
+		body.Image = rocmImage
+		script += "PATH=" + rocmPrograms + ":$PATH\n"
+	}
+	if req.Offer.Location != "" {
+		body.DataCenterIDs = []string{req.Offer.Location}
 	}
 	home := loginHome
 	if disk.ID != "" {
 		home = diskHome
-		body.Mounts.Network, body.DataCenterIDs = []mount{{VolumeID: disk.ID, Path: diskHome}}, []string{disk.DataCenter}
+		body.Mounts.Network = []mount{{VolumeID: disk.ID, Path: diskHome}}
 	}
 	container := cloud.Container{KeyVariable: "RUNPOD_API_KEY", IDVariable: "RUNPOD_POD_ID", EndLine: d.endLine()}
-	script := container.Boot(req.Guard, term, home) + shell.Compact(serveScript)
+	script += container.Boot(req.Guard, term, home) + shell.Compact(serveScript)
 	body.Cmd = []string{"/bin/sh", "-c", script}
-	if cloud.UsesOwnImage(req.Image) {
+	if ownImage(req.Image) {
 		// Its own entry point might never run the command.
 		body.Image, body.Entrypoint, body.Cmd = req.Image, body.Cmd[:2], body.Cmd[2:]
 	}

@@ -23,6 +23,7 @@ type volume struct {
 	Name       string `json:"name"`
 	Size       int    `json:"size,omitempty"`
 	DataCenter string `json:"dataCenter,omitempty"`
+	Type       string `json:"type,omitempty"`
 }
 
 func (v volume) path() string { return "/network-volumes/" + url.PathEscape(v.ID) }
@@ -109,6 +110,7 @@ func (d *driver) volumeFor(ctx context.Context, req provider.Request) (_ volume,
 
 // createVolume returns once listings show the volume, so that nobody makes a second of its name.
 func (d *driver) createVolume(ctx context.Context, wanted volume) (volume, error) {
+	wanted.Type = standardVolume // the data centre's default may cost more
 	err := d.change(ctx, cloud.Call{Method: http.MethodPost, Path: "/network-volumes", Body: wanted, Creates: true})
 	if provider.IsRefused(err) {
 		return volume{}, err

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"net/url"
 	"slices"
 	"strconv"
@@ -12,35 +11,24 @@ import (
 	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/money"
 	"github.com/gpudev-go/gpudev/internal/provider"
-	"github.com/gpudev-go/gpudev/internal/provider/catalog"
 	"github.com/gpudev-go/gpudev/internal/provider/cloud"
 )
 
 const (
-	defaultGPU = "RTX-4090"
-	cudaImage  = "runpod/pytorch:1.0.2-cu1281-torch280-ubuntu2404"
-	cudaFloor  = "12.8"
+	cudaImage = "runpod/pytorch:1.0.3-cu1281-torch280-ubuntu2404"
+	cudaFloor = "12.8"
+	rocmImage = "runpod/rocm:1.6.0-rocm644-ubuntu2404-py312-pytorch271"
+	// rocmPrograms is that image's conda environment with PyTorch, which RunPod leaves to the user to activate.
+	rocmPrograms = "/opt/conda/envs/py_3.12/bin"
+
+	standardVolume = "STANDARD"
+	// placesPerType keeps one type from using up a search among all types.
+	placesPerType = 2
 
 	// In dollars per gigabyte and month. The API does not serve them.
 	containerPrice = 0.10
 	volumePrice    = 0.07
 )
-
-var gpuByID = map[string]string{
-	"NVIDIA B300 SXM6 AC":            "B300",
-	"NVIDIA B200":                    "B200",
-	"NVIDIA H200":                    "H200",
-	"NVIDIA H100 80GB HBM3":          "H100-SXM",
-	"NVIDIA H100 PCIe":               "H100-PCIe",
-	"NVIDIA A100-SXM4-80GB":          "A100-80GB",
-	"NVIDIA A100 80GB PCIe":          "A100-80GB",
-	"NVIDIA RTX 6000 Ada Generation": "RTX-6000-ADA",
-	"NVIDIA GeForce RTX 5090":        "RTX-5090",
-	"NVIDIA GeForce RTX 4090":        "RTX-4090",
-	"NVIDIA GeForce RTX 3090":        "RTX-3090",
-	"NVIDIA L4":                      "L4",
-	"AMD Instinct MI300X OAM":        "MI300X",
-}
 
 // RunPod gives a level of stock, not a count. These stand for the levels, in machines.
 var stockByLevel = map[string]int{"LOW": 1, "MEDIUM": 4, "HIGH": 16}
@@ -60,21 +48,55 @@ type dataCenter struct {
 	NetworkVolumeTypes []string
 }
 
-func gpuNames() []string { return slices.Compact(slices.Sorted(maps.Values(gpuByID))) }
-
-func isAMD(name string) bool {
-	gpu, _ := catalog.Lookup(name)
-	return gpu.Vendor == catalog.AMD
+func ownImage(image string) bool {
+	return cloud.UsesOwnImage(image) && image != provider.ImageROCmPyTorch
 }
 
-func hasImage(gpu, image string) bool { return !isAMD(gpu) || cloud.UsesOwnImage(image) }
-
-func (d *driver) gpuTypes(ctx context.Context, count int) ([]gpuType, error) {
+// gpuTypes reads the stock of one vendor's cards, under the CUDA floor that a create sends. AMD's meet no floor.
+func (d *driver) gpuTypes(ctx context.Context, count int, amd bool) ([]gpuType, error) {
 	query := url.Values{"include": {"AVAILABILITY"}, "product": {"POD"}, "cloud": {"SECURE"}, "count": {strconv.Itoa(count)}}
+	if !amd {
+		query.Set("minCudaVersion", cudaFloor)
+	}
 	types, err := list(ctx, d, "/catalog/gpus", query, func(p page) []gpuType { return p.GPUs })
 	return slices.DeleteFunc(types, func(t gpuType) bool {
-		return !t.Secure || gpuByID[t.ID] == "" || t.Price.Secure <= 0 || !money.Valid(t.Price.Secure)
+		name := gpuByID[t.ID]
+		return !t.Secure || name == "" || isAMD(name) != amd || t.Price.Secure <= 0 || !money.Valid(t.Price.Secure)
 	}), err
+}
+
+func (d *driver) allTypes(ctx context.Context, count int) ([]gpuType, error) {
+	nvidia, err := d.gpuTypes(ctx, count, false)
+	if err != nil {
+		return nvidia, err
+	}
+	amd, err := d.gpuTypes(ctx, count, true)
+	return append(nvidia, amd...), err
+}
+
+// wantedTypes includes AMD's cards only where the GPU or the image asks for them, or the image is the user's own.
+func (d *driver) wantedTypes(ctx context.Context, want provider.Want) ([]gpuType, error) {
+	if want.AnyGPU && ownImage(want.Image) {
+		return d.allTypes(ctx, want.GPUCount)
+	}
+	types, err := d.gpuTypes(ctx, want.GPUCount, isAMD(want.GPU) || want.Image == provider.ImageROCmPyTorch)
+	return slices.DeleteFunc(types, func(t gpuType) bool { return !want.AnyGPU && gpuByID[t.ID] != want.GPU }), err
+}
+
+// places lists where a type is in stock and the site allows it, the best stocked first.
+func (t gpuType) places(want provider.Want, allowed site) []dataCenter {
+	places := slices.Clone(t.DataCenters)
+	if len(places) == 0 {
+		places = []dataCenter{{Availability: t.Availability}}
+	}
+	places = slices.DeleteFunc(places, func(at dataCenter) bool {
+		return stockByLevel[at.Availability] == 0 || want.Disk != "" && !slices.Contains(allowed.centers, at.ID)
+	})
+	slices.SortStableFunc(places, func(a, b dataCenter) int { return stockByLevel[b.Availability] - stockByLevel[a.Availability] })
+	if want.AnyGPU {
+		return places[:min(len(places), placesPerType)]
+	}
+	return places
 }
 
 func (d *driver) offer(t gpuType, count int, at dataCenter, volumeGB int) provider.Offer {
@@ -82,12 +104,13 @@ func (d *driver) offer(t gpuType, count int, at dataCenter, volumeGB int) provid
 		cloud.Storage(d.containerGB, containerPrice) + cloud.Storage(volumeGB, volumePrice)
 	return provider.Offer{
 		Key: t.ID, GPU: gpuByID[t.ID], GPUCount: count, Location: at.ID,
+		Host: t.ID + "@" + at.ID, // a create cannot name or avoid a machine
 		Rate: money.Rate{Hourly: hourly, Lag: cloud.ContainerLag}, Priced: true, Available: count * stockByLevel[at.Availability],
 	}
 }
 
 func (d *driver) Offers(ctx context.Context) ([]provider.Offer, error) {
-	types, err := d.gpuTypes(ctx, 1)
+	types, err := d.allTypes(ctx, 1)
 	var offers []provider.Offer
 	for _, t := range types {
 		offers = append(offers, d.offer(t, 1, dataCenter{Availability: t.Availability}, 0))
@@ -98,31 +121,24 @@ func (d *driver) Offers(ctx context.Context) ([]provider.Offer, error) {
 
 func (d *driver) Quote(ctx context.Context, want provider.Want) ([]provider.Offer, error) {
 	if !want.AnyGPU {
-		want.GPU = cmp.Or(want.GPU, defaultGPU)
+		want.GPU = cmp.Or(want.GPU, defaultGPU(want.Image))
 	}
 	want.GPUCount = max(want.GPUCount, 1)
 	site, err := d.site(ctx, want)
 	if err != nil {
 		return nil, err
 	}
-	types, err := d.gpuTypes(ctx, want.GPUCount)
+	types, err := d.wantedTypes(ctx, want)
 	if err != nil {
 		return nil, err
 	}
 	var offers []provider.Offer
 	for _, t := range types {
-		name := gpuByID[t.ID]
-		if !want.AnyGPU && name != want.GPU || !hasImage(name, want.Image) || want.GPUCount > t.MaxCount.Secure {
+		if want.GPUCount > t.MaxCount.Secure {
 			continue
 		}
-		places := t.DataCenters
-		if want.Disk == "" {
-			places = []dataCenter{{Availability: t.Availability}}
-		}
-		for _, at := range places {
-			if stockByLevel[at.Availability] > 0 && (want.Disk == "" || slices.Contains(site.centers, at.ID)) {
-				offers = append(offers, d.offer(t, want.GPUCount, at, site.volumeGB))
-			}
+		for _, at := range t.places(want, site) {
+			offers = append(offers, d.offer(t, want.GPUCount, at, site.volumeGB))
 		}
 	}
 	if len(offers) == 0 {
@@ -154,12 +170,12 @@ func (d *driver) site(ctx context.Context, want provider.Want) (site, error) {
 	centers, err := list(ctx, d, "/catalog/datacenters", nil, func(p page) []dataCenter { return p.DataCenters })
 	fresh := site{volumeGB: d.diskGB, words: " in a data centre that has disks"}
 	for _, center := range centers {
-		if len(center.NetworkVolumeTypes) > 0 && within(want.DiskLocation, center.ID) {
+		if slices.Contains(center.NetworkVolumeTypes, standardVolume) && within(want.DiskLocation, center.ID) {
 			fresh.centers = append(fresh.centers, center.ID)
 		}
 	}
 	if err == nil && want.DiskLocation != "" && len(fresh.centers) == 0 {
-		err = errs.Invalid("RunPod has no data centre %q with disks", want.DiskLocation).Hint("leave the location out")
+		err = errs.Invalid("RunPod has no data centre %q with standard disks", want.DiskLocation).Hint("leave the location out")
 	}
 	return fresh, err
 }

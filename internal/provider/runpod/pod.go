@@ -21,6 +21,7 @@ const (
 	diskHome = "/workspace"
 
 	noteVolume = "volume"
+	exited     = "EXITED"
 	terminated = "TERMINATED"
 )
 
@@ -29,7 +30,7 @@ type pod struct {
 	Cost                                  float64
 	GPU                                   gpuChoice
 	Mounts                                mounts
-	CreatedAt                             string
+	CreatedAt, StartedAt                  string
 	SSH                                   struct {
 		Direct struct {
 			Host string
@@ -55,7 +56,8 @@ type mount struct {
 
 func podPath(id string) string { return "/pods/" + url.PathEscape(id) }
 
-func (p pod) machine() provider.Machine {
+// machine describes the pod. notes are nil in a listing.
+func (p pod) machine(notes provider.Notes) provider.Machine {
 	m := cloud.Labelled(p.ID, p.Name)
 	m.GPU, m.GPUCount, m.Image, m.Location = cmp.Or(gpuByID[p.GPU.ID], p.GPU.ID), p.GPU.Count, p.Image, p.DataCenterID
 	m.CreatedAt, _ = time.Parse(time.RFC3339, p.CreatedAt) // a missing time must not hide the pod
@@ -63,18 +65,19 @@ func (p pod) machine() provider.Machine {
 	for _, mount := range p.Mounts.Network {
 		m.Notes[noteVolume] = mount.VolumeID
 	}
-	switch stopped := p.Status == "EXITED"; {
+	used := cloud.WasGuarded(provider.Ref{Notes: notes})
+	if notes != nil && p.StartedAt != "" && (!used || notes[noteStarted] == "") {
+		m.Notes[noteStarted] = p.StartedAt
+	}
+	switch cause := p.cause(notes, used); {
+	case p.Status == exited && m.ID != "" && !time.Now().Before(m.ExpiresAt):
+		m.Status = provider.Expired
+	case cause != nil:
+		m.Status, m.Cause = provider.Failed, cause
 	case p.Status == "RUNNING" && cloud.Reachable(&m, "root", p.SSH.Direct.Host, p.SSH.Direct.Port):
 		m.Status = provider.Active
 	case p.Status == "RUNNING":
 		m.Status, m.Detail = provider.Preparing, "Waiting for the pod's SSH port"
-	case stopped && m.ID != "" && !time.Now().Before(m.ExpiresAt):
-		m.Status = provider.Expired
-	case stopped:
-		m.Status = provider.Failed
-		m.Cause = errs.Errorf("%w: pod %s was stopped: in RunPod's console, for an empty balance, or by its watchdog when its owner fell silent", errs.ErrFailed, p.ID)
-	case p.Status == "ERROR":
-		m.Status, m.Cause = provider.Failed, errs.Errorf("%w: RunPod reports an error on pod %s", errs.ErrFailed, p.ID).Hint("check that its image exists")
 	case p.Status == "PROVISIONING":
 		m.Status, m.Detail = provider.Preparing, "Placing the pod"
 	default:
@@ -83,7 +86,31 @@ func (p pod) machine() provider.Machine {
 	return m
 }
 
-func (d *driver) Read(ctx context.Context, id string, _ provider.Notes) ([]provider.Machine, error) {
+// cause says why a pod is of no more use, or is nil. used says that it has been ready.
+func (p pod) cause(notes provider.Notes, used bool) error {
+	stopped, broken := p.Status == exited, p.Status == "ERROR"
+	// RunPod does not say what moves startedAt, so it never condemns a pod that runs.
+	startedAgain := notes[noteStarted] != "" && p.StartedAt != "" && p.StartedAt != notes[noteStarted]
+	booting, usualImage := notes[cloud.NoteSent] != "" && !used, p.Image == cudaImage || p.Image == rocmImage
+	switch {
+	case booting && (notes[noteRestarted] != "" || broken && usualImage):
+		return errs.Errorf("%w, so there is %w: RunPod could not start pod %s in %s", provider.ErrBadHost, errs.ErrNoCapacity, p.ID, p.DataCenterID)
+	case notes[noteRestarted] != "", used && stopped && startedAgain:
+		return restarted(p.ID)
+	case used && broken:
+		return errs.Errorf("%w: RunPod reports an error on pod %s, from which it cannot recover", errs.ErrPreempted, p.ID)
+	case broken:
+		return errs.Errorf("%w: RunPod reports an error on pod %s", errs.ErrFailed, p.ID).Hint("check that its image exists")
+	case stopped && booting && !usualImage:
+		return errs.Errorf("%w: pod %s stopped before any login, as it does if its image does not run as root", errs.ErrFailed, p.ID).
+			Hint("end the image's Dockerfile with USER root")
+	case stopped:
+		return errs.Errorf("%w: pod %s was stopped: in RunPod's console, for an empty balance, or by its watchdog when its owner fell silent", errs.ErrFailed, p.ID)
+	}
+	return nil
+}
+
+func (d *driver) Read(ctx context.Context, id string, notes provider.Notes) ([]provider.Machine, error) {
 	p, err := read[pod](ctx, d, podPath(id), nil)
 	switch {
 	case missing(err) || p.Status == terminated:
@@ -93,10 +120,10 @@ func (d *driver) Read(ctx context.Context, id string, _ provider.Notes) ([]provi
 	case p.ID != id:
 		return nil, d.Lacks("id")
 	}
-	return []provider.Machine{p.machine()}, nil
+	return []provider.Machine{p.machine(notes)}, nil
 }
 
-func (d *driver) Search(ctx context.Context, _ string, _ provider.Notes) ([]provider.Machine, error) {
+func (d *driver) Search(ctx context.Context, _ string, notes provider.Notes) ([]provider.Machine, error) {
 	pods, err := list(ctx, d, "/pods", nil, func(p page) []pod { return p.Pods })
 	var machines []provider.Machine
 	for _, p := range pods {
@@ -104,7 +131,7 @@ func (d *driver) Search(ctx context.Context, _ string, _ provider.Notes) ([]prov
 			return machines, d.Lacks("id")
 		}
 		if p.Status != terminated {
-			machines = append(machines, p.machine())
+			machines = append(machines, p.machine(notes))
 		}
 	}
 	return machines, err
@@ -128,7 +155,7 @@ func (d *driver) End(ctx context.Context, ref provider.Ref) error {
 
 func (d *driver) Access(ctx context.Context, ref provider.Ref) (provider.Access, error) {
 	access, err := d.Reach(ctx, ref, "root")
-	access.Prelude, access.EndLine = cloud.ContainerPrelude, d.endLine()
+	access.Prelude, access.EndLine, access.HostKey = cloud.ContainerPrelude, d.endLine(), pinHostKey(ref)
 	if ref.Notes[noteVolume] != "" {
 		access.Home, access.Flush = diskHome, provider.FlushBy("sync")
 	}
@@ -137,13 +164,17 @@ func (d *driver) Access(ctx context.Context, ref provider.Ref) (provider.Access,
 
 // endLine falls back on stopping, which a pod's key is known to allow. A stopped pod costs nothing.
 func (d *driver) endLine() string {
-	remove := cloud.SelfCall{Folder: cloud.ContainerKeys, Method: http.MethodDelete, Before: d.Base + "/pods/"}
-	stop := remove
-	stop.Method, stop.After, stop.Body = http.MethodPost, "/action", `{"action":"stop"}`
-	return remove.Shell() + " || " + stop.Shell()
+	stop, remove := d.selfCalls(cloud.ContainerKeys)
+	return remove + " || " + stop
 }
 
 func (d *driver) Prepare(ctx context.Context, ref provider.Ref, sh provider.Shell, _ func(string)) error {
+	if cloud.WasGuarded(ref) {
+		return nil
+	}
+	if err := sh.Run(ctx, "mkdir -p "+cloud.ContainerKeys+" && true >"+loginMark, nil, nil); err != nil {
+		return err
+	}
 	return cloud.Guarded(ctx, ref, sh, cloud.ContainerKeys)
 }
 

@@ -76,7 +76,7 @@ func TestQuoteCountsTheStorageAndTakesTheCheaperForm(t *testing.T) {
 
 func TestWhatRunPodLacksIsRefusedBeforeAnyCall(t *testing.T) {
 	cloud, u := start(t)
-	for _, spec := range []gpudev.Spec{{Spot: true}, {Ref: "main"}, {Jupyter: true}, {GPU: "MI300X"}, {GPU: "MI300X", Image: gpudev.ImageROCmPyTorch}} {
+	for _, spec := range []gpudev.Spec{{Spot: true}, {Ref: "main"}, {Jupyter: true}} {
 		assert.ErrorIs(t, u.Refusal(spec), errors.ErrUnsupported, "%+v", spec)
 	}
 	assert.Empty(t, cloud.Calls(""))
@@ -89,12 +89,11 @@ func TestFailedReservationSaysWhyAndLeavesNothing(t *testing.T) {
 		want   error
 		says   string
 	}{
-		"stale stock":  {func(b *behaviour) { b.Full = b.GPUs[0].Centers }, gpudev.ErrNoCapacity, "no longer any instances"},
-		"no stock":     {func(b *behaviour) { b.GPUs = nil }, gpudev.ErrNoCapacity, "1× RTX-4090"},
-		"no credit":    {func(b *behaviour) { b.NoCredit = true }, gpudev.ErrNoCredit, "add credit"},
-		"price rose":   {func(b *behaviour) { b.Surcharge = 0.10 }, gpudev.ErrNoCapacity, "$0.79"},
-		"broken image": {func(b *behaviour) { b.BrokenImage = true }, gpudev.ErrFailed, "image"},
-		"no pod key":   {func(b *behaviour) { b.NoPodKey = true }, gpudev.ErrFailed, "no key of its own"},
+		"stale stock": {func(b *behaviour) { b.Full = b.GPUs[0].Centers }, gpudev.ErrNoCapacity, "no longer any instances"},
+		"no stock":    {func(b *behaviour) { b.GPUs = nil }, gpudev.ErrNoCapacity, "1× RTX-4090"},
+		"no credit":   {func(b *behaviour) { b.NoCredit = true }, gpudev.ErrNoCredit, "add credit"},
+		"price rose":  {func(b *behaviour) { b.Surcharge = 0.10 }, gpudev.ErrNoCapacity, "$0.79"},
+		"no pod key":  {func(b *behaviour) { b.NoPodKey = true }, gpudev.ErrFailed, "no key of its own"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			cloud, u := start(t, c.change)
@@ -106,12 +105,13 @@ func TestFailedReservationSaysWhyAndLeavesNothing(t *testing.T) {
 	}
 }
 
-func TestOtherRefusalsAreNotMistakenForStockOrABadKey(t *testing.T) {
+func TestRefusalEverywhereBlamesTheRequestAndNotTheKey(t *testing.T) {
 	cloud, u := start(t)
 	cloud.Answer(runpodtest.CreatePod, cloudtest.Response{Status: http.StatusBadRequest, Body: cloudtest.Object{"detail": "disk is too large"}})
 	err := u.Refusal(gpudev.Spec{})
 	assert.ErrorContains(t, err, "disk is too large")
-	assert.NotErrorIs(t, err, gpudev.ErrNoCapacity)
+	assert.ErrorIs(t, err, gpudev.ErrInvalid)
+	assert.Len(t, cloud.Calls(runpodtest.CreatePod), 3, "one for each data centre")
 
 	cloud.Answer(runpodtest.CreatePod, cloudtest.Response{Status: http.StatusForbidden, Body: "error code: 1010"})
 	assert.NotErrorIs(t, u.Refusal(gpudev.Spec{}), gpudev.ErrAuth)

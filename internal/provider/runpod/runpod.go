@@ -90,14 +90,7 @@ func (d *driver) Traits() provider.Traits {
 }
 
 func (d *driver) Check(want provider.Want) error {
-	if err := d.Client.Check(want, cloud.Features{GPUs: gpuNames(), Disks: true}); err != nil {
-		return err
-	}
-	if want.Image == provider.ImageROCmPyTorch || !hasImage(want.GPU, want.Image) {
-		return errs.Unsupported("gpudev knows no ROCm image of RunPod's").
-			Hint("give {Spec.Image} a reference such as rocm/pytorch:latest, or use hotaisle/MI300X")
-	}
-	return nil
+	return d.Client.Check(want, cloud.Features{GPUs: gpuNames(), Disks: true})
 }
 
 // Account can only tell keys apart, since the API has no call that names an account.

@@ -2,9 +2,13 @@ package runpodtest
 
 import (
 	"bytes"
+	"cmp"
 	_ "embed"
 	"encoding/json"
+	"maps"
 	"net/http"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -45,9 +49,12 @@ type pod struct {
 	id, key, center string
 	cost            float64
 	created, shown  time.Time
+	started         time.Time
+	fault           HostFault
 	ended           string // EXITED or ERROR
 	binds           map[string]string
 	host            *cloudtest.Host
+	deadPort        int
 	runningReads    int
 	missFirstRead   bool
 }
@@ -65,10 +72,14 @@ func (c *Cloud) createPod(r cloudtest.Request) cloudtest.Response {
 	}
 	for _, gpu := range c.behaviour.GPUs {
 		for _, center := range gpu.Centers {
-			if gpu.ID == p.GPU.ID && !slices.Contains(c.behaviour.Full, center) && (p.DataCenterIDs == nil || slices.Contains(p.DataCenterIDs, center)) {
+			inStock := gpu.ID == p.GPU.ID && !slices.Contains(c.behaviour.Full, center) && c.hasCUDA(gpu, center, p.GPU.MinCudaVersion)
+			if inStock && p.center == "" && (p.DataCenterIDs == nil || slices.Contains(p.DataCenterIDs, center)) {
 				p.center, p.cost = center, gpu.Price*float64(p.GPU.Count)+c.behaviour.Surcharge
 			}
 		}
+	}
+	if status := c.behaviour.Refusals[p.center]; status != 0 {
+		return problem(status, "the request was declined")
 	}
 	if p.center == "" || p.GPU.Count < 1 || p.GPU.Count > 8 {
 		return problem(http.StatusBadRequest, "There are no longer any instances available with the requested specifications.")
@@ -82,9 +93,13 @@ func (c *Cloud) createPod(r cloudtest.Request) cloudtest.Response {
 	}
 	p.id, p.key = c.newID("pod"), c.NewSecret()
 	c.pods = append(c.pods, p)
-	if c.behaviour.BrokenImage {
+	p.fault = c.behaviour.BadHosts[p.center]
+	if p.fault == DeadPort {
+		p.deadPort = c.DeadPort()
+	}
+	if c.behaviour.BrokenImage || p.fault == CannotStart {
 		p.ended = "ERROR"
-	} else {
+	} else if p.fault != LoadsForever {
 		c.boot(p)
 	}
 	return cloudtest.Response{Status: http.StatusCreated, Body: p.view()}
@@ -94,16 +109,31 @@ func (c *Cloud) createPod(r cloudtest.Request) cloudtest.Response {
 func (c *Cloud) boot(p *pod) {
 	home := c.Folder()
 	config := machine.Config{
-		Home: home, Binds: p.binds, Programs: c.behaviour.Programs,
+		Home: home, Binds: p.binds, Programs: map[string]string{}, Files: map[string]string{},
 		Boot:      "exec " + shell.Join(append(slices.Clone(p.Entrypoint), p.Cmd...)...),
 		BootEnv:   []string{"RUNPOD_POD_ID=" + p.id, "CUDA_VERSION=12.8.1"},
-		Authorize: func(key ssh.PublicKey) bool { return cloudtest.Admits(home, key) },
+		Authorize: func(key ssh.PublicKey) bool { return p.fault != RefusesKeys && cloudtest.Admits(home, key) },
 	}
 	if strings.HasPrefix(p.Image, "runpod/") {
-		config.Files = map[string]string{"/start.sh": startScript}
-	} else if config.Programs == nil {
+		config.Files["/start.sh"] = startScript
+	} else {
 		// The machine has its own SSH server.
 		config.Programs = map[string]string{"sshd": "echo sshd started", "ssh-keygen": ":"}
+	}
+	maps.Copy(config.Programs, c.behaviour.Programs)
+	maps.Copy(config.Files, c.behaviour.Files)
+	if strings.Contains(p.Image, ":1.0.2-") {
+		// That release turns hf_transfer on, and lacks it.
+		config.Programs["hf"] = "echo hf_transfer is not available >&2; exit 1"
+	} else {
+		config.Programs["hf"] = "echo downloaded"
+	}
+	if strings.Contains(p.Image, "-rocm644-") {
+		config.Binds = maps.Clone(p.binds)
+		config.Binds["/opt/conda/envs/py_3.12/bin"] = c.condaFolder()
+	}
+	if p.Image == NonRootImage && (c.behaviour.IgnoresUser || p.Env["RUNPOD_POD_USER"] != "0") {
+		config.User = "app"
 	}
 	if len(p.Cmd) == 0 {
 		config.Boot = "exec /start.sh"
@@ -114,7 +144,14 @@ func (c *Cloud) boot(p *pod) {
 	for name, value := range p.Env {
 		config.BootEnv = append(config.BootEnv, name+"="+value)
 	}
-	p.host, p.runningReads = c.Boot(config), 0
+	p.host, p.runningReads, p.started = c.Boot(config), 0, time.Now()
+}
+
+// condaFolder stands for the ROCm image's environment with PyTorch, which has to be activated.
+func (c *Cloud) condaFolder() string {
+	dir := c.Folder()
+	_ = os.Symlink("/bin/echo", filepath.Join(dir, "torchrun")) // a test that needs it fails without it
+	return dir
 }
 
 func (p *pod) view() cloudtest.Object {
@@ -124,13 +161,16 @@ func (p *pod) view() cloudtest.Object {
 		"gpu": cloudtest.Object{"id": p.GPU.ID, "count": p.GPU.Count}, "mounts": cloudtest.Object{"network": p.Mounts.Network},
 		"dataCenterId": p.center, "createdAt": p.created, "startedAt": nil,
 	}
+	if !p.started.IsZero() {
+		view["startedAt"] = p.started
+	}
 	switch port := p.host.Port(); {
 	case p.ended != "":
 		view["status"], view["cost"] = p.ended, 0
 	case port != 0:
-		view["status"], view["startedAt"] = "RUNNING", p.created
+		view["status"] = "RUNNING"
 		if p.runningReads++; p.runningReads > 1 && slices.Contains(p.Ports, "22/tcp") {
-			ssh["direct"] = cloudtest.Object{"host": cloudtest.Loopback, "port": port, "username": "root"}
+			ssh["direct"] = cloudtest.Object{"host": cloudtest.Loopback, "port": cmp.Or(p.deadPort, port), "username": "root"}
 		}
 	}
 	return view

@@ -65,7 +65,30 @@ type Behaviour struct {
 	NoPodKey      bool
 	BrokenImage   bool
 	Programs      map[string]string // on each new pod
+	Files         map[string]string // in each new container
+	// OldDrivers names data centres whose hosts have CUDA 12.4.
+	OldDrivers []string
+	// Refusals answers a create in a data centre with this status, and in words that say nothing of stock.
+	Refusals map[string]int
+	// BadHosts gives the pods of a data centre a fault.
+	BadHosts map[string]HostFault
+	// IgnoresUser starts NonRootImage as its own user, whatever RUNPOD_POD_USER says.
+	IgnoresUser bool
 }
+
+// HostFault is what is wrong with a host.
+type HostFault int
+
+// The faults of a host.
+const (
+	RefusesKeys HostFault = iota + 1
+	DeadPort
+	LoadsForever
+	CannotStart
+)
+
+// NonRootImage has a USER other than root.
+const NonRootImage = "example/non-root"
 
 // Cloud is a running stand-in.
 type Cloud struct {
@@ -76,7 +99,7 @@ type Cloud struct {
 	serial    int
 }
 
-// New starts a stand-in, which stops with the test. Of its data centres, EU-RO-1 and US-KS-2 have volumes.
+// New starts a stand-in, which stops with the test. Of its data centres, EU-RO-1 and US-KS-2 have standard volumes.
 func New(t testing.TB) *Cloud {
 	t.Helper()
 	tooMany := problem(http.StatusTooManyRequests, "rate limit exceeded")
@@ -89,7 +112,7 @@ func New(t testing.TB) *Cloud {
 		{"NVIDIA GeForce RTX 4090", 0.69, everywhere},
 		{"NVIDIA L4", 0.39, everywhere},
 		{"NVIDIA B200", 5.99, nil},
-		{"NVIDIA RTX A4000", 0.25, everywhere},
+		{"NVIDIA Unheard Of", 0.25, everywhere},
 		{"AMD Instinct MI300X OAM", 2.49, everywhere},
 	}}}
 	for route, handler := range map[string]func(cloudtest.Request) cloudtest.Response{
@@ -188,7 +211,9 @@ func (c *Cloud) listGPUs(r cloudtest.Request) cloudtest.Response {
 		}
 		var centers []cloudtest.Object
 		for _, center := range gpu.Centers {
-			centers = append(centers, cloudtest.Object{"id": center, "name": center, "availability": "HIGH"})
+			if c.hasCUDA(gpu, center, query.Get("minCudaVersion")) {
+				centers = append(centers, cloudtest.Object{"id": center, "name": center, "availability": "HIGH"})
+			}
 		}
 		if centers != nil && count <= 8 {
 			entry["availability"], entry["dataCenters"] = "HIGH", centers
@@ -198,7 +223,15 @@ func (c *Cloud) listGPUs(r cloudtest.Request) cloudtest.Response {
 	return cloudtest.OK(cloudtest.Object{"gpus": gpus})
 }
 
-var volumeTypes = map[string][]string{"AP-JP-1": {}, "EU-RO-1": {"STANDARD"}, "US-KS-2": {"STANDARD"}}
+// hasCUDA reports whether a host meets a floor, which may be "". AMD's hosts meet none.
+func (c *Cloud) hasCUDA(gpu GPU, center, floor string) bool {
+	return floor == "" || !strings.HasPrefix(gpu.ID, "AMD") && !slices.Contains(c.behaviour.OldDrivers, center)
+}
+
+// volumeTypes has each data centre's default first.
+var volumeTypes = map[string][]string{
+	"AP-JP-1": {}, "CA-MTL-4": {"HIGH_PERFORMANCE"}, "EU-RO-1": {"HIGH_PERFORMANCE", "STANDARD"}, "US-KS-2": {"STANDARD"},
+}
 
 func listCenters(cloudtest.Request) cloudtest.Response {
 	var centers []cloudtest.Object

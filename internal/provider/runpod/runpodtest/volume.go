@@ -1,6 +1,7 @@
 package runpodtest
 
 import (
+	"cmp"
 	"encoding/json"
 	"net/http"
 	"slices"
@@ -11,12 +12,13 @@ import (
 // Volume is a network volume.
 type Volume struct {
 	ID, Name, DataCenter string
+	Type                 string
 	Size                 int
 	Folder               string // holds its files
 }
 
 func (v *Volume) view() cloudtest.Object {
-	return cloudtest.Object{"id": v.ID, "name": v.Name, "size": v.Size, "dataCenter": v.DataCenter, "type": "STANDARD"}
+	return cloudtest.Object{"id": v.ID, "name": v.Name, "size": v.Size, "dataCenter": v.DataCenter, "type": v.Type}
 }
 
 func (c *Cloud) volume(id string) *Volume {
@@ -41,6 +43,10 @@ func (c *Cloud) createVolume(r cloudtest.Request) cloudtest.Response {
 	}
 	if len(volumeTypes[v.DataCenter]) == 0 {
 		return problem(http.StatusBadRequest, "that data center has no network volumes")
+	}
+	v.Type = cmp.Or(v.Type, volumeTypes[v.DataCenter][0])
+	if !slices.Contains(volumeTypes[v.DataCenter], v.Type) {
+		return problem(http.StatusBadRequest, "that data center has no volumes of that type")
 	}
 	if c.behaviour.NoCredit {
 		return problem(http.StatusPaymentRequired, "insufficient balance")
@@ -84,7 +90,7 @@ func (c *Cloud) deleteVolume(_ cloudtest.Request, v *Volume) cloudtest.Response 
 func (c *Cloud) AddVolume(name, dataCenter string) Volume {
 	c.Lock()
 	defer c.Unlock()
-	return *c.addVolume(Volume{Name: name, DataCenter: dataCenter, Size: 20})
+	return *c.addVolume(Volume{Name: name, DataCenter: dataCenter, Type: "STANDARD", Size: 20})
 }
 
 // Volumes lists all volumes.
