@@ -184,6 +184,24 @@ func (c *Client) Diagnose(ctx context.Context) Diagnosis {
 	return Diagnosis{StateDir: c.sandboxes.StateDir(), Keys: c.sandboxes.DescribeKeys(), Providers: providers}
 }
 
+// StoredKey is where [Client.Login] has put a key.
+type StoredKey struct {
+	Path string
+	// OverriddenBy names a variable that holds another key, which clients use while it is set.
+	OverriddenBy string
+}
+
+// Login checks the API key of [RunPod], [VastAI] or [HotAisle] with one call
+// that costs nothing, and stores it in ~/.config/gpudev/keys with mode 0600,
+// where later clients find it. A refused key is [ErrAuth], and replaces nothing.
+// The provider need not be one of the client's. Others are [errors.ErrUnsupported].
+func (c *Client) Login(ctx context.Context, p Provider) (StoredKey, error) {
+	return call(ctx, c, func(ctx context.Context) (StoredKey, error) {
+		path, overriddenBy, err := c.sandboxes.Login(ctx, p.handle())
+		return StoredKey{Path: path, OverriddenBy: overriddenBy}, err
+	})
+}
+
 // call runs work as a call that Close interrupts and waits for.
 func call[T any](ctx context.Context, c *Client, work func(context.Context) (T, error)) (result T, err error) {
 	ctx, exit, err := c.group.Enter(ctx)

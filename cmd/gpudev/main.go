@@ -61,7 +61,7 @@ A gpudev.toml in the project's folder gives defaults for the flags.`
 		a.telemetryCommand(), a.stopCommand(), a.resumeCommand(), a.rerunCommand(), a.attendCommand(), a.secretsCommand())
 	group("Sandboxes", a.reserveCommand(), a.listCommand(), a.execCommand(), a.sshCommand(), a.cpCommand(),
 		a.extendCommand(), a.cancelCommand(), a.reapCommand())
-	group("Providers", a.gpuCommand(), a.catalogCommand(), a.diskCommand(), a.whoamiCommand())
+	group("Providers", a.gpuCommand(), a.catalogCommand(), a.diskCommand(), a.loginCommand(), a.whoamiCommand())
 	root.AddCommand(a.versionCommand())
 	return root
 }

@@ -63,6 +63,7 @@ func libraryNames() map[string]string {
 		"Client.Disks":        "`gpudev disk list`",
 		"Client.GetRun":       "`gpudev logs -f`",
 		"Client.List":         "`gpudev list`",
+		"Client.Login":        "`gpudev login`",
 		"Client.Reap":         "`gpudev reap`",
 		"Client.Run":          "`gpudev run`",
 		"Client.Runs":         "`gpudev runs`",

@@ -38,7 +38,7 @@ func (a *app) secretsSetCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			value, err := a.readSecret(cmd.Context(), args[0])
+			value, err := a.readSecret(cmd.Context(), "Value of "+args[0])
 			if err == nil {
 				err = client.SetSecret(args[0], value)
 			}
@@ -59,9 +59,9 @@ func (a *app) secretsSetCommand() *cobra.Command {
 // errSecretUsage repeats nothing that was typed, which may be the value.
 var errSecretUsage = usagef("write: gpudev secrets set NAME, and give the value at the prompt or on stdin, since others can read a command line; %s", nameRule)
 
-func (a *app) readSecret(ctx context.Context, name string) (string, error) {
+func (a *app) readSecret(ctx context.Context, prompt string) (string, error) {
 	if isTerminal(os.Stdin) {
-		return a.askHidden(ctx, "Value of "+name)
+		return a.askHidden(ctx, prompt)
 	}
 	return untilDone(ctx, func() (string, error) {
 		data, err := io.ReadAll(io.LimitReader(os.Stdin, maxTextFile))

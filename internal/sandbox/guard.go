@@ -140,11 +140,14 @@ func (w *ward) reap(ctx context.Context, entry journal.Entry) error {
 	return err
 }
 
-func (w *ward) close() {
-	if w.fresh == nil {
+func (w *ward) close() { closeDriver(w.fresh) }
+
+// closeDriver is for a backend that is not one of the client's set, and may be nil.
+func closeDriver(b *backend) {
+	if b == nil {
 		return
 	}
-	if closer, ok := w.fresh.driver.(io.Closer); ok {
+	if closer, ok := b.driver.(io.Closer); ok {
 		_ = closer.Close()
 	}
 }

@@ -17,7 +17,7 @@ const (
 	maxKeyBytes    = 4096
 )
 
-// KeySources lists where a key is looked for, in order, after the config's field.
+// KeySources lists where a key is looked for, in order, after the config's field. The file of StoreKey comes before Files.
 type KeySources struct {
 	Variables []string
 	Files     func() []string
@@ -43,9 +43,9 @@ func (s Service) findKey(given string) (apiKey, error) {
 			return key, err
 		}
 	}
-	for _, path := range s.Keys.Files() {
+	for _, path := range append([]string{s.keyFile()}, s.Keys.Files()...) {
 		text, err := ReadConfig(path)
-		if err == nil && s.Keys.Extract != nil {
+		if err == nil && s.Keys.Extract != nil && path != s.keyFile() {
 			text, err = s.Keys.Extract(text)
 		}
 		if err != nil {
@@ -56,7 +56,7 @@ func (s Service) findKey(given string) (apiKey, error) {
 			return key, err
 		}
 	}
-	return apiKey{}, errs.Errorf("%w: there is no %s key", errs.ErrAuth, s.Name).Hint("set %s or %s", s.Keys.Variables[0], s.field("APIKey"))
+	return apiKey{}, errs.Errorf("%w: there is no %s key", errs.ErrAuth, s.Name).Hint("store one with {Client.Login}, or set %s or %s", s.Keys.Variables[0], s.field("APIKey"))
 }
 
 // cleanKey drops what gets pasted along with a key: space, quotes and the header's scheme.

@@ -135,21 +135,32 @@ func (d *driver) connect(ctx context.Context) (*session, error) {
 	if s := d.session.Load(); s != nil {
 		return s, nil
 	}
-	// Token is the published scheme, and Hot Aisle's own console has moved on to Bearer.
-	s := &session{scheme: "Token"}
-	teams, err := d.teams(ctx, s.scheme)
-	if errors.Is(err, errs.ErrAuth) && cloud.Answer(err).Status != 0 {
-		s.scheme = "Bearer"
-		teams, err = d.teams(ctx, s.scheme)
-	}
+	scheme, teams, err := d.authenticate(ctx)
 	if err != nil {
 		return nil, err
 	}
+	s := &session{scheme: scheme}
 	if s.team, err = d.chooseTeam(teams); err != nil {
 		return nil, err
 	}
 	d.session.Store(s)
 	return s, nil
+}
+
+// authenticate tries Token, the published scheme, and then Bearer, which Hot Aisle's own console has moved on to.
+func (d *driver) authenticate(ctx context.Context) (scheme string, _ []team, _ error) {
+	teams, err := d.teams(ctx, "Token")
+	if !errors.Is(err, errs.ErrAuth) || cloud.Answer(err).Status == 0 {
+		return "Token", teams, err
+	}
+	teams, err = d.teams(ctx, "Bearer")
+	return "Bearer", teams, err
+}
+
+// CheckKey needs no team to be chosen.
+func (d *driver) CheckKey(ctx context.Context) error {
+	_, _, err := d.authenticate(ctx)
+	return err
 }
 
 func (d *driver) teams(ctx context.Context, scheme string) ([]team, error) {
