@@ -40,7 +40,7 @@ type Spec struct {
 	// Spot asks for a cheaper machine that may be taken back: see ErrPreempted.
 	Spot bool
 	// Name is a label by which Get finds the sandbox while it lives. Several
-	// may share one, which Get then refuses: see Client.ReserveUnique.
+	// may share one, which Get then refuses: see Client.GetOrReserve.
 	Name string
 	// Image is ImageCUDAPyTorch, ImageROCmPyTorch or any container image
 	// reference. "" is the provider's default.
@@ -183,11 +183,15 @@ func (s *Sandbox) public(err error) error { return s.client.names.public(err) }
 // later [ErrAuth], [ErrNoCapacity], [ErrNoCredit], [ErrNotFound],
 // [ErrDiskInUse], [ErrTimeout], [ErrFailed], or the context's error.
 func (c *Client) Reserve(ctx context.Context, spec Spec) (*Sandbox, error) {
+	return c.reserve(ctx, spec, c.sandboxes.Reserve)
+}
+
+func (c *Client) reserve(ctx context.Context, spec Spec, reserve func(call, owner context.Context, spec sandbox.Spec) (*sandbox.Sandbox, error)) (*Sandbox, error) {
 	s, err := call(ctx, c, func(callCtx context.Context) (*sandbox.Sandbox, error) {
 		if err := spec.checkLimits(); err != nil {
 			return nil, err
 		}
-		return c.sandboxes.Reserve(callCtx, ctx, spec.engine(c.names))
+		return reserve(callCtx, ctx, spec.engine(c.names))
 	})
 	return c.handle(s), err
 }
@@ -196,13 +200,18 @@ func (c *Client) Reserve(ctx context.Context, spec Spec) (*Sandbox, error) {
 // if a live sandbox has Spec.Name. Of several such calls at once on one state
 // folder, one gets the name.
 func (c *Client) ReserveUnique(ctx context.Context, spec Spec) (*Sandbox, error) {
-	s, err := call(ctx, c, func(callCtx context.Context) (*sandbox.Sandbox, error) {
-		if err := spec.checkLimits(); err != nil {
-			return nil, err
-		}
-		return c.sandboxes.ReserveUnique(callCtx, ctx, spec.engine(c.names))
-	})
-	return c.handle(s), err
+	return c.reserve(ctx, spec, c.sandboxes.ReserveUnique)
+}
+
+// GetOrReserve returns the live sandbox called spec.Name, or else reserves it
+// as with Spec.Detach, so that a script can be run again and again on one
+// machine. That machine bills until [Sandbox.Cancel] or its deadline, which a
+// later call does not move. Calls at once on one state folder get the same one.
+//
+// It returns [ErrInvalid] without a name, or if the live sandbox has another
+// provider, GPU, GPU count or disk than spec asks for.
+func (c *Client) GetOrReserve(ctx context.Context, spec Spec) (*Sandbox, error) {
+	return c.reserve(ctx, spec, c.sandboxes.GetOrReserve)
 }
 
 // Get finds a sandbox by its id or a prefix of it, ended ones too, or by the

@@ -57,12 +57,11 @@ func cell(verb, line string) (err error) {
 	}
 	defer func() { err = errors.Join(err, client.Close()) }()
 
-	sb, err := client.Get(ctx, *name)
-	if errors.Is(err, gpudev.ErrNotFound) {
-		if verb != "start" {
-			return fmt.Errorf("no sandbox is called %q: run `cells start` first", *name)
-		}
-		sb, err = client.Reserve(ctx, gpudev.Spec{Name: *name, GPU: *gpu, Duration: *duration, Detach: true})
+	var sb *gpudev.Sandbox
+	if verb == "start" {
+		sb, err = client.GetOrReserve(ctx, gpudev.Spec{Name: *name, GPU: *gpu, Duration: *duration})
+	} else if sb, err = client.Get(ctx, *name); errors.Is(err, gpudev.ErrNotFound) {
+		return fmt.Errorf("no sandbox is called %q: run `cells start` first", *name)
 	}
 	if err != nil {
 		return err

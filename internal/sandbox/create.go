@@ -28,7 +28,7 @@ func (m *Manager) create(ctx context.Context, r request, from candidate, limit m
 	if err != nil {
 		return nil, err
 	}
-	req := provider.Request{Want: r.want, ID: uuid.NewString(), Offer: from.offer, Keys: keys}
+	req := provider.Request{Want: from.want, ID: uuid.NewString(), Offer: from.offer, Keys: keys}
 	if req.AnyGPU {
 		req.AnyGPU, req.GPU, req.GPUCount = false, from.offer.GPU, from.offer.GPUCount
 	}
@@ -39,7 +39,7 @@ func (m *Manager) create(ctx context.Context, r request, from candidate, limit m
 	_, req.Ceiling = from.lifetime(r.spec.Duration, r.spec.SpendCeiling)
 	req.Guard = watchdog.Config{Dir: watchdog.Dir(req.ID)}
 	// A detached sandbox is still owned until Reserve hands it over, since nobody knows of it before.
-	spared := r.spec.OrphanTimeout < 0 || r.want.Unattended
+	spared := r.spec.OrphanTimeout < 0 || from.want.Unattended
 	if !spared {
 		req.OwnerLock = owner.LockPath
 	}

@@ -31,15 +31,19 @@ func (m *Manager) Get(ctx context.Context, ref string) (*Sandbox, error) {
 	case len(matches) == 1:
 		return matches[0], nil
 	case len(matches) > 1:
-		ids := make([]string, min(len(matches), 10))
-		for i := range ids {
-			ids[i] = matches[i].id
-		}
-		return nil, errs.Invalid("%q fits %d sandboxes", ref, len(matches)).Hint("give an id: %s", strings.Join(ids, ", "))
+		return nil, ambiguous(ref, matches)
 	case problem != nil:
 		return nil, errs.Errorf("look for sandbox %q: %w", ref, problem)
 	}
 	return nil, errs.Errorf("%w: no sandbox has the id or name %q", errs.ErrNotFound, ref).Hint("{Client.List} shows the live ones")
+}
+
+func ambiguous(ref string, matches []*Sandbox) error {
+	ids := make([]string, min(len(matches), 10))
+	for i := range ids {
+		ids[i] = matches[i].id
+	}
+	return errs.Invalid("%q fits %d sandboxes", ref, len(matches)).Hint("give an id: %s", strings.Join(ids, ", "))
 }
 
 // named returns the live sandboxes of this name. It may return some beside an error.
