@@ -75,7 +75,7 @@ func TestAFreeOfferIsCheapestAndAnUnpricedOneIsNot(t *testing.T) {
 	r := newRig(t, stocking("lab", unpriced, scriptedOffer("T4", 0), scriptedOffer("H200", 3), scriptedOffer("L4", 0), scriptedOffer("Unheard-Of", 0)))
 	quote, err := r.Quote(t.Context(), gpudev.Spec{GPU: "cheapest"})
 	require.NoError(t, err)
-	assert.Equal(t, []string{"lab/L4", "lab/T4", "lab/H200", "lab/B200"}, ranking(quote))
+	assert.Equal(t, []string{"lab/L4", "lab/T4", "lab/Unheard-Of", "lab/H200", "lab/B200"}, ranking(quote))
 }
 
 func TestChoosingWithoutAProviderThatFailedSaysSo(t *testing.T) {

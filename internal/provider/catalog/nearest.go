@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"unicode"
@@ -53,4 +54,12 @@ func isSlip(typed, meant string) bool {
 		}
 	}
 	return false
+}
+
+// Advice is what to say of an unknown name in a setting.
+func Advice(name string) string {
+	if meant := Nearest(name); meant != "" {
+		return fmt.Sprintf("did you mean %q?", meant)
+	}
+	return "gpudev.Catalog lists the names"
 }

@@ -71,6 +71,15 @@ func TestGPUsAreExclusiveAcrossStateFoldersAndQueueInOrder(t *testing.T) {
 	require.Equal(t, "0", a.visible(last))
 }
 
+func TestAListTakesACardThatIsThereAndFree(t *testing.T) {
+	installGPUs(t, t4, t4, "NVIDIA L40S")
+	r := newRig(t)
+	for _, want := range []string{"L40S", "T4"} {
+		require.Equal(t, want, r.reserve(gpudev.Spec{GPU: "h100,l40s,t4:2"}).Info().GPU)
+	}
+	require.Equal(t, gpudev.StatusQueued, r.refresh(r.reserve(gpudev.Spec{GPU: "h100,l40s,t4", NoWait: true})).Status)
+}
+
 func TestTheCallersVisibleDevicesAreHonoured(t *testing.T) {
 	uuids := installGPUs(t, h100, h100, h100, h100)
 	for given, want := range map[string]string{
