@@ -1,7 +1,6 @@
 package vastai
 
 import (
-	"cmp"
 	"context"
 	_ "embed"
 	"fmt"
@@ -18,20 +17,15 @@ import (
 const (
 	cudaImage  = "vastai/pytorch:@vastai-automatic-tag"
 	maxOnstart = 4048
-	// longestIdle lets a live client see that a bid was preempted, before the instance vanishes.
-	longestIdle = 10 * time.Minute
 )
 
-var (
-	//go:embed onstart.sh
-	onstartScript string
-	//go:embed resumed.sh
-	resumedScript string
-)
+//go:embed onstart.sh
+var onstartScript string
 
 type rentRequest struct {
 	ClientID string            `json:"client_id"`
 	Image    string            `json:"image"`
+	User     string            `json:"user,omitempty"`
 	Disk     int               `json:"disk"`
 	Label    string            `json:"label"`
 	RunType  string            `json:"runtype"`
@@ -58,11 +52,13 @@ func (d *driver) Create(ctx context.Context, req provider.Request) (provider.Mac
 		RunType: "ssh_direc ssh_proxy", // as Vast.ai's own client spells it
 		Env:     map[string]string{},
 	}
+	notes := provider.Notes{noteRate: strconv.FormatInt(int64(req.Offer.Rate.Hourly), 10)}
 	if cloud.UsesOwnImage(req.Image) {
-		body.Image = req.Image
+		// Under any other USER there would be no sshd and no watchdog.
+		body.Image, body.User, notes[noteOwnImage] = req.Image, "root", "yes"
 	}
 	if body.Onstart, err = d.onstart(req, term, keys); err == nil {
-		err = req.Save(provider.Notes{noteRate: strconv.FormatInt(int64(req.Offer.Rate.Hourly), 10)})
+		err = req.Save(notes)
 	}
 	if err != nil {
 		return provider.Machine{}, provider.Refused(err)
@@ -88,12 +84,7 @@ func (d *driver) Create(ctx context.Context, req provider.Request) (provider.Mac
 // onstart holds as many keys as fit.
 func (d *driver) onstart(req provider.Request, term cloud.Term, keys []string) (string, error) {
 	container := cloud.Container{KeyVariable: "CONTAINER_API_KEY", IDVariable: "CONTAINER_ID", EndLine: d.endLine()}
-	boot := shell.Compact(onstartScript) + container.Boot(req.Guard, term, "/root")
-	if req.Offer.Spot {
-		// A bid that wins again resumes without its processes, and would idle until its deadline.
-		idle := min(cmp.Or(req.Guard.Orphan, longestIdle), longestIdle)
-		boot += shell.Call(resumedScript, cloud.ContainerKeys+"/restarted", req.Guard.Dir+"/release-at", strconv.Itoa(int(idle.Seconds())))
-	}
+	boot := callRestartHook(req) + shell.Compact(onstartScript) + container.Boot(req.Guard, term, "/root")
 	for n := len(keys); n > 0; n-- {
 		if script := boot + cloud.Admit(keys[:n]); len(script) <= maxOnstart {
 			return script, nil

@@ -4,11 +4,12 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"net/url"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
@@ -18,10 +19,11 @@ import (
 )
 
 const (
-	noteRate    = "rate" // the quoted one, in millionths of a dollar an hour
-	noteRan     = "ran"
-	noteBid     = "bid"
-	noteResumed = "resumed"
+	noteRate     = "rate" // the quoted one, in millionths of a dollar an hour
+	noteRan      = "ran"
+	noteResumed  = "resumed"
+	noteOwnImage = "own-image"
+	noteProxy    = "proxy"
 
 	pageSize = 25
 	maxPages = 1000
@@ -30,6 +32,7 @@ const (
 type instance struct {
 	hardware
 	ID        int64   `json:"id"`
+	MachineID int64   `json:"machine_id"`
 	Label     string  `json:"label"`
 	Actual    string  `json:"actual_status"`
 	Intended  string  `json:"intended_status"`
@@ -66,13 +69,10 @@ func (d *driver) machine(i instance, notes provider.Notes) provider.Machine {
 	if i.Start > 0 {
 		m.CreatedAt = time.Unix(int64(i.Start), 0)
 	}
-	if i.IsBid {
-		m.Notes[noteBid] = "yes"
-	}
 	switch m.Cause = d.cause(i, notes); {
 	case m.Cause != nil:
 		m.Status = provider.Failed
-	case i.Actual == "running" && (cloud.Reachable(&m, "root", i.Address, i.directPort()) || cloud.Reachable(&m, "root", i.ProxyHost, i.ProxyPort)):
+	case i.Actual == "running" && d.reachable(&m, i):
 		m.Status, m.Notes[noteRan] = provider.Active, "yes"
 	case notes[noteRan] != "" && i.Actual != "running", i.Actual == "offline":
 		// A host that drops off the network may come back, with the work intact.
@@ -85,29 +85,18 @@ func (d *driver) machine(i instance, notes provider.Notes) provider.Machine {
 	return m
 }
 
-// cause says why an instance is of no more use, or is nil.
-func (d *driver) cause(i instance, notes provider.Notes) error {
-	ran := notes[noteRan] != ""
-	stopped := i.Current == "stopped" && i.Intended == "stopped" && i.Next == "stopped"
-	down := i.Actual == "exited" || i.Actual == "stopped"
-	quoted, unquoted := strconv.ParseInt(notes[noteRate], 10, 64)
-	// Without notes, as in List, a new instance cannot be told from one that holds work.
-	booting := !ran && unquoted == nil
-	switch {
-	case notes[noteResumed] != "":
-		return errs.Errorf("%w: instance %d was stopped and has resumed, without its processes", errs.ErrPreempted, i.ID)
-	case !booting && (stopped || down), ran && i.IsBid && i.Actual != "running":
-		return errs.Errorf("%w: Vast.ai stopped instance %d: it was outbid or stopped, its host went away, or the balance ran out", errs.ErrPreempted, i.ID)
-	case !booting:
-		return nil
-	case stopped:
-		return errs.Errorf("%w, so there is %w: Vast.ai stopped instance %d before it was seen to run", errs.ErrPreempted, errs.ErrNoCapacity, i.ID)
-	case down, i.Actual == "unknown", i.Actual == "offline", strings.Contains(i.Message, "OCI runtime create failed"):
-		return errs.Errorf("%w: the host cannot start instance %d (%s)", errs.ErrNoCapacity, i.ID, d.Clean(i.Actual+" "+i.Message))
-	case cloud.Dearer(i.Hourly, money.Micros(quoted)):
-		return errs.Errorf("%w: instance %d costs %s an hour, and was quoted at %s", errs.ErrNoCapacity, i.ID, money.FromDollars(i.Hourly), money.Micros(quoted))
+// reachable records the ways to an instance's sshd, and reports whether there is one.
+func (d *driver) reachable(m *provider.Machine, i instance) bool {
+	proxied := cloud.Reachable(m, "root", i.ProxyHost, i.ProxyPort)
+	byProxy := *m
+	if direct := cloud.Reachable(m, "root", i.Address, i.directPort()); !direct || !proxied {
+		return direct || proxied
 	}
-	return nil
+	m.Notes[noteProxy] = net.JoinHostPort(byProxy.Host, strconv.Itoa(i.ProxyPort))
+	if d.proxies.update(m.Instance, func(p *proxy) { p.addr = m.Notes[noteProxy] }).needed {
+		m.Host, m.SSHCommand = byProxy.Host, byProxy.SSHCommand
+	}
+	return true
 }
 
 // read returns nil for an instance that is gone.
@@ -163,6 +152,7 @@ func (d *driver) Search(ctx context.Context, label string, notes provider.Notes)
 }
 
 func (d *driver) Delete(ctx context.Context, id string) (bool, error) {
+	d.proxies.forget(id)
 	_, err := fetch[outcome](ctx, d, cloud.Call{Method: http.MethodDelete, Path: instancePath(id), Pace: destroyPace})
 	if cloud.Answer(err).Says("no_such_instance", "not_found") {
 		return false, nil
@@ -173,6 +163,18 @@ func (d *driver) Delete(ctx context.Context, id string) (bool, error) {
 func (d *driver) Access(ctx context.Context, ref provider.Ref) (provider.Access, error) {
 	access, err := d.Reach(ctx, ref, "root")
 	access.Prelude, access.EndLine = cloud.ContainerPrelude, d.endLine()
+	direct, id := access.Dial, ref.Notes[cloud.NoteInstance]
+	access.Dial = func(ctx context.Context) (net.Conn, error) {
+		addr := cmp.Or(d.proxies.get(id).addr, ref.Notes[noteProxy])
+		if addr == "" {
+			return direct(ctx)
+		}
+		conn, proxied, err := dialEither(ctx, direct, addr)
+		if err == nil {
+			d.proxies.update(id, func(p *proxy) { p.needed = proxied })
+		}
+		return conn, err
+	}
 	return access, err
 }
 
@@ -181,18 +183,14 @@ func (d *driver) endLine() string {
 }
 
 func (d *driver) Prepare(ctx context.Context, ref provider.Ref, sh provider.Shell, _ func(string)) error {
-	if err := cloud.Guarded(ctx, ref, sh, cloud.ContainerKeys); err != nil || ref.Notes[noteBid] == "" {
+	err := cloud.Guarded(ctx, ref, sh, cloud.ContainerKeys)
+	if errors.Is(err, errs.ErrFailed) && ref.Notes[noteOwnImage] == "" {
+		return errs.Errorf("%w: %w: %w", errs.ErrNoCapacity, provider.ErrBadHost, err)
+	}
+	if err != nil {
 		return err
 	}
-	// An instance that is outbid and resumed between two polls has lost its processes all the same.
-	var marks strings.Builder
-	if err := sh.Run(ctx, "ls "+cloud.ContainerKeys+" || :", nil, &marks); err != nil {
-		return err
-	}
-	if strings.Contains(marks.String(), "restarted") {
-		return ref.Save(provider.Notes{noteResumed: "yes"})
-	}
-	return nil
+	return prepareForRestart(ctx, ref, sh)
 }
 
 // Extend survives a restart, because the container keeps its files and the watchdog keeps the later deadline.

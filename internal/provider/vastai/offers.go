@@ -7,6 +7,7 @@ import (
 	"math"
 	"net/http"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/gpudev-go/gpudev/internal/base/money"
@@ -24,56 +25,7 @@ const (
 	bidMargin = 1.15
 
 	searchLimit = 256
-	// largeA100 is the memory, in megabytes, that parts the two cards of that name.
-	largeA100 = 60000
 )
-
-// card is a catalogue name in Vast.ai's terms.
-type card struct {
-	name         string
-	listed       []string
-	least, below float64 // megabytes of memory
-}
-
-var cards = []card{
-	{name: "B300", listed: []string{"B300"}},
-	{name: "B200", listed: []string{"B200"}},
-	{name: "H200", listed: []string{"H200"}},
-	{name: "H100-SXM", listed: []string{"H100 SXM"}},
-	{name: "H100-PCIe", listed: []string{"H100 PCIE"}},
-	{name: "A100-80GB", listed: []string{"A100 PCIE", "A100 SXM4"}, least: largeA100},
-	{name: "A100-40GB", listed: []string{"A100 PCIE", "A100 SXM4"}, below: largeA100},
-	{name: "RTX-6000-ADA", listed: []string{"RTX 6000Ada"}},
-	{name: "RTX-5090", listed: []string{"RTX 5090"}},
-	{name: "RTX-4090", listed: []string{"RTX 4090"}},
-	{name: "RTX-3090", listed: []string{"RTX 3090"}},
-	{name: "L4", listed: []string{"L4"}},
-}
-
-func gpuNames() []string {
-	names := make([]string, len(cards))
-	for i, c := range cards {
-		names[i] = c.name
-	}
-	return names
-}
-
-// hardware is what offers and instances say of their GPUs.
-type hardware struct {
-	GPUName  string  `json:"gpu_name"`
-	GPURAM   float64 `json:"gpu_ram"`
-	NumGPUs  int     `json:"num_gpus"`
-	Location string  `json:"geolocation"`
-}
-
-func (h hardware) catalogName() string {
-	for _, c := range cards {
-		if slices.Contains(c.listed, h.GPUName) && h.GPURAM >= c.least && (c.below == 0 || h.GPURAM > 0 && h.GPURAM < c.below) {
-			return c.name
-		}
-	}
-	return ""
-}
 
 // ask is an offer as Vast.ai lists it. Any number may be null.
 type ask struct {
@@ -159,14 +111,8 @@ func (d *driver) search(want provider.Want, among []card) search {
 	return s
 }
 
-// listing is an offer and the host that makes it. A host's offers share its GPUs.
-type listing struct {
-	provider.Offer
-	host int64
-}
-
 // price checks an ask again, since Vast.ai's filters let some through, and works out its rate.
-func (d *driver) price(a ask, want provider.Want) (listing, bool) {
+func (d *driver) price(a ask, want provider.Want) (provider.Offer, bool) {
 	under := func(value *float64, floor float64) bool { return value != nil && *value < floor }
 	t, hourly := terms{id: a.ID, traffic: max(a.UpCost, a.DownCost)}, a.OnDemand
 	if want.Spot {
@@ -178,19 +124,19 @@ func (d *driver) price(a ask, want provider.Want) (listing, bool) {
 		hourly <= 0, !money.Valid(hourly), a.StorageCost == nil || !money.Valid(*a.StorageCost*float64(d.containerGB)),
 		under(a.DiskSpace, float64(d.containerGB)), under(a.CUDA, cudaFloor),
 		under(a.Duration, want.Duration.Seconds()), under(a.Reliability, reliabilityFloor):
-		return listing{}, false
+		return provider.Offer{}, false
 	}
-	return listing{host: cmp.Or(a.MachineID, a.ID), Offer: provider.Offer{
+	return provider.Offer{
 		Key: t.key(), GPU: a.catalogName(), GPUCount: a.NumGPUs, Location: d.Clean(a.Location), Spot: want.Spot, Available: a.NumGPUs,
 		Rate:   money.Rate{Hourly: money.FromDollars(hourly) + cloud.Storage(d.containerGB, *a.StorageCost), Lag: cloud.ContainerLag},
-		Priced: true,
-	}}, true
+		Priced: true, Host: strconv.FormatInt(cmp.Or(a.MachineID, a.ID), 10),
+	}, true
 }
 
 // market returns the offers for each card. A search has no pages, and cheap
 // cards crowd dear ones out, so it is repeated for the cards not yet seen.
-func (d *driver) market(ctx context.Context, want provider.Want, among []card) (map[string][]listing, error) {
-	found := map[string][]listing{}
+func (d *driver) market(ctx context.Context, want provider.Want, among []card) (map[string][]provider.Offer, error) {
+	found := map[string][]provider.Offer{}
 	for len(among) > 0 {
 		reply, err := fetch[struct{ Offers []ask }](ctx, d, cloud.Call{
 			Method: http.MethodPost, Path: "/v0/bundles/", Body: d.search(want, among), Pace: searchPace,
@@ -229,15 +175,15 @@ func (d *driver) Offers(ctx context.Context) ([]provider.Offer, error) {
 	return offers, nil
 }
 
-// summarise gives the lowest price for a GPU, and the stock over all hosts.
-func summarise(sum provider.Offer, listings []listing) provider.Offer {
-	byHost := map[int64]int{}
+// summarise gives the lowest price for a GPU, and the stock over all hosts. A host's offers share its GPUs.
+func summarise(sum provider.Offer, listings []provider.Offer) provider.Offer {
+	byHost := map[string]int{}
 	for _, l := range listings {
 		if !sum.Priced || int64(l.Rate.Hourly)*int64(sum.GPUCount) < int64(sum.Rate.Hourly)*int64(l.GPUCount) {
 			sum.Rate, sum.GPUCount, sum.Priced = l.Rate, l.GPUCount, true
 		}
 		sum.Largest = max(sum.Largest, l.GPUCount)
-		byHost[l.host] = max(byHost[l.host], l.GPUCount)
+		byHost[l.Host] = max(byHost[l.Host], l.GPUCount)
 	}
 	for _, gpus := range byHost {
 		sum.Available += gpus
@@ -272,7 +218,7 @@ func (d *driver) Quote(ctx context.Context, want provider.Want) ([]provider.Offe
 		var ofCard []provider.Offer
 		for _, l := range found[c.name] {
 			if _, spokenFor := d.asking.Load(l.Key); !spokenFor {
-				ofCard = append(ofCard, l.Offer)
+				ofCard = append(ofCard, l)
 			}
 		}
 		cloud.ByPrice(ofCard)

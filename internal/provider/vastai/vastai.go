@@ -53,6 +53,9 @@ type driver struct {
 	// asking holds, by offer, when a Create was done with it, or the zero time
 	// until then. Reservations made together get the same quote.
 	asking sync.Map
+	// exitedOn holds, by image, the first host on which it exited as it started.
+	exitedOn sync.Map
+	proxies  proxies
 }
 
 // New returns the provider.
@@ -63,7 +66,7 @@ func New(config Config) provider.Handle {
 		if err := errors.Join(badURL, badSize); err != nil {
 			return nil, err
 		}
-		d := &driver{containerGB: containerGB}
+		d := &driver{containerGB: containerGB, proxies: proxies{known: map[string]proxy{}}}
 		d.Fleet = cloud.Fleet{Client: client, API: d}
 		return d, nil
 	})

@@ -65,8 +65,8 @@ func TestEveryCardIsFoundThoughCheapOnesFillTheSearch(t *testing.T) {
 			prices[offer.GPU] = float64(offer.HourlyPrice) - storage
 		}
 	}
-	assert.InDeltaMapValues(t, map[string]float64{"RTX-3090": 0.20, "RTX-4090": 0.40, "A100-40GB": 0.60, "A100-80GB": 0.95, "H100-SXM": 1.90}, prices, 1e-5)
-	assert.Len(t, prices, 5)
+	assert.InDeltaMapValues(t, map[string]float64{"RTX-3090": 0.20, "RTX-4090": 0.40, "A100-40GB": 0.60, "A100-80GB": 0.95, "H100-NVL": 1.50, "H100-SXM": 1.90}, prices, 1e-5)
+	assert.Len(t, prices, 6)
 
 	quote, err := u.Quote(t.Context(), gpudev.Spec{GPU: "A100-80"})
 	require.NoError(t, err)
@@ -76,7 +76,7 @@ func TestEveryCardIsFoundThoughCheapOnesFillTheSearch(t *testing.T) {
 
 func TestBadOffersAreLeftBehindAndNothingOfThemBills(t *testing.T) {
 	cloud, u := start(t, func(b *behaviour) {
-		for i, quirk := range []vastaitest.Quirk{vastaitest.Taken, vastaitest.BidRises, vastaitest.BrokenRuntime, vastaitest.PriceRises, vastaitest.ProxyOnly} {
+		for i, quirk := range []vastaitest.Quirk{vastaitest.BrokenRuntime, vastaitest.Taken, vastaitest.BidRises, vastaitest.PriceRises, vastaitest.ProxyOnly} {
 			b.Offers[i].Quirk = quirk
 		}
 	})

@@ -3,6 +3,7 @@ package cloudtest
 import (
 	"bytes"
 	"maps"
+	"net"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -128,6 +129,26 @@ func (h *Host) BootLog() string {
 		return ""
 	}
 	return h.machine.BootLog()
+}
+
+// DeadPort returns a port that closes every connection at once, for as long as the server lasts.
+func (s *Server) DeadPort() int {
+	listener, err := net.Listen("tcp", Loopback+":0")
+	if err != nil {
+		s.t.Error(err)
+		return 0
+	}
+	s.cleanups.Cleanup(func() { _ = listener.Close() })
+	go func() {
+		for {
+			conn, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			_ = conn.Close()
+		}
+	}()
+	return int(netip.MustParseAddrPort(listener.Addr().String()).Port())
 }
 
 // Folder makes a folder that lasts as long as the server.

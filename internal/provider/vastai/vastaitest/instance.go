@@ -22,10 +22,10 @@ import (
 const pageSize = 25
 
 type rentRequest struct {
-	Image, Label, RunType, Onstart string
-	Disk                           float64
-	Price                          *float64
-	Env                            map[string]string
+	Image, User, Label, RunType, Onstart string
+	Disk                                 float64
+	Price                                *float64
+	Env                                  map[string]string
 }
 
 type instance struct {
@@ -70,7 +70,10 @@ func (c *Cloud) create(r cloudtest.Request) cloudtest.Response {
 	if _, i.hostKey, err = sshserver.NewKey(); err != nil {
 		return failure(http.StatusInternalServerError, "internal", err.Error())
 	}
-	if i.offer.Quirk != BrokenRuntime {
+	if i.offer.Quirk == LooseKeyFile {
+		loosenKeys(i.home)
+	}
+	if i.offer.Quirk != BrokenRuntime && i.offer.Fault != EndlessLoading && c.behaviour.image(i.rentRequest) == Runs {
 		c.boot(i)
 	}
 	return cloudtest.OK(reply)
@@ -87,12 +90,34 @@ func (c *Cloud) boot(i *instance) {
 		Authorize: func(key ssh.PublicKey) bool {
 			c.Lock()
 			defer c.Unlock()
-			return cloudtest.Admits(i.home, key) || cloudtest.Lists(strings.Join(i.attached, "\n"), key)
+			listed := cloudtest.Admits(i.home, key)
+			if listed && i.offer.Quirk == LateLooseKeys {
+				i.offer.Quirk = Sound
+				loosenKeys(i.home)
+			}
+			return i.offer.Fault != RefusesKeys && strictModes(i.home) && (listed || cloudtest.Lists(strings.Join(i.attached, "\n"), key))
 		},
 	})
 }
 
-func (i *instance) view() cloudtest.Object {
+func keyFile(home string) string { return filepath.Join(home, ".ssh", "authorized_keys") }
+
+func loosenKeys(home string) {
+	_ = os.MkdirAll(filepath.Dir(keyFile(home)), 0o700)
+	if file, err := os.OpenFile(keyFile(home), os.O_CREATE|os.O_WRONLY, 0o600); err == nil {
+		_, _, _ = file.Chmod(0o666), file.Close(), os.Chmod(filepath.Dir(keyFile(home)), 0o777)
+	}
+}
+
+// strictModes is sshd's rule that only the user may write to the keys, or to the folders above them.
+func strictModes(home string) bool {
+	return !slices.ContainsFunc([]string{home, filepath.Dir(keyFile(home)), keyFile(home)}, func(path string) bool {
+		info, err := os.Stat(path)
+		return err == nil && info.Mode()&0o022 != 0
+	})
+}
+
+func (c *Cloud) view(i *instance) cloudtest.Object {
 	hourly := i.offer.OnDemand
 	if i.Price != nil {
 		hourly = *i.Price
@@ -101,14 +126,23 @@ func (i *instance) view() cloudtest.Object {
 		hourly *= 2
 	}
 	view := cloudtest.Object{
-		"id": i.id, "label": i.Label, "image_uuid": i.Image, "is_bid": i.Price != nil, "dph_total": hourly + i.Disk*StorageCost/720,
+		"id": i.id, "machine_id": i.offer.machineID(), "label": i.Label, "image_uuid": i.Image, "is_bid": i.Price != nil, "dph_total": hourly + i.Disk*StorageCost/720,
 		"gpu_name": i.offer.GPUName, "num_gpus": i.offer.GPUs, "gpu_ram": i.offer.MemoryMB, "extra_env": [][]string{{"A", "b"}},
 		"start_date": float64(i.created.UnixMilli()) / 1000, "end_date": float64(i.created.Add(hostLimit).Unix()),
 		"actual_status": nil, "status_msg": nil, "ports": nil, "public_ipaddr": cloudtest.Loopback + "\n", "ssh_host": nil, "ssh_port": nil,
 		"intended_status": "running", "cur_state": "running", "next_state": "running",
 	}
+	if i.offer.Message != "" {
+		view["status_msg"] = i.offer.Message
+	}
+	running := func(direct, proxy int) {
+		view["actual_status"], view["ssh_host"], view["ssh_port"] = "running", cloudtest.Loopback, proxy
+		if direct != 0 {
+			view["ports"] = cloudtest.Object{"22/tcp": []cloudtest.Object{{"HostIp": "0.0.0.0", "HostPort": strconv.Itoa(direct)}}}
+		}
+	}
 	i.reads++
-	switch port := i.host.Port(); {
+	switch port, image := i.host.Port(), c.behaviour.image(i.rentRequest); {
 	case i.stopped:
 		view["actual_status"], view["intended_status"], view["cur_state"], view["next_state"] = "exited", "stopped", "stopped", "stopped"
 	case i.reads == 1:
@@ -116,13 +150,25 @@ func (i *instance) view() cloudtest.Object {
 		view["actual_status"] = "offline"
 	case i.offer.Quirk == BrokenRuntime:
 		view["actual_status"], view["status_msg"] = "created", "Error response from daemon: OCI runtime create failed: no such device"
+	case image == Missing:
+		view["actual_status"], view["status_msg"] = "loading", "Error response from daemon: manifest for "+i.Image+" not found: manifest unknown"
+	case image == Private:
+		view["actual_status"], view["status_msg"] = "loading", "Error response from daemon: pull access denied for "+i.Image
+	case image == NotRoot, image == Exits:
+		view["actual_status"], view["status_msg"] = "exited", "success, running "+i.Image
 	case port == 0:
 		view["actual_status"] = "loading"
 	case i.offer.Quirk == ProxyOnly:
-		view["actual_status"], view["ssh_host"], view["ssh_port"] = "running", cloudtest.Loopback, port
+		running(0, port)
+	case i.offer.Quirk == StaleError:
+		running(port, c.deadPort)
+		view["status_msg"] = "Error response from daemon: OCI runtime create failed: no such device"
+	case i.offer.Fault == DeadPort:
+		running(c.deadPort, c.deadPort)
+	case i.offer.Quirk == DeadDirectPort:
+		running(c.deadPort, port)
 	default:
-		view["actual_status"] = "running"
-		view["ports"] = cloudtest.Object{"22/tcp": []cloudtest.Object{{"HostIp": "0.0.0.0", "HostPort": strconv.Itoa(port)}}}
+		running(port, c.deadPort) // so that a test notices if the direct port is not used
 	}
 	return view
 }
@@ -133,7 +179,7 @@ func (c *Cloud) get(r cloudtest.Request) cloudtest.Response {
 	if i := c.instance(r); i != nil && i.missFirstRead {
 		i.missFirstRead = false
 	} else if i.visible() {
-		return cloudtest.OK(cloudtest.Object{"instances": i.view()})
+		return cloudtest.OK(cloudtest.Object{"instances": c.view(i)})
 	}
 	return cloudtest.OK(cloudtest.Object{"instances": nil})
 }
@@ -153,7 +199,7 @@ func (c *Cloud) list(r cloudtest.Request) cloudtest.Response {
 			reply["next_token"] = strconv.FormatInt(after, 10)
 			break
 		}
-		views, after = append(views, i.view()), i.id
+		views, after = append(views, c.view(i)), i.id
 	}
 	reply["instances"] = views
 	return cloudtest.OK(reply)
@@ -233,6 +279,12 @@ func (c *Cloud) Bounce(id string) {
 	})
 }
 
+// LivePort is the one at which a reservation's sshd does answer.
+func (c *Cloud) LivePort(id string) (port int) {
+	c.each(id, func(i *instance) { port = i.host.Port() })
+	return port
+}
+
 // SetOffline says whether the API has lost touch with a reservation's host.
 func (c *Cloud) SetOffline(id string, offline bool) {
 	c.each(id, func(i *instance) { i.offline = offline })
@@ -240,7 +292,7 @@ func (c *Cloud) SetOffline(id string, offline bool) {
 
 // RewriteKeys drops the SSH keys that were not attached through the API, as Vast.ai does after some hours.
 func (c *Cloud) RewriteKeys(id string) {
-	c.each(id, func(i *instance) { _ = os.Remove(filepath.Join(i.home, ".ssh", "authorized_keys")) })
+	c.each(id, func(i *instance) { _ = os.Remove(keyFile(i.home)) })
 }
 
 // AddForeignInstances adds instances that gpudev did not make.
@@ -251,4 +303,13 @@ func (c *Cloud) AddForeignInstances(n int) {
 		c.serial++
 		c.instances = append(c.instances, &instance{id: c.serial, key: c.NewSecret(), stopped: true})
 	}
+}
+
+// Has reports whether a reservation's instance has a file under /root or /tmp.
+func (c *Cloud) Has(id, path string) (has bool) {
+	c.each(id, func(i *instance) {
+		_, err := os.Stat(strings.NewReplacer("/root/", i.home+"/", "/tmp/", i.binds["/tmp"]+"/").Replace(path))
+		has = err == nil
+	})
+	return has
 }

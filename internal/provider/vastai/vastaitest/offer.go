@@ -25,6 +25,20 @@ const (
 	BrokenRuntime       // the container cannot be made
 	ProxyOnly           // SSH has no direct port
 	NullPrices
+	DeadDirectPort // the direct port is listed, and only the proxy answers
+	StaleError     // the instance runs, and still shows an error from its start
+	LooseKeyFile   // authorized_keys is there at the start, with a mode that sshd refuses
+	LateLooseKeys  // it gets that mode once the start-up script has run
+)
+
+// Fault is a way in which a host is bad, and of which the API says nothing.
+type Fault int
+
+// The faults. The zero value is a host without one.
+const (
+	RefusesKeys    Fault = iota + 1 // sshd lets nobody in
+	DeadPort                        // neither the direct port nor the proxy leads to sshd
+	EndlessLoading                  // the image never arrives
 )
 
 // Offer is a machine on the market. One that is rented is not offered.
@@ -35,6 +49,9 @@ type Offer struct {
 	MemoryMB float64
 	OnDemand float64 // dollars an hour; the least bid is half of it
 	Quirk    Quirk
+	Fault    Fault
+	// Message is the status_msg of its instance, while that loads and ever after.
+	Message string
 }
 
 // hostLimit is how long every host lets its machine.
@@ -61,11 +78,13 @@ func usualOffers() []Offer {
 	return offers
 }
 
+func (o Offer) machineID() int64 { return 5000 + o.ID }
+
 func (o Offer) minBid() float64 { return o.OnDemand / 2 }
 
 func (o Offer) view() cloudtest.Object {
 	view := cloudtest.Object{
-		"id": o.ID, "machine_id": 5000 + o.ID, "gpu_name": o.GPUName, "num_gpus": float64(o.GPUs), "gpu_ram": o.MemoryMB,
+		"id": o.ID, "machine_id": o.machineID(), "gpu_name": o.GPUName, "num_gpus": float64(o.GPUs), "gpu_ram": o.MemoryMB,
 		"dph_base": o.OnDemand, "min_bid": o.minBid(), "storage_cost": StorageCost, "inet_up_cost": 0.004, "inet_down_cost": nil,
 		"geolocation": "Sweden, SE", "rentable": true, "rented": false, "verified": true, "disk_space": 500.0, "direct_port_count": 10.0,
 		"cuda_max_good": 12.9, "duration": hostLimit.Seconds(), "reliability2": 0.99, "inet_down": 900.0,

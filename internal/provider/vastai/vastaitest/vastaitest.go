@@ -61,6 +61,26 @@ type Behaviour struct {
 	DestroyGap time.Duration
 	// SearchCap is the most offers in a reply, whatever limit is asked for.
 	SearchCap int
+	Images    map[string]Image // by name
+}
+
+// Image is how an image fares, on every host.
+type Image int
+
+// The kinds of image.
+const (
+	Runs    Image = iota
+	Missing       // the registry has no such tag
+	Private       // the registry wants a login
+	NotRoot       // it exits unless the request overrides its USER
+	Exits         // it exits under any user
+)
+
+func (b Behaviour) image(r rentRequest) Image {
+	if b.Images[r.Image] == NotRoot && r.User == "root" {
+		return Runs
+	}
+	return b.Images[r.Image]
 }
 
 // Cloud is a running stand-in.
@@ -69,6 +89,7 @@ type Cloud struct {
 	behaviour   Behaviour
 	instances   []*instance
 	serial      int64
+	deadPort    int
 	lastDestroy map[string]time.Time
 }
 
@@ -81,6 +102,7 @@ func New(t testing.TB) *Cloud {
 		Server: cloudtest.NewServer(t, Description, tooMany), serial: 7000, lastDestroy: map[string]time.Time{},
 		behaviour: Behaviour{Offers: usualOffers(), DestroyGap: cloudtest.Quick.Pause(2 * time.Second), SearchCap: 64},
 	}
+	c.deadPort = c.DeadPort()
 	c.Handle(Search, c.search)
 	for route, handler := range map[string]func(cloudtest.Request) cloudtest.Response{
 		Create: c.create, List: c.list, Get: c.get, Destroy: c.destroy, Attach: c.withInstance(attach),
