@@ -12,6 +12,7 @@ import (
 	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/provider/catalog"
 	"github.com/gpudev-go/gpudev/internal/provider/cloud"
+	"github.com/gpudev-go/gpudev/internal/provider/hosts"
 	"github.com/gpudev-go/gpudev/internal/provider/hotaisle"
 	"github.com/gpudev-go/gpudev/internal/provider/local"
 	"github.com/gpudev-go/gpudev/internal/provider/osdc"
@@ -21,7 +22,7 @@ import (
 )
 
 // Provider is a place that machines come from, for [Config.Providers]. It is
-// opaque: [Local], [OSDC], [RunPod], [VastAI], [HotAisle] and the packages kube
+// opaque: [Local], [Hosts], [OSDC], [RunPod], [VastAI], [HotAisle] and the packages kube
 // and gpudevtest make one.
 type Provider provider.Handle
 
@@ -38,6 +39,7 @@ func register[Config any](construct func(Config) Provider) {
 
 func init() {
 	register(Local)
+	register(Hosts)
 	register(OSDC)
 	register(RunPod)
 	register(VastAI)
@@ -54,7 +56,7 @@ func init() {
 // builtinProviders are those that a name alone can enable.
 func builtinProviders() map[string]provider.Handle {
 	builtin := map[string]provider.Handle{}
-	for _, p := range []Provider{Local(LocalConfig{}), OSDC(OSDCConfig{}), RunPod(RunPodConfig{}), VastAI(VastAIConfig{}), HotAisle(HotAisleConfig{})} {
+	for _, p := range []Provider{Local(LocalConfig{}), Hosts(HostsConfig{}), OSDC(OSDCConfig{}), RunPod(RunPodConfig{}), VastAI(VastAIConfig{}), HotAisle(HotAisleConfig{})} {
 		builtin[p.handle().Name()] = p.handle()
 	}
 	return builtin
@@ -62,6 +64,9 @@ func builtinProviders() map[string]provider.Handle {
 
 // defaultProvider names the provider to use when nobody has chosen one.
 func defaultProvider() (string, error) {
+	if hosts.Configured() {
+		return hosts.Name, nil
+	}
 	if configured, err := osdc.Configured(); configured || err != nil {
 		return "osdc", err
 	}
@@ -95,6 +100,43 @@ func Local(config LocalConfig) Provider {
 	}))
 }
 
+// HostsConfig configures [Hosts].
+type HostsConfig struct {
+	// Targets are written as for [Client.Connect]: "dev@host:port", or a Host
+	// from ~/.ssh/config. Empty: $GPUDEV_HOSTS, parted by commas or spaces.
+	Targets []string
+	// Dir is the folder on each host for disks and sandboxes' homes. A relative
+	// one starts at the home folder. "": $GPUDEV_HOSTS_DIR, else ~/.gpudev-hosts.
+	Dir string
+	// HourlyPrice is dollars per GPU-hour. 0 means free.
+	HourlyPrice USD
+	// Prices replaces it by type, and gives dollars per hour for a CPU type.
+	Prices map[string]USD
+	// Timeout is how long a host may be down, while another answers or its own
+	// port refuses, before its sandboxes end with [ErrPreempted]. 0: 2 minutes.
+	Timeout time.Duration
+}
+
+// Hosts makes sandboxes on your own Linux machines, which need only sshd and
+// a shell. Each sandbox gets NVIDIA GPUs that nobody else is using, and a
+// request waits its turn for them. Disks are folders. Commands run as the user
+// who logs in: it is not a security boundary.
+//
+// [New] returns [ErrInvalid] for a bad target or setting. Hosts are checked
+// against known_hosts, and reached with your own SSH keys.
+func Hosts(c HostsConfig) Provider {
+	config := hosts.Config{Targets: slices.Clone(c.Targets), Dir: c.Dir, HourlyPrice: float64(c.HourlyPrice), Prices: dollars(c.Prices), Timeout: c.Timeout}
+	return rebuildable(c, provider.NewHandle(hosts.Name, func(env provider.Env) (provider.Driver, error) { return hosts.Open(config, env) }))
+}
+
+func dollars(prices map[string]USD) map[string]float64 {
+	plain := map[string]float64{}
+	for gpu, price := range prices {
+		plain[gpu] = float64(price)
+	}
+	return plain
+}
+
 // OSDCConfig configures [OSDC]. The zero value follows the gpu-dev CLI: its
 // file ~/.config/gpu-dev/config.json, its variables, and the AWS profile
 // gpu-dev, else the default AWS credentials.
@@ -119,12 +161,8 @@ type OSDCConfig struct {
 // a broken config file. Missing credentials are [ErrAuth], from the first call
 // that needs them.
 func OSDC(c OSDCConfig) Provider {
-	prices := map[string]float64{}
-	for gpu, price := range c.Prices {
-		prices[gpu] = float64(price)
-	}
 	return rebuildable(c, osdc.Handle(osdc.Config{
-		GitHubUser: c.GitHubUser, Environment: c.Environment, Region: c.Region, TunnelURL: c.TunnelURL, Prices: prices,
+		GitHubUser: c.GitHubUser, Environment: c.Environment, Region: c.Region, TunnelURL: c.TunnelURL, Prices: dollars(c.Prices),
 	}))
 }
 

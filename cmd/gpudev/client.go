@@ -10,7 +10,7 @@ import (
 	"github.com/gpudev-go/gpudev/kube"
 )
 
-var providerNames = []string{"local", "osdc", "kubernetes", "runpod", "vastai", "hotaisle"}
+var providerNames = []string{"local", "hosts", "osdc", "kubernetes", "runpod", "vastai", "hotaisle"}
 
 const (
 	providerVariable = "GPUDEV_PROVIDER"
@@ -36,7 +36,7 @@ func (a *app) open() (*gpudev.Client, error) {
 		}
 	})
 	config := gpudev.Config{OnEvent: a.hear, Names: a.names, NoAttendant: s.noAttendant, Standby: []gpudev.Provider{
-		gpudev.Local(s.local), gpudev.OSDC(s.osdc), kube.Provider(s.kube),
+		gpudev.Local(s.local), gpudev.Hosts(s.hosts), gpudev.OSDC(s.osdc), kube.Provider(s.kube),
 		gpudev.RunPod(s.runPod), gpudev.VastAI(s.vastAI), gpudev.HotAisle(s.hotAisle),
 	}}
 	if a.debug {

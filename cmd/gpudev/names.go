@@ -79,13 +79,15 @@ func libraryNames() map[string]string {
 
 		"Config.Providers":        "--provider",
 		"LocalConfig.HourlyPrice": "--price for local",
+		"HostsConfig.HourlyPrice": "--price hosts=DOLLARS",
+		"HostsConfig.Prices":      "--price hosts/GPU=DOLLARS",
 		"OSDCConfig.Prices":       "--price osdc/GPU=DOLLARS (or GPUDEV_PRICES)",
 		"kube.Config.Prices":      "--price kubernetes/GPU=DOLLARS (or GPUDEV_PRICES)",
 
 		// Messages offer these as the alternative to a variable or a command.
 		"Config.StateDir": "", "Run.Wait": "", "Client.SetSecret": "", "kube.Config.Kubeconfig": "",
 		"RunPodConfig.APIKey": "", "VastAIConfig.APIKey": "", "HotAisleConfig.APIKey": "", "HotAisleConfig.Team": "",
-		"OSDCConfig.GitHubUser": "", "OSDCConfig.Region": "", "OSDCConfig.TunnelURL": "",
+		"OSDCConfig.GitHubUser": "", "OSDCConfig.Region": "", "OSDCConfig.TunnelURL": "", "HostsConfig.Targets": "",
 	}
 	for _, v := range new(settings).variables() {
 		names[v.field] = v.name

@@ -15,6 +15,7 @@ import (
 // settings holds what a program would write in the providers' configs.
 type settings struct {
 	local    gpudev.LocalConfig
+	hosts    gpudev.HostsConfig
 	osdc     gpudev.OSDCConfig
 	runPod   gpudev.RunPodConfig
 	vastAI   gpudev.VastAIConfig
@@ -41,6 +42,8 @@ func (s *settings) variables() []variable {
 	return []variable{
 		{"GPUDEV_NO_ATTENDANT", "Config.NoAttendant", into(&s.noAttendant, parseSwitch)},
 		{keyOnMachineVariable, "HotAisleConfig.KeyOnMachine", into(&s.hotAisle.KeyOnMachine, parseSwitch)},
+		{"GPUDEV_HOSTS_DIR", "HostsConfig.Dir", into(&s.hosts.Dir, parseText)},
+		{"GPUDEV_HOSTS_TIMEOUT", "HostsConfig.Timeout", into(&s.hosts.Timeout, parseDuration)},
 		{"GPUDEV_RUNPOD_CONTAINER_GB", "RunPodConfig.ContainerGB", gigabytesFlag{&s.runPod.ContainerGB}.Set},
 		{"GPUDEV_RUNPOD_DISK_GB", "RunPodConfig.DiskGB", gigabytesFlag{&s.runPod.DiskGB}.Set},
 		{"GPUDEV_VASTAI_CONTAINER_GB", "VastAIConfig.ContainerGB", gigabytesFlag{&s.vastAI.ContainerGB}.Set},
@@ -84,7 +87,7 @@ func parseUserID(text string) (int64, error) {
 
 func newSettings() *settings {
 	s := &settings{}
-	s.osdc.Prices, s.kube.Prices = map[string]gpudev.USD{}, map[string]gpudev.USD{}
+	s.hosts.Prices, s.osdc.Prices, s.kube.Prices = map[string]gpudev.USD{}, map[string]gpudev.USD{}, map[string]gpudev.USD{}
 	return s
 }
 
@@ -115,12 +118,16 @@ func (s *settings) addPrices(source, list string) error {
 		switch {
 		case err == nil && provider == "local" && gpu == "":
 			s.local.HourlyPrice = price
+		case err == nil && provider == "hosts" && gpu == "":
+			s.hosts.HourlyPrice = price
+		case err == nil && provider == "hosts":
+			s.hosts.Prices[catalogName(gpu)] = price
 		case err == nil && provider == "osdc" && gpu != "":
 			s.osdc.Prices[catalogName(gpu)] = price
 		case err == nil && provider == "kubernetes" && gpu != "":
 			s.kube.Prices[catalogName(gpu)] = price
 		default:
-			return usagef("%s has %.80q; write dollars an hour as osdc/h100=4.95, kubernetes/a100=2.10 or local=4.95", source, entry)
+			return usagef("%s has %.80q; write dollars an hour as osdc/h100=4.95, kubernetes/a100=2.10, hosts=0.50 or local=4.95", source, entry)
 		}
 		// Too low a price lets a limit be overspent.
 		if strings.HasPrefix(amount, ".") {

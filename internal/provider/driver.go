@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
+	"github.com/gpudev-go/gpudev/internal/ssh/sshkeys"
 )
 
 // Driver creates, reads, lists, reaches and ends machines. It is used from
@@ -101,7 +102,8 @@ type Filter struct {
 type Env struct {
 	Dir      string // the driver's own part of the state folder; it may not exist yet
 	Logger   *slog.Logger
-	Fallback bool // nobody named this provider
+	Keys     *sshkeys.Ring // for a driver that logs in by itself
+	Fallback bool          // nobody named this provider
 }
 
 // Handle names a provider and opens its driver. gpudev.Provider is defined as

@@ -14,6 +14,7 @@ import (
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/provider"
+	"github.com/gpudev-go/gpudev/internal/ssh/sshkeys"
 )
 
 // LocalName is the provider that can rehearse any request.
@@ -61,6 +62,7 @@ type backends struct {
 	chosen   chooser
 	stateDir string
 	logger   *slog.Logger
+	keys     *sshkeys.Ring
 	// namedLocal opens the local provider as if it had been named.
 	namedLocal func() (*backend, error)
 
@@ -74,6 +76,7 @@ func openBackends(config Config, stateDir string, logger *slog.Logger) (*backend
 		return nil, err
 	}
 	set := &backends{known: known, chosen: byConfig, stateDir: stateDir, logger: logger, opened: map[string]*backend{}}
+	set.keys = sshkeys.NewRing(config.Signers, filepath.Join(stateDir, "id_ed25519"))
 	set.namedLocal = sync.OnceValues(func() (*backend, error) { return set.newBackend(known[LocalName], false) })
 	listed := config.Providers
 	if listed == nil {
@@ -157,7 +160,7 @@ func (set *backends) newBackend(handle provider.Handle, fallback bool) (*backend
 	name := handle.Name()
 	b := &backend{name: name, rehearses: name == LocalName && !fallback}
 	driver, err := handle.Open(provider.Env{
-		Dir: filepath.Join(set.stateDir, name), Logger: set.logger.With("provider", name), Fallback: fallback,
+		Dir: filepath.Join(set.stateDir, name), Logger: set.logger.With("provider", name), Keys: set.keys, Fallback: fallback,
 	})
 	if err != nil {
 		return nil, b.wrap(err)

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"log/slog"
 	"maps"
-	"path/filepath"
 	"slices"
 	"sync"
 	"time"
@@ -90,7 +89,7 @@ func NewManager(config Config, group *lifecycle.Group) (*Manager, error) {
 	}
 	return &Manager{
 		config: config, group: group, stateDir: stateDir, journal: journal.Open(stateDir), logger: logger, backends: backends,
-		keys: sshkeys.NewRing(config.Signers, filepath.Join(stateDir, "id_ed25519")), active: map[*Sandbox]struct{}{},
+		keys: backends.keys, active: map[*Sandbox]struct{}{},
 	}, nil
 }
 

@@ -33,6 +33,8 @@ type Subject struct {
 	Disks, Extend, Spot, Detach bool
 	// FixedLimit is for one that can Extend, but not past the MaxSpend with which a machine was made.
 	FixedLimit bool
+	// NamesGPUs is for one whose sandboxes have a CUDA_VISIBLE_DEVICES of their own, from which trials get theirs.
+	NamesGPUs bool
 
 	// Billing lists what the back end still runs or bills. Nil on a live service.
 	Billing func() []string

@@ -59,6 +59,12 @@ func aSweepSharesMachinesAndGPUs(t *testing.T, b *bench) {
 		assert.NotEqual(t, clones[0], clones[1])
 		assert.ElementsMatch(t, append(clones, run.Spec.Disk), b.disksLike(t, run.Spec.Disk))
 	}
+	ownGPUs := map[string][]string{}
+	if b.NamesGPUs {
+		for _, sb := range machines {
+			ownGPUs[sb.ID()] = strings.Split(output(t, sb, `printf %s "$CUDA_VISIBLE_DEVICES"`), ",")
+		}
+	}
 	s.openGates()
 	results, err := s.wait()
 	require.NoError(t, err)
@@ -74,7 +80,11 @@ func aSweepSharesMachinesAndGPUs(t *testing.T, b *bench) {
 		assert.Equal(t, 1, result.Attempts)
 		assert.Equal(t, fmt.Sprintf("code\n%d\ninput\nseen\nonce\n%s", i, onDisk), fetched("model"))
 		if id, first := together[result.Name]; first {
-			seen[id] = append(seen[id], strings.TrimSpace(fetched("gpus")))
+			gpu := strings.TrimSpace(fetched("gpus"))
+			if b.NamesGPUs {
+				gpu = strconv.Itoa(slices.Index(ownGPUs[id], gpu))
+			}
+			seen[id] = append(seen[id], gpu)
 			folders[id+fetched("folder")] = true
 		}
 	}

@@ -30,6 +30,9 @@ func (s *Server) prepare(config Config) error {
 	if err := errors.Join(os.Chmod(s.dir, 0o755), os.Mkdir(s.Home, 0o755)); err != nil {
 		return err
 	}
+	if config.HomeOf != nil {
+		s.Home = config.HomeOf.Home
+	}
 	if config.SmallDisk > 0 {
 		s.SmallDir = filepath.Join(s.Home, "small")
 		if err := os.Mkdir(s.SmallDir, 0o755); err != nil {
@@ -50,10 +53,22 @@ func (s *Server) prepare(config Config) error {
 	}
 
 	passwd := fmt.Sprintf("%s:*:%d:%[2]d::%s:%s\nsshd:*:65533:65534::/run/sshd:/bin/false\n", s.User, s.UID, s.Home, shell)
+	shadow := s.User + ":*:::::::\n"
+	if config.HostName != "" {
+		s.Tmp, s.Programs, s.OtherUser = filepath.Join(s.dir, "tmp"), filepath.Join(s.dir, "programs"), "colleague"
+		home := filepath.Join(s.dir, s.OtherUser)
+		passwd += fmt.Sprintf("%s:*:%d:%[2]d::%s:%s\n", s.OtherUser, madeUpUID+1, home, shell)
+		shadow += s.OtherUser + ":*:::::::\n"
+		err := errors.Join(os.Mkdir(s.Tmp, 0o755), os.Chmod(s.Tmp, 0o777|os.ModeSticky), os.Mkdir(s.Programs, 0o755),
+			os.Mkdir(home, 0o755), os.Chown(home, madeUpUID+1, madeUpUID+1))
+		if err != nil {
+			return err
+		}
+	}
 	files := map[string]string{
 		"passwd":          passwd,
 		"group":           fmt.Sprintf("root:*:0:\ntty:*:5:\ntester:*:%d:\nnogroup:*:65534:\n", madeUpUID),
-		"shadow":          s.User + ":*:::::::\n",
+		"shadow":          shadow,
 		"authorized_keys": string(ssh.MarshalAuthorizedKey(s.Key.PublicKey())),
 	}
 	for _, key := range config.AuthorizedKeys {

@@ -44,6 +44,11 @@ type Config struct {
 	SmallDisk      int64           // bytes of a file system at Server.SmallDir; 0: none
 	AuthorizedKeys []ssh.PublicKey // admitted besides Server.Key
 	Options        []string        // lines of sshd_config, which win over the defaults
+
+	// HostName makes it a machine of its own, with that name, Server.Tmp and Server.Programs.
+	HostName string
+	HomeOf   *Server // whose home folder it shares, as over NFS
+	HidePIDs bool    // users see only their own processes
 }
 
 // Server is a running sshd.
@@ -56,7 +61,10 @@ type Server struct {
 	HostKey  ssh.PublicKey
 	Key      ssh.Signer // a client key that is admitted
 	KeyFile  string     // Key in OpenSSH's format
+	// With Config.HostName, these are its /tmp and /usr/local/bin, and a second user whom Key admits.
+	Tmp, Programs, OtherUser string
 
+	config  Config
 	dir     string
 	init    *exec.Cmd
 	stdin   io.Closer
@@ -89,7 +97,7 @@ func Launch(config Config) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{dir: dir}
+	s := &Server{dir: dir, config: config}
 	if err = s.prepare(config); err == nil {
 		// Another process may take the port between choosing and binding it.
 		for range 5 {
@@ -102,10 +110,6 @@ func Launch(config Config) (*Server, error) {
 }
 
 func (s *Server) boot(config Config) error {
-	program, err := findProgram("sshd")
-	if err != nil {
-		return err
-	}
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		return err
@@ -114,8 +118,23 @@ func (s *Server) boot(config Config) error {
 	if err := errors.Join(listener.Close(), s.writeConfig(config)); err != nil {
 		return err
 	}
+	return s.PowerOn()
+}
 
-	args := []string{"-c", bootScript, "sh", s.dir, program, s.SmallDir, strconv.FormatInt(config.SmallDisk, 10)}
+// PowerOff kills the server and all that it started, and keeps its files.
+func (s *Server) PowerOff() { s.halt() }
+
+// PowerOn starts it again at the same address.
+func (s *Server) PowerOn() error {
+	program, err := findProgram("sshd")
+	if err != nil {
+		return err
+	}
+	config, procOptions := s.config, "rw"
+	if config.HidePIDs {
+		procOptions = "hidepid=2"
+	}
+	args := []string{"-c", bootScript, "sh", s.dir, program, s.SmallDir, strconv.FormatInt(config.SmallDisk, 10), config.HostName, s.Home, procOptions}
 	for _, name := range config.Without {
 		args = append(args, filepath.Join("/usr/bin", name))
 	}
