@@ -117,6 +117,12 @@ func TestJobsSurviveTheLossOfSSHD(t *testing.T) {
 	assert.Equal(t, "alive\n", out.String())
 }
 
+func TestASecondStartOfTheContainerEndsAtOnce(t *testing.T) {
+	t.Parallel()
+	f := onRig(t)
+	assert.Equal(t, "restarted", f.sh(f.reserve(gpudev.Spec{}), "sh /gpudev/boot.sh /tmp/again 2223"))
+}
+
 func TestARestrictedNamespaceNeedsRunAsUser(t *testing.T) {
 	root := onRig(t)
 	root.admin("", "label", "namespace", "gpudev", "pod-security.kubernetes.io/enforce=restricted")

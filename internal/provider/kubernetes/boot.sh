@@ -20,6 +20,12 @@ end() {
 trap end USR1
 trap 'exit 143' TERM
 
+# $own outlives the container. A second start has lost the work, and would only idle.
+if [ -e "$own/image.env" ]; then
+	say restarted
+	exit 0
+fi
+
 lifetime=$GPUDEV_LIFETIME
 unset GPUDEV_LIFETIME
 # sshd gives commands none of the image's ENV, and /etc/profile resets PATH.

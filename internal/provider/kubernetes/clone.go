@@ -60,6 +60,10 @@ func (d *driver) CloneDisk(ctx context.Context, clone provider.Clone) (provider.
 	if err = cmp.Or(oneLocation(clone.Location), err); err != nil {
 		return provider.Disk{}, err
 	}
+	s, err := c.platformSettings(ctx)
+	if err != nil {
+		return provider.Disk{}, err
+	}
 	source, err := c.disk(ctx, clone.Source)
 	if err != nil {
 		return provider.Disk{}, err
@@ -77,10 +81,10 @@ func (d *driver) CloneDisk(ctx context.Context, clone provider.Clone) (provider.
 
 	err = errEmpty
 	if target.Spec.DataSource != nil {
-		err = c.runFiller(ctx, c.filler("check", filledScript, target), clone.Notify)
+		err = c.runFiller(ctx, s.filler("check", filledScript, target), clone.Notify)
 	}
 	if errors.Is(err, errEmpty) {
-		err = c.runFiller(ctx, c.copier(source, target, running), clone.Notify)
+		err = c.runFiller(ctx, s.copier(source, target, running), clone.Notify)
 	}
 	if err == nil {
 		err = c.commit(ctx, target)
@@ -121,21 +125,22 @@ func (c *cluster) createTarget(ctx context.Context, clone provider.Clone, source
 }
 
 // filler is a pod whose success means that target is whole.
-func (c *cluster) filler(role, script string, target *corev1.PersistentVolumeClaim) *corev1.Pod {
+func (s *settings) filler(role, script string, target *corev1.PersistentVolumeClaim) *corev1.Pod {
 	image := copyImage
-	if c.Image != "" {
-		image = c.image("", placement{}) // such a cluster may be able to pull no other
+	if s.Image != "" {
+		image = s.image("", placement{}) // such a cluster may be able to pull no other
 	}
-	pod := c.basePod("gpudev-"+role+"-"+string(target.UID), image)
+	pod := s.basePod("gpudev-"+role+"-"+string(target.UID), image)
 	pod.Labels[labelFills] = string(target.UID)
 	pod.OwnerReferences = ownedBy("PersistentVolumeClaim", target)
 	pod.Spec.ActiveDeadlineSeconds = new(seconds(copyTimeout))
-	pod.Spec.Tolerations = append(pod.Spec.Tolerations, c.usualTolerations(true, true)...)
+	// Autopilot lets only a pod with GPUs tolerate their taint.
+	pod.Spec.Tolerations = append(pod.Spec.Tolerations, s.usualTolerations(s.platform != gkeAutopilot, true)...)
 	main := &pod.Spec.Containers[0]
 	main.Command = []string{"/bin/sh", "-c", strings.ReplaceAll(script, "$", "$$")} // the kubelet expands $(NAME)
 	main.Env = []corev1.EnvVar{noGPUs}
 	main.Resources = corev1.ResourceRequirements{Requests: corev1.ResourceList{}, Limits: corev1.ResourceList{}}
-	for name := range c.perGPU { // a quota may demand these
+	for name := range s.perGPU { // a quota may demand these
 		main.Resources.Requests[name] = resource.MustParse(fillerNeeds[name].request)
 		main.Resources.Limits[name] = resource.MustParse(fillerNeeds[name].limit)
 	}
@@ -145,8 +150,8 @@ func (c *cluster) filler(role, script string, target *corev1.PersistentVolumeCla
 
 // copier runs on the node that has the source mounted, if one has. Only there
 // can it be mounted again, and there the copy sees writes that are not flushed yet.
-func (c *cluster) copier(source, target *corev1.PersistentVolumeClaim, holder *corev1.Pod) *corev1.Pod {
-	pod := c.filler("copy", copyScript, target)
+func (s *settings) copier(source, target *corev1.PersistentVolumeClaim, holder *corev1.Pod) *corev1.Pod {
+	pod := s.filler("copy", copyScript, target)
 	mount(pod, "source", "/source", claimSource(source.Name)).ReadOnly = true
 	// The scheduler waives this rule for the first pod that matches it.
 	pod.Labels[labelMounts] = source.Name

@@ -33,6 +33,7 @@ type cluster struct {
 	secrets           typedv1.SecretInterface
 	events            typedv1.EventInterface
 	api, upgrades     *http.Client
+	onPlatform        atomic.Pointer[settings]
 	unreachableAt     atomic.Pointer[time.Time]
 }
 

@@ -47,6 +47,7 @@ type settings struct {
 	perGPU      corev1.ResourceList
 	diskSize    resource.Quantity
 	tolerations []corev1.Toleration
+	platform    platform // set by cluster.platformSettings
 }
 
 func settle(config Config) (settings, error) {

@@ -3,7 +3,6 @@ package kubernetes
 import (
 	"context"
 	_ "embed"
-	"encoding/json"
 	"encoding/pem"
 	"errors"
 	"fmt"
@@ -35,7 +34,11 @@ func (d *driver) Create(ctx context.Context, req provider.Request) (provider.Mac
 	if err != nil {
 		return provider.Machine{}, provider.Refused(err)
 	}
-	secret, pod, err := c.objects(req)
+	s, err := c.platformSettings(ctx)
+	if err != nil {
+		return provider.Machine{}, provider.Refused(err)
+	}
+	secret, pod, err := s.objects(req)
 	if err == nil {
 		err = req.Save(c.notes(pod.Name))
 	}
@@ -63,10 +66,10 @@ func (d *driver) Create(ctx context.Context, req provider.Request) (provider.Mac
 	return c.machine(pod), nil
 }
 
-func (c *cluster) objects(req provider.Request) (*corev1.Secret, *corev1.Pod, error) {
-	var where placement
-	if err := json.Unmarshal([]byte(req.Offer.Key), &where); err != nil {
-		return nil, nil, errs.Invalid("the offer is not this provider's: %w", err)
+func (s *settings) objects(req provider.Request) (*corev1.Secret, *corev1.Pod, error) {
+	where, err := placementOf(req.Offer)
+	if err != nil {
+		return nil, nil, err
 	}
 	public, private, err := newHostKey()
 	if err != nil {
@@ -88,10 +91,10 @@ func (c *cluster) objects(req provider.Request) (*corev1.Secret, *corev1.Pod, er
 			"authorized_keys": authorized,
 		},
 	}
-	if c.RunAsUser != 0 {
-		secret.Data["passwd"] = fmt.Appendf(nil, "root:x:0:0::/root:/bin/sh\n%s:*:%d:%[2]d::%s:/bin/sh\n", loginUser, c.RunAsUser, homeDir)
+	if s.RunAsUser != 0 {
+		secret.Data["passwd"] = fmt.Appendf(nil, "root:x:0:0::/root:/bin/sh\n%s:*:%d:%[2]d::%s:/bin/sh\n", loginUser, s.RunAsUser, homeDir)
 	}
-	return secret, c.sandboxPod(req, where, public), nil
+	return secret, s.sandboxPod(req, where, public), nil
 }
 
 func newHostKey() (public string, private []byte, err error) {

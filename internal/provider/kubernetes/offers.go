@@ -19,11 +19,18 @@ import (
 	"github.com/gpudev-go/gpudev/internal/provider/catalog"
 )
 
+const (
+	livePods = "status.phase!=Succeeded,status.phase!=Failed"
+	// mostNodesRead bounds the search for room among the pods of other namespaces.
+	mostNodesRead = 32
+)
+
 // shutdownLag covers the kubelet noticing activeDeadlineSeconds, and the grace period.
 const shutdownLag = 10 * time.Second
 
 // node is a node that takes new pods.
 type node struct {
+	name        string
 	labels      map[string]string
 	taints      []corev1.Taint
 	total, used map[corev1.ResourceName]int
@@ -33,6 +40,7 @@ type node struct {
 type stock struct {
 	nodes  []node
 	queued []corev1.Pod
+	listed bool // else nothing is known of the nodes
 }
 
 func isGPU(name corev1.ResourceName) bool {
@@ -57,7 +65,7 @@ func (c *cluster) stock(ctx context.Context, everywhere bool) (stock, error) {
 	if err != nil {
 		return stock{}, c.explain("list nodes", err)
 	}
-	live := metav1.ListOptions{FieldSelector: "status.phase!=Succeeded,status.phase!=Failed"}
+	live := metav1.ListOptions{FieldSelector: livePods}
 	var pods *corev1.PodList
 	if everywhere {
 		pods, err = c.core.Pods(metav1.NamespaceAll).List(ctx, live)
@@ -72,7 +80,7 @@ func (c *cluster) stock(ctx context.Context, everywhere bool) (stock, error) {
 }
 
 func takeStock(nodes []corev1.Node, pods []corev1.Pod) stock {
-	var s stock
+	s := stock{listed: true}
 	byName := map[string]node{}
 	for _, n := range nodes {
 		ready := slices.ContainsFunc(n.Status.Conditions, func(c corev1.NodeCondition) bool {
@@ -81,7 +89,7 @@ func takeStock(nodes []corev1.Node, pods []corev1.Pod) stock {
 		if !ready || n.Spec.Unschedulable {
 			continue
 		}
-		seen := node{labels: n.Labels, taints: n.Spec.Taints, total: map[corev1.ResourceName]int{}, used: map[corev1.ResourceName]int{}}
+		seen := node{name: n.Name, labels: n.Labels, taints: n.Spec.Taints, total: map[corev1.ResourceName]int{}, used: map[corev1.ResourceName]int{}}
 		for name, quantity := range n.Status.Allocatable {
 			if isGPU(name) {
 				seen.total[name] = int(quantity.Value())
@@ -113,8 +121,40 @@ func (n node) tolerated(tolerations []corev1.Toleration) bool {
 	return true
 }
 
+// usable lists the nodes that a pod could go to.
+func (s *settings) usable(where placement, spot bool, seen stock) []node {
+	tolerations := slices.Concat(s.tolerations, s.usualTolerations(where.Resource != "", spot))
+	return slices.DeleteFunc(slices.Clone(seen.nodes), func(n node) bool {
+		return !where.admits(n.labels) || !s.serves(n.labels, spot) || !n.tolerated(tolerations)
+	})
+}
+
+func placementOf(offer provider.Offer) (where placement, _ error) {
+	if err := json.Unmarshal([]byte(offer.Key), &where); err != nil {
+		return where, errs.Invalid("the offer is not this provider's: %w", err)
+	}
+	return where, nil
+}
+
+// hasRoom counts the pods of every namespace, a node at a time, until a node has room. Where it may not, it assumes room.
+func (c *cluster) hasRoom(ctx context.Context, nodes []node, resource corev1.ResourceName, count int) bool {
+	nodes = slices.DeleteFunc(nodes, func(n node) bool { return n.total[resource]-n.used[resource] < count })
+	return slices.ContainsFunc(nodes[:min(len(nodes), mostNodesRead)], func(n node) bool {
+		pods, err := c.core.Pods(metav1.NamespaceAll).List(ctx, metav1.ListOptions{FieldSelector: livePods + ",spec.nodeName=" + n.name})
+		if err != nil {
+			return true
+		}
+		free := n.total[resource]
+		for _, pod := range pods.Items {
+			free -= gpusOf(&pod)[resource]
+		}
+		return free >= count
+	})
+}
+
 // offer describes count GPUs of one type. For a CPU type, its figures count nodes.
 func (s *settings) offer(gpu string, where placement, count int, spot bool, seen stock) provider.Offer {
+	where = s.avoidingSpotGroups(where, seen.nodes)
 	key, _ := json.Marshal(where) // plain strings cannot fail
 	offer := provider.Offer{Key: string(key), GPU: gpu, Spot: spot, Rate: money.Rate{Lag: shutdownLag}}
 	if where.Resource != "" {
@@ -126,11 +166,7 @@ func (s *settings) offer(gpu string, where placement, count int, spot bool, seen
 	}
 	offer.Priced, offer.Rate.Hourly = priced, money.FromDollars(price)*money.Micros(max(offer.GPUCount, 1))
 
-	tolerations := slices.Concat(s.tolerations, s.usualTolerations(where.Resource != "", spot))
-	for _, n := range seen.nodes {
-		if !where.admits(n.labels) || !s.serves(n.labels, spot) || !n.tolerated(tolerations) {
-			continue
-		}
+	for _, n := range s.usable(where, spot, seen) {
 		total, free := 1, 1
 		if where.Resource != "" {
 			total = n.total[where.Resource]
@@ -140,6 +176,7 @@ func (s *settings) offer(gpu string, where placement, count int, spot bool, seen
 		offer.Total += total
 		offer.Available += free
 	}
+	offer.Waits = seen.listed && (offer.Available == 0 || offer.Largest < offer.GPUCount)
 	for _, pod := range seen.queued {
 		if pod.Annotations[annotationGPU] == gpu && (pod.Annotations[annotationSpot] == "true") == spot {
 			offer.Queued++
@@ -157,6 +194,9 @@ func (s *settings) gpuOffers(count int, spot bool, seen stock) []provider.Offer 
 			continue
 		}
 		where := s.place(gpu.Name, seen.nodes)
+		if s.platform.check(gpu.Name, where) != nil {
+			continue
+		}
 		known = append(known, where)
 		_, placed := s.GPUNodes[gpu.Name]
 		prices := s.Prices
@@ -199,12 +239,16 @@ func (d *driver) Offers(ctx context.Context) ([]provider.Offer, error) {
 	if err != nil {
 		return nil, err
 	}
+	s, err := c.platformSettings(ctx)
+	if err != nil {
+		return nil, err
+	}
 	seen, err := c.stock(ctx, true)
 	if err != nil && !apierrors.IsForbidden(err) {
 		return nil, err
 	}
-	offers := slices.Concat(c.gpuOffers(1, false, seen), c.gpuOffers(1, true, seen))
-	if cpu := c.offer(catalog.CPU, c.place(catalog.CPU, nil), 0, false, seen); cpu.Total > 0 || cpu.Priced {
+	offers := slices.Concat(s.gpuOffers(1, false, seen), s.gpuOffers(1, true, seen))
+	if cpu := s.offer(catalog.CPU, s.place(catalog.CPU, nil), 0, false, seen); cpu.Total > 0 || cpu.Priced {
 		offers = append(offers, cpu)
 	}
 	if len(offers) == 0 {
@@ -218,15 +262,27 @@ func (d *driver) Quote(ctx context.Context, want provider.Want) ([]provider.Offe
 	if err != nil {
 		return nil, err
 	}
+	s, err := c.platformSettings(ctx)
+	if err != nil {
+		return nil, err
+	}
 	// Every pod of a large cluster is too much to read for a type that is settled.
 	seen, err := c.stock(ctx, want.GPU == "")
 	if err != nil && !apierrors.IsForbidden(err) {
 		return nil, err
 	}
-	offers := c.quote(want, seen)
+	offers := s.quote(want, seen)
 	if len(offers) == 0 {
 		return nil, errors.Join(errs.Errorf("%w: no node is seen to have %d GPUs", errs.ErrNoCapacity, max(want.GPUCount, 1)).
 			Hint("name a type in {Spec.GPU} to queue for it"), err)
+	}
+	best := &offers[0]
+	where, err := placementOf(*best)
+	if err := cmp.Or(err, s.platform.check(best.GPU, where)); err != nil {
+		return nil, err
+	}
+	if want.GPU != "" && seen.listed && !best.Waits && best.GPUCount > 0 {
+		best.Waits = !c.hasRoom(ctx, s.usable(where, best.Spot, seen), where.Resource, best.GPUCount)
 	}
 	return offers, nil
 }

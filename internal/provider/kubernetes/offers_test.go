@@ -51,8 +51,8 @@ func fits(pod *corev1.Pod, node labels) bool {
 	terms := pod.Spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms
 	return slices.ContainsFunc(terms, func(term corev1.NodeSelectorTerm) bool {
 		return !slices.ContainsFunc(term.MatchExpressions, func(r corev1.NodeSelectorRequirement) bool {
-			if r.Operator == corev1.NodeSelectorOpDoesNotExist {
-				return node[r.Key] != ""
+			if r.Values == nil {
+				return (node[r.Key] != "") != (r.Operator == corev1.NodeSelectorOpExists)
 			}
 			return slices.Contains(r.Values, node[r.Key]) != (r.Operator == corev1.NodeSelectorOpIn)
 		})
@@ -71,6 +71,13 @@ func TestAGPUsNameSelectsItsNodesWithoutSeeingThem(t *testing.T) {
 		{"H100-PCIe", labels{nvidiaProduct: "NVIDIA-H100-PCIe"}},
 		{"A100-40GB", labels{karpenter + "name": "a100", karpenter + "memory": "40960"}},
 		{"A100-80GB", labels{karpenter + "name": "a100", karpenter + "memory": "81920"}},
+		{"L40S", labels{nvidiaProduct: "NVIDIA-L40S"}},
+		{"L40S", labels{karpenter + "name": "l40s"}},
+		{"L40", labels{nvidiaProduct: "NVIDIA-L40"}},
+		{"RTX-A6000", labels{nvidiaProduct: "NVIDIA-RTX-A6000"}},
+		{"V100-16GB", labels{gkeProduct: "nvidia-tesla-v100"}},
+		{"V100-32GB", labels{nvidiaProduct: "Tesla-V100-SXM2-32GB"}},
+		{"V100-32GB", labels{karpenter + "name": "v100", karpenter + "memory": "32768"}},
 		{"MI300X", labels{amdProduct: "AMD_Instinct_MI300X_OAM"}},
 	}
 	for _, wanted := range nodes {
@@ -86,6 +93,9 @@ func TestNoGPUOfTheCatalogueMayLandOnJustAnyNode(t *testing.T) {
 		where := settled(t, Config{}).place(gpu.Name, nil)
 		assert.Equal(t, gpu.Vendor == catalog.NoVendor, where.Resource == "", gpu.Name)
 		assert.True(t, gpu.Vendor == catalog.NoVendor || len(where.Nodes) > 0, gpu.Name)
+		for _, has := range where.Nodes {
+			assert.NoError(t, checkLabels(has))
+		}
 	}
 }
 
@@ -119,10 +129,10 @@ func TestStockCountsOnlyWhatASandboxCouldGet(t *testing.T) {
 	busy.Spec.NodeName = "a"
 	seen := takeStock([]corev1.Node{
 		gpuNode("a", 8, h100, corev1.Taint{Key: string(nvidiaGPU), Value: "present", Effect: corev1.TaintEffectNoSchedule}),
-		gpuNode("an-unusual-label", 4, labels{nvidiaProduct: "NVIDIA-H100-SXM5-80GB"}),
+		gpuNode("an-unusual-label", 4, labels{nvidiaProduct: "H100-SXM"}),
 		gpuNode("another-team's", 8, h100, corev1.Taint{Key: "team", Effect: corev1.TaintEffectNoSchedule}),
 		gpuNode("spot", 8, labels{gkeProduct: "nvidia-h100-80gb", "cloud.google.com/gke-spot": "true"}),
-		gpuNode("uncatalogued", 2, labels{nvidiaProduct: "NVIDIA-L40S"}),
+		gpuNode("uncatalogued", 2, labels{nvidiaProduct: "Tesla-K80"}),
 		cordoned,
 	}, []corev1.Pod{*busy, *queued})
 
@@ -133,7 +143,7 @@ func TestStockCountsOnlyWhatASandboxCouldGet(t *testing.T) {
 	assert.Equal(t, []string{
 		"B200 spot=false 0/0 largest=0 queued=0 $6.00",
 		"H100-SXM spot=false 9/12 largest=5 queued=1 $4.00",
-		"NVIDIA-L40S spot=false 2/2 largest=2 queued=0 $0.00",
+		"Tesla-K80 spot=false 2/2 largest=2 queued=0 $0.00",
 		"H100-SXM spot=true 8/8 largest=8 queued=0 $4.00",
 	}, rows)
 

@@ -28,6 +28,8 @@ type placement struct {
 	Resource corev1.ResourceName // "" for a CPU type
 	Nodes    []map[string]string // a node must have all labels of any one; none: any node
 	Whole    bool                // keep off the nodes that sharingLabels mark
+	// Karpenter keeps to the nodes that Karpenter made, where other spot nodes cannot be avoided by name.
+	Karpenter bool
 }
 
 // sharingLabels mark nodes that count a part of a card as one nvidia.com/gpu, under
@@ -45,32 +47,28 @@ func shared(labels map[string]string) bool {
 	})
 }
 
-// card is what the usual node labels call one type. They are known in advance
+// card is what the clouds' node labels call one type. They are known in advance
 // so that a pod can ask for a pool that has scaled to zero, or whose nodes it may not list.
 type card struct {
-	products []string // NVIDIA's feature discovery, or AMD's node labeller
-	gke      []string
-	name     string // Karpenter and EKS Auto Mode
-	memory   string // MiB, where name is not enough
+	gke    []string
+	name   string // Karpenter and EKS Auto Mode
+	memory string // MiB, where name is not enough
 }
 
 var cards = map[string]card{
-	"B300":         {products: []string{"NVIDIA-B300-SXM6-AC"}, name: "b300"},
-	"B200":         {products: []string{"NVIDIA-B200"}, gke: []string{"nvidia-b200"}, name: "b200"},
-	"H200":         {products: []string{"NVIDIA-H200"}, gke: []string{"nvidia-h200-141gb"}, name: "h200"},
-	"H100-SXM":     {products: []string{"NVIDIA-H100-80GB-HBM3"}, gke: []string{"nvidia-h100-80gb", "nvidia-h100-mega-80gb"}, name: "h100"},
-	"H100-PCIe":    {products: []string{"NVIDIA-H100-PCIe"}},
-	"A100-80GB":    {products: []string{"NVIDIA-A100-SXM4-80GB", "NVIDIA-A100-80GB-PCIe"}, gke: []string{"nvidia-a100-80gb"}, name: "a100", memory: "81920"},
-	"A100-40GB":    {products: []string{"NVIDIA-A100-SXM4-40GB", "NVIDIA-A100-PCIE-40GB"}, gke: []string{"nvidia-tesla-a100"}, name: "a100", memory: "40960"},
-	"RTX-PRO-6000": {products: []string{"NVIDIA-RTX-PRO-6000-Blackwell-Server-Edition"}, gke: []string{"nvidia-rtx-pro-6000"}},
-	"RTX-6000-ADA": {products: []string{"NVIDIA-RTX-6000-Ada-Generation"}},
-	"RTX-5090":     {products: []string{"NVIDIA-GeForce-RTX-5090"}},
-	"RTX-4090":     {products: []string{"NVIDIA-GeForce-RTX-4090"}},
-	"RTX-3090":     {products: []string{"NVIDIA-GeForce-RTX-3090"}},
-	"L4":           {products: []string{"NVIDIA-L4"}, gke: []string{"nvidia-l4"}, name: "l4"},
-	"A10G":         {products: []string{"NVIDIA-A10G"}, name: "a10g"},
-	"T4":           {products: []string{"Tesla-T4"}, gke: []string{"nvidia-tesla-t4"}, name: "t4"},
-	"MI300X":       {products: []string{"AMD_Instinct_MI300X_OAM", "AMD_Instinct_MI300X_VF"}},
+	"B300":         {name: "b300"},
+	"B200":         {gke: []string{"nvidia-b200"}, name: "b200"},
+	"H200":         {gke: []string{"nvidia-h200-141gb"}, name: "h200"},
+	"H100-SXM":     {gke: []string{"nvidia-h100-80gb", "nvidia-h100-mega-80gb"}, name: "h100"},
+	"A100-80GB":    {gke: []string{"nvidia-a100-80gb"}, name: "a100", memory: "81920"},
+	"A100-40GB":    {gke: []string{"nvidia-tesla-a100"}, name: "a100", memory: "40960"},
+	"RTX-PRO-6000": {gke: []string{"nvidia-rtx-pro-6000"}},
+	"L40S":         {name: "l40s"},
+	"L4":           {gke: []string{"nvidia-l4"}, name: "l4"},
+	"A10G":         {name: "a10g"},
+	"V100-32GB":    {name: "v100", memory: "32768"},
+	"V100-16GB":    {gke: []string{"nvidia-tesla-v100"}, name: "v100", memory: "16384"},
+	"T4":           {gke: []string{"nvidia-tesla-t4"}, name: "t4"},
 }
 
 // variants are the types that run on another type's nodes.
@@ -91,9 +89,9 @@ var architectures = map[string]string{"cpu-x86": "amd64", "cpu-arm": "arm64"}
 
 // spotLabels mark spot nodes on EKS, Karpenter, GKE (twice) and AKS.
 var spotLabels = map[string]string{
-	"eks.amazonaws.com/capacityType":        "SPOT",
-	"karpenter.sh/capacity-type":            "spot",
-	"cloud.google.com/gke-spot":             "true",
+	nodeGroupCapacity:                       "SPOT",
+	karpenterCapacity:                       "spot",
+	gkeSpot:                                 "true",
 	"cloud.google.com/gke-preemptible":      "true",
 	"kubernetes.azure.com/scalesetpriority": "spot",
 }
@@ -104,35 +102,41 @@ func (s *settings) place(gpu string, nodes []node) placement {
 	if variant, found := variants[gpu]; found {
 		where.Resource, base = variant.resource, variant.card
 	}
-	productKey := nvidiaProduct
-	switch known, _ := catalog.Lookup(gpu); known.Vendor {
+	known, _ := catalog.Lookup(base)
+	switch known.Vendor {
 	case catalog.AMD:
-		where.Resource, productKey = amdGPU, amdProduct
+		where.Resource = amdGPU
 	case catalog.NoVendor:
 		where.Resource = ""
 	}
-	add := func(labels map[string]string) {
-		if !slices.ContainsFunc(where.Nodes, func(had map[string]string) bool { return maps.Equal(had, labels) }) {
-			where.Nodes = append(where.Nodes, labels)
-		}
-	}
-
 	for _, name := range []string{gpu, base} {
 		if labels, overridden := s.GPUNodes[name]; overridden {
-			add(labels)
+			where.Nodes = []map[string]string{labels}
 			return where
 		}
 	}
 	where.Whole = where.Resource == nvidiaGPU
-	if arch := architectures[gpu]; arch != "" {
-		add(map[string]string{corev1.LabelArchStable: arch})
+	for _, labels := range usualLabels(known, nodes) {
+		refused := slices.ContainsFunc(slices.Collect(maps.Keys(labels)), func(key string) bool { return !s.platform.allows(key) })
+		if !refused && !slices.ContainsFunc(where.Nodes, func(had map[string]string) bool { return maps.Equal(had, labels) }) {
+			where.Nodes = append(where.Nodes, labels)
+		}
 	}
-	usual := cards[base]
-	for _, product := range usual.products {
-		add(map[string]string{productKey: product})
+	if s.platform == gkeAutopilot { // a node selector has no alternatives
+		where.Nodes = where.Nodes[:min(len(where.Nodes), 1)]
 	}
+	return where
+}
+
+// usualLabels lists the ways in which a node may say that it has a type. The clouds'
+// come first, since their autoscalers try a pod's alternatives in order.
+func usualLabels(gpu catalog.GPU, nodes []node) (all []map[string]string) {
+	if arch := architectures[gpu.Name]; arch != "" {
+		return []map[string]string{{corev1.LabelArchStable: arch}}
+	}
+	usual := cards[gpu.Name]
 	for _, product := range usual.gke {
-		add(map[string]string{gkeProduct: product})
+		all = append(all, map[string]string{gkeProduct: product})
 	}
 	if usual.name != "" {
 		for _, prefix := range []string{"karpenter.k8s.aws", "eks.amazonaws.com"} {
@@ -140,8 +144,16 @@ func (s *settings) place(gpu string, nodes []node) placement {
 			if usual.memory != "" {
 				labels[prefix+"/instance-gpu-memory"] = usual.memory
 			}
-			add(labels)
+			all = append(all, labels)
 		}
+	}
+	// NVIDIA's feature discovery and AMD's node labeller each have their own stand-in for a space.
+	productKey, space := nvidiaProduct, "-"
+	if gpu.Vendor == catalog.AMD {
+		productKey, space = amdProduct, "_"
+	}
+	for _, product := range gpu.Products() {
+		all = append(all, map[string]string{productKey: strings.ReplaceAll(product, " ", space)})
 	}
 	for _, node := range nodes {
 		for _, key := range []string{productKey, gkeProduct, "k8s.amazonaws.com/accelerator"} {
@@ -150,16 +162,23 @@ func (s *settings) place(gpu string, nodes []node) placement {
 			if product == "" || strings.HasSuffix(product, "-SHARED") {
 				continue
 			}
-			if name, _ := catalog.FromProduct(product); name == base {
-				add(map[string]string{key: product})
+			if name, found := catalog.FromProduct(product); found && name == gpu.Name {
+				all = append(all, map[string]string{key: product})
 			}
 		}
 	}
+	return all
+}
+
+// avoidingSpotGroups keeps a pod off the spot nodes of EKS's managed node groups, whose label Auto Mode does not let it name.
+func (s *settings) avoidingSpotGroups(where placement, nodes []node) placement {
+	where.Karpenter = s.platform == eksAutoMode && s.SpotNodes == nil &&
+		slices.ContainsFunc(nodes, func(n node) bool { return n.labels[nodeGroupCapacity] == "SPOT" && where.admits(n.labels) })
 	return where
 }
 
 func (p placement) admits(labels map[string]string) bool {
-	if p.Whole && shared(labels) {
+	if p.Whole && shared(labels) || p.Karpenter && labels[karpenterCapacity] == "" {
 		return false
 	}
 	return len(p.Nodes) == 0 || slices.ContainsFunc(p.Nodes, func(wanted map[string]string) bool {
@@ -176,17 +195,35 @@ func (s *settings) spotLabels() map[string]string {
 	if s.SpotNodes != nil {
 		return s.SpotNodes
 	}
-	return spotLabels
+	allowed := maps.Clone(spotLabels)
+	maps.DeleteFunc(allowed, func(key, _ string) bool { return !s.platform.allows(key) })
+	return allowed
 }
 
 // serves reports whether a node with these labels is of the capacity that was asked for.
 func (s *settings) serves(labels map[string]string, spot bool) bool {
-	for key, value := range s.spotLabels() {
+	marks := s.spotLabels()
+	for key, value := range marks {
 		if got, has := labels[key]; has && got == value {
 			return spot
 		}
 	}
-	return !spot || len(s.spotLabels()) == 0
+	return !spot || len(marks) == 0
+}
+
+// nodeSelector repeats the affinity for Autopilot, which chooses a node's GPUs and capacity by this alone.
+func (s *settings) nodeSelector(where placement, spot bool) map[string]string {
+	if s.platform != gkeAutopilot {
+		return nil
+	}
+	selector := map[string]string{}
+	if len(where.Nodes) > 0 {
+		maps.Copy(selector, where.Nodes[0])
+	}
+	if value, marks := s.spotLabels()[gkeSpot]; marks && spot {
+		selector[gkeSpot] = value
+	}
+	return selector
 }
 
 // affinity also keeps a sandbox that did not ask for spot off spot nodes.
@@ -200,8 +237,13 @@ func (s *settings) affinity(where placement, spot bool) *corev1.Affinity {
 		choices = []map[string]string{nil}
 	}
 	always := requirements(map[string]string{corev1.LabelOSStable: "linux"}, corev1.NodeSelectorOpIn)
-	if where.Whole {
-		always = append(always, sharingLabels...)
+	for _, sharing := range sharingLabels {
+		if where.Whole && s.platform.allows(sharing.Key) {
+			always = append(always, sharing)
+		}
+	}
+	if where.Karpenter {
+		always = append(always, corev1.NodeSelectorRequirement{Key: karpenterCapacity, Operator: corev1.NodeSelectorOpExists})
 	}
 	selector := &corev1.NodeSelector{}
 	for _, labels := range choices {

@@ -98,7 +98,7 @@ func (s *settings) sandboxPod(req provider.Request, where placement, hostKey str
 	}
 	spec := &pod.Spec
 	spec.ActiveDeadlineSeconds = new(min(seconds(limit), maxDeadlineSeconds))
-	spec.Affinity = s.affinity(where, req.Offer.Spot)
+	spec.Affinity, spec.NodeSelector = s.affinity(where, req.Offer.Spot), s.nodeSelector(where, req.Offer.Spot)
 	spec.Tolerations = append(spec.Tolerations, s.usualTolerations(where.Resource != "", req.Offer.Spot)...)
 
 	main := &spec.Containers[0]

@@ -120,6 +120,9 @@ func ending(pod *corev1.Pod, now time.Time) (provider.Status, error) {
 		return provider.Cancelled, errs.Errorf("%w: pod %s ended itself, as its owner was silent for {Spec.OrphanTimeout}", errs.ErrCancelled, pod.Name)
 	case said == "released":
 		return provider.Cancelled, errs.Errorf("%w: pod %s ended itself, as its run was over", errs.ErrCancelled, pod.Name)
+	// A pod asks for no restart, but a webhook may change that.
+	case said == "restarted", containerStatus(pod).RestartCount > 0:
+		return failed(errs.ErrPreempted, "was restarted, which ended its processes")
 	// The runtime may keep this reason from a command that was killed long before the pod was stopped.
 	case exit.Reason == "OOMKilled" && exit.ExitCode != exitStopped:
 		return provider.Failed, errs.Errorf("%w: pod %s ran out of memory and was killed", errs.ErrFailed, pod.Name).
@@ -145,6 +148,8 @@ func ending(pod *corev1.Pod, now time.Time) (provider.Status, error) {
 			return "", nil
 		}
 		return failed(errs.ErrPreempted, "was stopped by its node")
+	case exit.Reason == "Unknown", exit.Reason == "ContainerStatusUnknown":
+		return failed(errs.ErrPreempted, "lost its container, as it does when its node or the node's runtime restarts")
 	case exited:
 		return failed(errs.ErrFailed, "stopped with exit code %d: %s", exit.ExitCode, cmp.Or(said, exit.Reason))
 	case finished(pod):
@@ -180,15 +185,17 @@ func finished(pod *corev1.Pod) bool {
 	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
 }
 
-// containerState goes by name, as a webhook may have added containers.
-func containerState(pod *corev1.Pod) corev1.ContainerState {
+// containerStatus goes by name, as a webhook may have added containers.
+func containerStatus(pod *corev1.Pod) corev1.ContainerStatus {
 	for _, status := range pod.Status.ContainerStatuses {
 		if status.Name == containerName {
-			return status.State
+			return status
 		}
 	}
-	return corev1.ContainerState{}
+	return corev1.ContainerStatus{}
 }
+
+func containerState(pod *corev1.Pod) corev1.ContainerState { return containerStatus(pod).State }
 
 func waiting(pod *corev1.Pod) corev1.ContainerStateWaiting {
 	if state := containerState(pod).Waiting; state != nil {

@@ -70,6 +70,7 @@ func TestEachWayOfEndingGivesItsOwnError(t *testing.T) {
 		busy    = `failed to pull and unpack image "example.com/a:1": 429 Too Many Requests`
 	)
 	longAgo := func(pod *corev1.Pod) { pod.Status.StartTime.Time = time.Now().Add(-time.Hour) }
+	restarted := func(pod *corev1.Pod) { pod.Status.ContainerStatuses[1].RestartCount = 1 }
 	cancelled := func(pod *corev1.Pod) { pod.Annotations[annotationCancelled] = "true" }
 	for name, c := range map[string]struct {
 		pod  *corev1.Pod
@@ -94,6 +95,10 @@ func TestEachWayOfEndingGivesItsOwnError(t *testing.T) {
 			scheduledPod(failsWith("Evicted", "Pod ephemeral local storage usage exceeds the total limit of containers 1Gi. ")),
 			errs.ErrFailed, "on a Disk",
 		},
+		"node rebooted":       {scheduledPod(exits(255, "Unknown", "")), errs.ErrPreempted, "node"},
+		"container lost":      {scheduledPod(exits(137, "ContainerStatusUnknown", "The container could not be located")), errs.ErrPreempted, "node"},
+		"container restarted": {scheduledPod(runs, restarted), errs.ErrPreempted, "restarted"},
+		"restart refused":     {scheduledPod(exits(0, "Completed", "restarted\n")), errs.ErrPreempted, "restarted"},
 		"broken GPU":          {scheduledPod(failsWith("UnexpectedAdmissionError", "no healthy devices present")), errs.ErrNoCapacity, "healthy"},
 		"no shell":            {scheduledPod(exits(128, "StartError", `exec: "/bin/sh": no such file`)), errs.ErrFailed, "needs /bin/sh"},
 		"missing image":       {scheduledPod(waits("ErrImagePull", missing)), errs.ErrFailed, "Spec.Image"},
