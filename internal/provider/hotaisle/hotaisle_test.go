@@ -83,6 +83,13 @@ func TestVMWhoseKeyDoesNotWorkIsDeleted(t *testing.T) {
 	assert.Empty(t, cloud.APIKeys())
 }
 
+func TestVMThatNeverStartsIsReplaced(t *testing.T) {
+	cloud, u := start(t, false, func(b *behaviour) { b.Duds = 1 })
+	sb := u.Must(gpudev.Spec{ReadyTimeout: 2 * time.Minute})
+	assert.Equal(t, []string{sb.ID()}, cloud.Billing())
+	assert.Contains(t, u.Told(), "it had not started after 30.0s")
+}
+
 func TestPromiseThatAKeyCannotKeepIsRefused(t *testing.T) {
 	cloud, u := start(t, true)
 	assert.ErrorIs(t, u.Refusal(gpudev.Spec{GPUCount: 2, MaxSpend: 5}), gpudev.ErrSpendLimit)

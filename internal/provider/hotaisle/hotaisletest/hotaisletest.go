@@ -48,6 +48,7 @@ type Behaviour struct {
 	MaxVMs     int
 	SoldOut    bool // though the list of sizes says otherwise
 	NoCredit   bool
+	Duds       int // so many of the next VMs never start
 	// Provisioning is how long after the create call a VM appears, even if its caller has gone.
 	Provisioning time.Duration
 	Programs     map[string]string // on each new VM

@@ -89,6 +89,10 @@ func (c *Cloud) create(r cloudtest.Request) cloudtest.Response {
 			return c.knows(key) && slices.Contains(c.behaviour.Roles, "user") || cloudtest.Admits(home, key)
 		},
 	})
+	if c.behaviour.Duds > 0 {
+		c.behaviour.Duds--
+		v.host.Stop()
+	}
 	c.Unlock()
 	defer c.Lock()
 	select {

@@ -1,0 +1,96 @@
+package e2e
+
+import (
+	"context"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/gpudev-go/gpudev"
+	"github.com/gpudev-go/gpudev/internal/provider"
+	"github.com/gpudev-go/gpudev/internal/state/journal"
+)
+
+// remoteScript has machines that nothing but a client ends.
+func remoteScript() *script {
+	return &script{rented: true, traits: func(traits *provider.Traits) { traits.Local = false }, access: func(access *provider.Access) { access.EndLine = "" }}
+}
+
+// leave reserves a detached sandbox, and changes its entry as time or a crash would.
+func (r *rig) leave(change func(*journal.Entry)) (id string) {
+	r.t.Helper()
+	client := r.client(gpudev.Config{})
+	sb, err := client.Reserve(r.t.Context(), gpudev.Spec{Detach: true})
+	require.NoError(r.t, err)
+	require.NoError(r.t, client.Close())
+	_, err = journal.Open(r.stateDir).Update(sb.ID(), func(e *journal.Entry) error { change(e); return nil })
+	require.NoError(r.t, err)
+	return sb.ID()
+}
+
+func orphan(e *journal.Entry) { e.Owner, e.Spared = "dead", false }
+
+func TestAttendEndsWhatIsOrphanedOverdueOrHalfReleasedAndKeepsTheRest(t *testing.T) {
+	r := newRig(t, remoteScript())
+	kept := []string{
+		r.reserve(gpudev.Spec{}).ID(),
+		r.leave(func(*journal.Entry) {}),
+		r.leave(func(e *journal.Entry) { orphan(e); e.Jobs = []string{"train"} }),
+	}
+	ending := []func(*journal.Entry){
+		orphan,
+		func(e *journal.Entry) { e.MeteredTo = e.ExpiresAt.Add(time.Minute) },
+		func(e *journal.Entry) {
+			e.End = &journal.End{Time: time.Now().Add(-time.Minute), Failure: journal.NewFailure(gpudev.ErrCancelled)}
+		},
+	}
+	attended := inBackground(func() error { return r.client(gpudev.Config{}).Attend(t.Context()) })
+	for _, change := range ending {
+		r.leave(change)
+	}
+	r.await("the releases", func() bool { return len(r.journaled()) == len(kept) })
+	assert.ElementsMatch(t, kept, r.running())
+
+	for _, id := range kept {
+		require.NoError(t, r.find(id).Cancel())
+	}
+	require.NoError(t, attended())
+}
+
+func TestAttendDoesNotWaitForItsOwnClientsSandboxes(t *testing.T) {
+	r := newRig(t, remoteScript())
+	sb := r.reserve(gpudev.Spec{})
+	require.NoError(t, r.Attend(t.Context()))
+	assert.Equal(t, []string{sb.ID()}, r.running())
+}
+
+func TestAttendOpensAProviderAnewWhenItsKeyHasChanged(t *testing.T) {
+	source := remoteScript()
+	var opened atomic.Int32
+	source.traits = func(traits *provider.Traits) { traits.Local = false; opened.Add(1) }
+	r := newRig(t, source)
+	r.leave(orphan)
+	attendant := r.client(gpudev.Config{})
+	stale := opened.Load()
+	r.on(callGet, func(context.Context) error {
+		if opened.Load() == stale {
+			return gpudev.ErrAuth
+		}
+		return nil
+	})
+	require.NoError(t, attendant.Attend(t.Context()))
+	r.requireNothingLeft()
+}
+
+func TestAttendLeavesWhatItHasNoKeyFor(t *testing.T) {
+	r := newRig(t, remoteScript())
+	r.leave(orphan)
+	r.fail(callGet, gpudev.ErrAuth)
+	r.fail(callEnd, gpudev.ErrAuth)
+	r.setConfirmTimeout(100 * time.Millisecond)
+	require.ErrorIs(t, r.Attend(t.Context()), gpudev.ErrAuth)
+	assert.Len(t, r.running(), 1)
+}

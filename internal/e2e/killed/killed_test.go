@@ -1,0 +1,212 @@
+//go:build linux
+
+package killed
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/gpudev-go/gpudev"
+	"github.com/gpudev-go/gpudev/internal/provider/hotaisle/hotaisletest"
+	"github.com/gpudev-go/gpudev/internal/provider/runpod/runpodtest"
+	"github.com/gpudev-go/gpudev/internal/provider/vastai/vastaitest"
+	"github.com/gpudev-go/gpudev/internal/state"
+	"github.com/gpudev-go/gpudev/internal/state/journal"
+	"github.com/gpudev-go/gpudev/internal/testkit"
+	"github.com/gpudev-go/gpudev/internal/testkit/machine"
+)
+
+const programVariable = "GPUDEV_TEST_KILLED_PROGRAM"
+
+func TestMain(m *testing.M) {
+	if os.Getenv(programVariable) != "" {
+		fmt.Println("failed:", serveOrders())
+		os.Exit(1)
+	}
+	testkit.Parallel(8)
+	os.Exit(testkit.Isolated(m.Run))
+}
+
+// serveOrders is the program. It answers each line of its input with one of its own.
+func serveOrders() error {
+	client, err := gpudev.New(gpudev.Config{})
+	if err != nil {
+		return err
+	}
+	ctx := context.Background()
+	specs := map[string]gpudev.Spec{"owned": {}, "booting": {NoWait: true}, "detached": {Detach: true}}
+	for orders := bufio.NewScanner(os.Stdin); orders.Scan(); {
+		switch order, operand, _ := strings.Cut(orders.Text(), " "); order {
+		case "run":
+			go func() {
+				_, err := client.Run(ctx, gpudev.RunSpec{Stdout: os.Stdout, Command: `echo started; until [ -e /tmp/go ]; do sleep 1; done; echo 42 >"$GPUDEV_RESULT"`})
+				fmt.Println("failed:", err)
+			}()
+		case "exec":
+			id, line, _ := strings.Cut(operand, " ")
+			sb, err := client.Get(ctx, id)
+			if err == nil {
+				_, err = sb.Exec(ctx, line)
+			}
+			fmt.Println(err)
+		case "cancel":
+			sb, err := client.Get(ctx, operand)
+			if err == nil {
+				err = sb.Cancel()
+			}
+			fmt.Println(err)
+		default:
+			sb, err := client.Reserve(ctx, specs[order])
+			if err != nil {
+				return err
+			}
+			fmt.Println(sb.ID())
+		}
+	}
+	return io.EOF
+}
+
+type program struct {
+	t       *testing.T
+	cmd     *exec.Cmd
+	orders  io.Writer
+	answers *bufio.Reader
+}
+
+func start(t *testing.T, env []string) *program {
+	self, err := os.Executable()
+	require.NoError(t, err)
+	p := &program{t: t, cmd: exec.Command(self)}
+	p.cmd.Env, p.cmd.Dir, p.cmd.Stderr = slices.Concat(os.Environ(), env, []string{programVariable + "=1"}), t.TempDir(), os.Stderr
+	require.NoError(t, os.WriteFile(filepath.Join(p.cmd.Dir, "train.py"), nil, 0o600))
+	p.orders, err = p.cmd.StdinPipe()
+	require.NoError(t, err)
+	answers, err := p.cmd.StdoutPipe()
+	require.NoError(t, err)
+	p.answers = bufio.NewReader(answers)
+	require.NoError(t, p.cmd.Start())
+	t.Cleanup(p.kill)
+	return p
+}
+
+func (p *program) kill() { _, _ = p.cmd.Process.Kill(), p.cmd.Wait() }
+
+func (p *program) ask(order string) string {
+	p.t.Helper()
+	fmt.Fprintln(p.orders, order)
+	answer, err := p.answers.ReadString('\n')
+	require.NoError(p.t, err)
+	require.NotContains(p.t, answer, "failed:")
+	return strings.TrimSpace(answer)
+}
+
+type cloud struct {
+	env         []string
+	billing     func() []string
+	stopBooting func()
+	detaches    bool
+}
+
+var clouds = map[string]func(*testing.T) cloud{
+	"runpod": func(t *testing.T) cloud {
+		c := runpodtest.New(t)
+		return cloud{c.Env(), c.Billing, func() {
+			c.Set(func(b *runpodtest.Behaviour) {
+				b.BadHosts = map[string]runpodtest.HostFault{}
+				for _, gpu := range b.GPUs {
+					for _, center := range gpu.Centers {
+						b.BadHosts[center] = runpodtest.LoadsForever
+					}
+				}
+			})
+		}, true}
+	},
+	"vastai": func(t *testing.T) cloud {
+		c := vastaitest.New(t)
+		return cloud{c.Env(), c.Billing, func() {
+			c.Set(func(b *vastaitest.Behaviour) {
+				for i := range b.Offers {
+					b.Offers[i].Fault = vastaitest.EndlessLoading
+				}
+			})
+		}, true}
+	},
+	"hotaisle": func(t *testing.T) cloud {
+		c := hotaisletest.New(t)
+		return cloud{c.Env(), c.Billing, func() { c.Set(func(b *hotaisletest.Behaviour) { b.Duds = 1 }) }, false}
+	},
+}
+
+func eventually(t *testing.T, what string, holds func() bool) {
+	t.Helper()
+	require.Eventually(t, holds, 3*time.Minute, 100*time.Millisecond, what)
+}
+
+func attended(stateDir string) bool {
+	locks, _ := filepath.Glob(filepath.Join(stateDir, "attendants", "*.lock"))
+	return slices.ContainsFunc(locks, state.Held)
+}
+
+func TestAKilledProgramLeavesOnlyItsRunAndWhatItDetached(t *testing.T) {
+	machine.Require(t)
+	for name, open := range clouds {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			c, stateDir := open(t), t.TempDir()
+			env := append(c.env, "GPUDEV_PROVIDER="+name, "GPUDEV_STATE_DIR="+stateDir)
+			t.Cleanup(func() {
+				log, _ := os.ReadFile(filepath.Join(stateDir, "attendants", "log"))
+				t.Logf("the attendant's log:\n%s", log)
+			})
+
+			victim := start(t, env)
+			require.Equal(t, "started", victim.ask("run"))
+			spared := c.billing()
+			require.Len(t, spared, 1)
+			if c.detaches {
+				spared = append(spared, victim.ask("detached"))
+			}
+			owned := victim.ask("owned")
+			c.stopBooting()
+			booting := victim.ask("booting")
+			require.ElementsMatch(t, append([]string{owned, booting}, spared...), c.billing())
+
+			victim.kill()
+			eventually(t, "the end of what it owned", func() bool {
+				live, _ := journal.Open(stateDir).Live()
+				return len(live) <= len(spared)
+			})
+			require.ElementsMatch(t, spared, c.billing())
+
+			later := start(t, env)
+			later.ask("exec " + spared[0] + " touch /tmp/go") // the release may cut its answer off
+			eventually(t, "the run's release", func() bool { return !slices.Contains(c.billing(), spared[0]) })
+			if c.detaches {
+				require.Equal(t, spared[1:], c.billing())
+				require.Equal(t, "<nil>", later.ask("cancel "+spared[1]))
+			}
+			eventually(t, "the attendant's end", func() bool { return !attended(stateDir) })
+			assert.Empty(t, c.billing())
+
+			client, err := gpudev.New(gpudev.Config{StateDir: stateDir})
+			require.NoError(t, err)
+			defer func() { assert.NoError(t, client.Close()) }()
+			runs, err := client.Runs(t.Context(), gpudev.RunSucceeded)
+			require.NoError(t, err)
+			require.Len(t, runs, 1)
+			assert.Equal(t, 1, runs[0].Info().Attempts)
+		})
+	}
+}
