@@ -4,14 +4,17 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"path"
 	"strings"
 	"time"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/event"
+	"github.com/gpudev-go/gpudev/internal/base/money"
 	"github.com/gpudev-go/gpudev/internal/base/wait"
 	"github.com/gpudev-go/gpudev/internal/sandbox"
+	"github.com/gpudev-go/gpudev/internal/state/runstore"
 )
 
 const deleteTimeout = 2 * time.Minute
@@ -29,6 +32,9 @@ func (c diskClone) make(ctx context.Context) error {
 	plan := &c.record.Plan
 	if plan.CloneOf == "" || c.record.Cloned {
 		return nil
+	}
+	if err := c.book(ctx); err != nil {
+		return err
 	}
 	err := c.copy(ctx)
 	if errors.Is(err, errs.ErrDiskExists) {
@@ -49,6 +55,33 @@ func (c diskClone) make(ctx context.Context) error {
 	return c.save()
 }
 
+// book starts the charge for the clone before it is made, if the limit has room for it.
+func (c diskClone) book(ctx context.Context) error {
+	if c.record.Storage.Hourly > 0 {
+		return nil
+	}
+	plan := c.record.Plan
+	price, err := c.runner.source.ClonePrice(ctx, plan.CloneOn, plan.CloneOf)
+	if err != nil || price == 0 {
+		return err
+	}
+	c.record.Storage = runstore.Storage{Hourly: price, Source: plan.CloneOf, Since: time.Now()}
+	if _, err := c.moneyLeft(); err != nil {
+		c.record.Storage = runstore.Storage{}
+		return err
+	}
+	return c.save()
+}
+
+// GoesOnCosting ends a sentence about disks that are left, at this hourly price in all.
+func GoesOnCosting(hourly money.Micros) string {
+	if hourly == 0 {
+		return ""
+	}
+	const hoursPerMonth = 720
+	return fmt.Sprintf(", at %v a day (%v a month) until deleted", 24*hourly, hoursPerMonth*hourly)
+}
+
 func (c diskClone) copy(ctx context.Context) error {
 	plan := c.record.Plan
 	return c.billed(func(announce sandbox.Announce) error {
@@ -61,14 +94,15 @@ func (c diskClone) copy(ctx context.Context) error {
 }
 
 func (c diskClone) dispose(ctx context.Context) {
-	plan := c.record.Plan
+	defer func() { c.record.Storage.End(time.Now()) }()
+	plan, cost := c.record.Plan, GoesOnCosting(c.record.Storage.Hourly)
 	switch {
 	case plan.CloneOf == "" || plan.LentBy != "" || plan.KeepClone && c.record.Cloned:
 	case c.record.OutputsLost && plan.HasOutputs():
-		c.emit(event.Warning, "%s: disk %s is kept, since it may hold outputs that were not fetched; delete it when you have them", c.title(), plan.Machine.Disk)
+		c.emit(event.Warning, "%s: disk %s is kept%s, since it may hold outputs that were not fetched; delete it when you have them", c.title(), plan.Machine.Disk, cost)
 	default:
 		if err := c.delete(ctx); err != nil && c.record.Cloned {
-			c.emit(event.Warning, "%s: its disk %s is left, and may be billed: %v", c.title(), plan.Machine.Disk, err)
+			c.emit(event.Warning, "%s: its disk %s is left, and may be billed%s: %v", c.title(), plan.Machine.Disk, cost, err)
 		} else {
 			c.record.Cloned = false
 		}

@@ -177,7 +177,7 @@ func (c collector) halt(ctx context.Context) error {
 	end, err := c.fetchLastNews(ctx)
 	switch {
 	case end.AtLimit:
-		c.fail(c.limitError())
+		c.fail(c.limitError(end.Status))
 	case end.State == runscript.Succeeded || end.State == runscript.Over:
 		c.concludeWithExit(end, followErr)
 	}

@@ -41,7 +41,7 @@ func (d *driver) follow(ctx context.Context) error {
 	}
 	switch {
 	case end.AtLimit:
-		return stopCause{d.limitError()}
+		return stopCause{d.limitError(end.Status)}
 	case d.concludeWithExit(end, err):
 		return nil
 	case endedBy != nil:
@@ -75,9 +75,10 @@ func (d *driver) fetchLastNews(ctx context.Context) (end lastNews, err error) {
 	return end, err
 }
 
-func (d *driver) limitError() error {
+func (d *driver) limitError(status runscript.Status) error {
+	d.record.Current().Tenancy.SpentOut = status.OwnSpent
 	entry, _ := d.entry(d.record.Current().Sandbox) // without it, the limit reads as one of time
-	return limitError(&d.record, entry)
+	return limitError(&d.record, entry, status)
 }
 
 // supervise returns once the command is over, its machine is lost or it is to be stopped.

@@ -9,6 +9,7 @@ import (
 	"github.com/gpudev-go/gpudev/internal/base/event"
 	"github.com/gpudev-go/gpudev/internal/base/human"
 	"github.com/gpudev-go/gpudev/internal/base/wait"
+	"github.com/gpudev-go/gpudev/internal/runner/runscript"
 	"github.com/gpudev-go/gpudev/internal/state/journal"
 	"github.com/gpudev-go/gpudev/internal/state/runstore"
 )
@@ -24,12 +25,13 @@ func awaitLimit(ctx context.Context, machine Machine, record *runstore.Record) e
 		entry := machine.Entry()
 		left := untilLimit(record, entry)
 		if left <= 0 {
-			return limitError(record, entry)
+			return limitError(record, entry, runscript.Status{})
 		}
-		if !entry.ExpiresAt.Equal(told) {
+		// The keeper sees for itself when traffic brings it forward.
+		if deadline := entry.WorkDeadline(); deadline.After(told) {
 			telling, cancel := context.WithTimeout(ctx, min(left, lookTimeout))
 			if machine.Job().StopIn(telling, left) == nil {
-				told = entry.ExpiresAt
+				told = deadline
 			}
 			cancel()
 		}
@@ -45,7 +47,12 @@ func margin(record *runstore.Record, entry journal.Entry) time.Duration {
 
 // untilLimit is how long the current attempt's command may still run.
 func untilLimit(record *runstore.Record, entry journal.Entry) time.Duration {
-	return timeLeft(record.Current().Tenancy, entry) - margin(record, entry)
+	return workLeft(record.Current().Tenancy, entry) - margin(record, entry)
+}
+
+// workLeft is timeLeft, less the time whose money is kept for sending the outputs.
+func workLeft(tenancy runstore.Tenancy, entry journal.Entry) time.Duration {
+	return min(timeLeft(tenancy, entry), entry.Until(entry.WorkDeadline(), time.Now()))
 }
 
 // timeLeft is until the machine's deadline, or until the run's own on a machine that it borrows.
@@ -62,17 +69,24 @@ func grace(plan runstore.Plan, left time.Duration) time.Duration {
 	return max(min(cmp.Or(plan.StopGrace, defaultStopGrace), left/2), 0)
 }
 
-func limitError(record *runstore.Record, entry journal.Entry) error {
+// limitError says which limit stopped a command. status is the keeper's word on that, if it has been asked.
+func limitError(record *runstore.Record, entry journal.Entry, status runscript.Status) error {
 	early, machine := human.Duration(margin(record, entry)), record.Plan.Machine
-	tenancy, atSpendLimit := record.Current().Tenancy, entry.EndsAtSpendLimit()
+	tenancy, atSpendLimit := record.Current().Tenancy, entry.EndsAtSpendLimit() || status.MachineSpent || entry.WorkDeadline().Before(entry.ExpiresAt)
 	switch lent := record.Plan.LentBy; {
-	case lent != "" && timeLeft(tenancy, entry) < entry.Left(time.Now()):
+	case status.OwnSpent:
+		atSpendLimit = true
+	case lent != "" && !status.MachineSpent && timeLeft(tenancy, entry) < entry.Until(entry.WorkDeadline(), time.Now()):
 		atSpendLimit = tenancy.AtSpendLimit
 	case atSpendLimit && (lent == runstore.BySweep || record.Plan.SpendCeiling > 0):
 		return errs.Errorf("%w: the command was stopped %s before its part of the sweep's money ran out, to fetch its outputs", errs.ErrSpendLimit, early).
 			Hint("raise {SweepSpec.MaxSpend} to run longer")
 	case lent != "":
 		machine.MaxSpend, machine.Duration = entry.MaxSpend, entry.Duration
+	}
+	if atSpendLimit && entry.Rate.BillsTraffic() {
+		return errs.Errorf("%w: the command was stopped before %v ran out, to fetch its outputs. The machine's traffic has cost %v", errs.ErrSpendLimit,
+			machine.MaxSpend, entry.Rate.Upfront+entry.Traffic.Cost).Hint("raise {Spec.MaxSpend} to run longer")
 	}
 	if atSpendLimit {
 		return errs.Errorf("%w: the command was stopped %s before %v ran out, to fetch its outputs", errs.ErrSpendLimit, early, machine.MaxSpend).

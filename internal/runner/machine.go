@@ -28,6 +28,7 @@ type Source interface {
 	DropHome(provider, name string) error
 
 	DiskProvider(ctx context.Context, disk string) (string, error)
+	ClonePrice(ctx context.Context, provider, source string) (hourly money.Micros, _ error)
 	CloneDisk(ctx context.Context, clone sandbox.Clone) (sandbox.Disk, error)
 	DeleteDisk(ctx context.Context, provider, disk string) error
 }
@@ -73,6 +74,7 @@ type Shared interface {
 
 	// Package sandbox documents these.
 	Prolong(ctx context.Context, by time.Duration) error
+	Fund(ctx context.Context, amount money.Micros, by time.Duration) error
 	Adopt(ctx context.Context, spec sandbox.Spec) error
 	CancelIfUnused() error
 }

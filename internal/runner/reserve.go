@@ -110,20 +110,24 @@ func (d *driver) reserveFrom(ctx context.Context, providers []string, spec sandb
 
 // billed records each sandbox that request asks for.
 func (d *driver) billed(request func(sandbox.Announce) error) error {
-	latest := ""
+	var asked []string // a copy asks for two at once
 	// A refused request leaves the journal. Only here can that be told from a lost entry.
 	closeIfRefused := func() (closed bool) {
-		_, err := d.entry(latest)
-		if latest == "" || !errors.Is(err, fs.ErrNotExist) {
-			return false
-		}
-		d.record.Bills = slices.DeleteFunc(d.record.Bills, func(bill runstore.Bill) bool { return bill.Sandbox == latest })
-		d.record.Sandboxes = slices.DeleteFunc(d.record.Sandboxes, func(id string) bool { return id == latest })
-		return true
+		asked = slices.DeleteFunc(asked, func(id string) bool {
+			bill, _ := storedBill(&d.record, id)
+			if _, err := d.entry(id); bill.Final || !errors.Is(err, fs.ErrNotExist) {
+				return false
+			}
+			d.record.Bills = slices.DeleteFunc(d.record.Bills, func(bill runstore.Bill) bool { return bill.Sandbox == id })
+			d.record.Sandboxes = slices.DeleteFunc(d.record.Sandboxes, func(other string) bool { return other == id })
+			closed = true
+			return true
+		})
+		return closed
 	}
 	err := request(func(entry journal.Entry) error {
 		closeIfRefused()
-		latest = entry.ID
+		asked = append(asked, entry.ID)
 		d.record.Sandboxes = append(d.record.Sandboxes, entry.ID)
 		return d.save()
 	})

@@ -177,6 +177,9 @@ func (d *driver) jobConfig() runscript.Config {
 		Args: plan.Args, Variables: d.record.Params, FirstGPU: attempt.Tenancy.Slot.First, GPUs: attempt.Tenancy.Slot.Count,
 		StopIn: max(untilLimit(&d.record, d.machine.Entry()), time.Millisecond), Grace: grace(plan, attempt.Margin),
 	}
+	if rate := d.machine.Entry().Rate; rate.BillsTraffic() {
+		config.Margin, config.Paid = attempt.Margin, d.ownPaidTime(rate)
+	}
 	if attempt.Kept != "" {
 		config.Keep, config.CollectWithin = d.keep(len(d.record.Attempts)), keptWait(&d.record)
 	}

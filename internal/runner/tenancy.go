@@ -84,6 +84,7 @@ func (d *driver) borrow(ctx context.Context) (tenancy runstore.Tenancy, _ error)
 	d.use(tenant{loan.Machine, d.attemptName(len(d.record.Attempts) + 1)})
 	tenancy = runstore.Tenancy{Slot: loan.Slot, Share: loan.Share, Template: loan.Template, Since: time.Now()}
 	tenancy.Hourly = money.Micros(math.Ceil(float64(loan.Machine.Entry().Rate.Hourly) * loan.Share))
+	tenancy.TrafficBefore = loan.Machine.Entry().Traffic.Cost
 	left := plan.Duration - used.time
 	if paid := (money.Rate{Hourly: tenancy.Hourly}).Affords(plan.MaxSpend - used.spent); plan.MaxSpend > 0 && paid < left {
 		left, tenancy.AtSpendLimit = paid, true
@@ -93,6 +94,16 @@ func (d *driver) borrow(ctx context.Context) (tenancy runstore.Tenancy, _ error)
 	}
 	tenancy.Until = tenancy.Since.Add(left)
 	return tenancy, nil
+}
+
+// ownPaidTime is how long the money of a run on a borrowed machine lasts, with some kept for sending its outputs; 0 if it has no limit.
+func (d *driver) ownPaidTime(machine money.Rate) time.Duration {
+	plan := d.record.Plan
+	if plan.LentBy == "" || plan.Machine.MaxSpend == 0 {
+		return 0
+	}
+	left := plan.Machine.MaxSpend - d.lentUsage().spent
+	return max(money.Rate{Hourly: d.record.Current().Tenancy.Hourly}.Affords(left-machine.ForOutputs(left)), time.Second)
 }
 
 // lentUsage is what counts against the run's own limits: not the boot or idle time of a machine that it shares.
@@ -137,7 +148,7 @@ func (d *driver) vacate(news runscript.News, final bool) (again error) {
 
 // tenantMargin is that of a run with the machine's lifetime, or with its own time if that is shorter.
 func tenantMargin(tenancy runstore.Tenancy, entry journal.Entry, chosen time.Duration) time.Duration {
-	own, left := tenancy.Until.Sub(tenancy.Since), timeLeft(tenancy, entry)
+	own, left := tenancy.Until.Sub(tenancy.Since), workLeft(tenancy, entry)
 	margin := FetchMargin(min(own, cmp.Or(entry.Duration, own)), chosen)
 	if chosen > 0 {
 		return min(margin, left*9/10)
@@ -180,6 +191,7 @@ func (d *driver) leaveTenancy() (giveBack func(context.Context)) {
 	machine, seated := d.machine.(tenant)
 	if tenancy.LeftAt = time.Now(); seated {
 		tenancy.LeftAt = cmp.Or(machine.Entry().EndedAt, tenancy.LeftAt) // it may have ended long before anybody came
+		tenancy.Traffic = tenancy.TrafficOn(machine.Entry())
 	}
 	tenancy.Spent, d.vacated = tenancy.Worth(tenancy.LeftAt), false
 	return func(ctx context.Context) {

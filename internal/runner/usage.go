@@ -20,7 +20,13 @@ type usage struct {
 
 // usage is by the journal, and the driver's used also by its own handles.
 func (r *Run) usage(record *runstore.Record) usage {
-	return total(record, r.bills(record, r.runner.source.Entry), r.tenancyEnd(record))
+	sum := total(record, r.bills(record, r.runner.source.Entry), r.tenancyEnd(record))
+	if attempt := record.Current(); attempt != nil && record.Plan.LentBy != "" && attempt.Tenancy.LeftAt.IsZero() {
+		entry, _ := r.runner.source.Entry(attempt.Sandbox) // without it, none is known
+		traffic := attempt.Tenancy.TrafficOn(entry)
+		sum.spent, sum.committed = sum.spent+traffic, sum.committed+traffic
+	}
+	return sum
 }
 
 // tenancyEnd is now, unless the borrowed machine of the current attempt has ended or is overdue.
@@ -28,7 +34,7 @@ func (r *Run) tenancyEnd(record *runstore.Record) time.Time {
 	now := time.Now()
 	if attempt := record.Current(); attempt != nil && record.Plan.LentBy != "" && attempt.Tenancy.LeftAt.IsZero() {
 		if entry, err := r.runner.source.Entry(attempt.Sandbox); err == nil && (entry.Released || entry.Overdue(now)) {
-			return cmp.Or(entry.EndedAt, entry.ExpiresAt, now)
+			return cmp.Or(entry.EndedAt, entry.Deadline(), now)
 		}
 	}
 	return now
@@ -45,7 +51,11 @@ func (d *driver) entry(id string) (journal.Entry, error) {
 }
 
 func total(record *runstore.Record, bills []runstore.Bill, tenancyEnd time.Time) (sum usage) {
+	var withClone time.Duration
 	for _, bill := range bills {
+		if bill.HasClone {
+			withClone += bill.Time
+		}
 		sum.spent += bill.Spent
 		sum.committed += bill.Spent
 		sum.time += bill.Time
@@ -53,6 +63,8 @@ func total(record *runstore.Record, bills []runstore.Bill, tenancyEnd time.Time)
 			sum.committed += max(bill.Worst-bill.Spent, 0)
 		}
 	}
+	storage := record.Storage.Cost(time.Now(), withClone)
+	sum.spent, sum.committed = sum.spent+storage, sum.committed+storage+record.Storage.Allowance()
 	for _, attempt := range record.Attempts {
 		share := attempt.Tenancy.Spent
 		if attempt.Tenancy.LeftAt.IsZero() {
@@ -82,7 +94,8 @@ func (r *Run) bills(record *runstore.Record, entryOf func(id string) (journal.En
 		switch entry, err := entryOf(id); {
 		case err == nil:
 			bill.Spent, bill.Time = max(bill.Spent, entry.Spent(now)), max(bill.Time, entry.Elapsed(now))
-			bill.Worst, bill.Lifetime, bill.Final = entry.Rate.Worst(entry.Duration), entry.Duration, entry.Released
+			bill.Worst, bill.Lifetime, bill.Final = entry.Worst(), entry.Duration, entry.Released
+			bill.HasClone = record.Storage.InRateOf(entry)
 		case record.Ended(): // record.Spent has it
 		case !found && slices.ContainsFunc(record.Attempts, func(a runstore.Attempt) bool { return a.Sandbox == id }):
 			bill.Spent, bill.Time = record.Plan.Machine.MaxSpend, record.Plan.Machine.Duration
@@ -133,5 +146,5 @@ func (r *Run) LatestMachine() (entry journal.Entry, room time.Duration, found bo
 	if err != nil || entry.End != nil || entry.Released {
 		return entry, 0, false
 	}
-	return entry, record.Plan.Machine.Duration - r.usage(&record).time - entry.Left(time.Now()), true
+	return entry, record.Plan.Machine.Duration - r.usage(&record).time - entry.Until(entry.ExpiresAt, time.Now()), true
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/event"
 	"github.com/gpudev-go/gpudev/internal/base/human"
+	"github.com/gpudev-go/gpudev/internal/base/money"
 	"github.com/gpudev-go/gpudev/internal/base/wait"
 	"github.com/gpudev-go/gpudev/internal/provider"
 )
@@ -70,7 +71,7 @@ func (m *Manager) CloneDisk(ctx context.Context, clone Clone) (Disk, error) {
 	start := time.Now()
 	disk, err := from.keeper.CloneDisk(ctx, provider.Clone{
 		Location: from.location, Source: from.name, Target: target, LastSnapshot: clone.LastSnapshot,
-		Machines: lender{m, from.backend, clone.Bill},
+		Machines: &lender{manager: m, backend: from.backend, bill: clone.Bill},
 		Notify:   func(message string) { m.group.Post(event.New(event.Status, "%s", message), nil) },
 	})
 	if err != nil {
@@ -78,6 +79,17 @@ func (m *Manager) CloneDisk(ctx context.Context, clone Clone) (Disk, error) {
 	}
 	m.group.Post(event.New(event.Disk, "Cloned %s → %s (%s)", from.name, target, human.Duration(time.Since(start))), nil)
 	return from.backend.disk(disk), nil
+}
+
+// ClonePrice is what a clone of a provider's disk costs an hour; 0 where the provider names no price.
+func (m *Manager) ClonePrice(ctx context.Context, providerName, source string) (money.Micros, error) {
+	from, err := m.locateDisk(ctx, errs.Plain("the clone's source"), providerName, source)
+	pricer, charges := from.keeper.(provider.DiskPricer)
+	if err != nil || !charges {
+		return 0, err
+	}
+	price, err := pricer.ClonePrice(ctx, from.location, from.name)
+	return price, from.backend.wrap(err)
 }
 
 // DeleteDisk removes a disk and all on it. With no provider named, it is searched for.

@@ -86,7 +86,14 @@ func interruption(ctx context.Context) error {
 	return errs.Errorf("%w: %w", errs.ErrCancelled, ContextError(ctx))
 }
 
+func spentOnTraffic(entry journal.Entry) error {
+	return errs.Errorf("%w: traffic took %v of %v", errs.ErrSpendLimit, entry.Rate.Upfront+entry.Traffic.Cost, entry.MaxSpend).Hint("raise {Spec.MaxSpend} to run longer")
+}
+
 func expiry(entry journal.Entry) error {
+	if entry.Deadline().Before(entry.ExpiresAt) {
+		return spentOnTraffic(entry)
+	}
 	if entry.EndsAtSpendLimit() {
 		return errs.Errorf("%w: %v paid for %s", errs.ErrSpendLimit, entry.MaxSpend, human.Duration(entry.Duration)).Hint("raise {Spec.MaxSpend} to run longer")
 	}

@@ -2,8 +2,13 @@ package sandbox
 
 import (
 	"context"
+	"errors"
 	"io"
+	"io/fs"
+	"sync"
+	"time"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/lifecycle"
 	"github.com/gpudev-go/gpudev/internal/base/money"
 	"github.com/gpudev-go/gpudev/internal/provider"
@@ -21,43 +26,97 @@ type lender struct {
 	manager *Manager
 	backend *backend
 	bill    Bill
+
+	// A copy may ask for two machines at once, so each gets half of what the run had left.
+	mu         sync.Mutex
+	half, free money.Micros
 }
 
-func (l lender) Reserve(ctx context.Context, want provider.Want) (provider.Lease, error) {
+func (l *lender) Reserve(ctx context.Context, want provider.Want) (provider.Lease, error) {
 	spec := Spec{MachineSpec: journal.MachineSpec{GPU: want.GPU, Duration: want.Duration}}
 	if err := spec.Validate(); err != nil {
 		return nil, err
 	}
 	r := request{spec: spec.withDefaults(), want: want, backends: []*backend{l.backend}}
 	r.want.Duration = r.spec.Duration
-	if err := l.limit(ctx, &r); err != nil {
-		return nil, err
-	}
-	s, err := l.manager.reserve(ctx, r, l.bill.Announce)
+	part, err := l.take()
 	if err != nil {
 		return nil, err
 	}
-	return loan{s, s.Cancel}, nil
+	var asked []string
+	settle := sync.OnceFunc(func() { l.giveBack(part, asked) })
+	announce := func(entry journal.Entry) error {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		asked = append(asked, entry.ID)
+		if l.bill.Announce == nil {
+			return nil
+		}
+		return l.bill.Announce(entry)
+	}
+	var s *Sandbox
+	if err = l.limit(ctx, &r, part); err == nil {
+		s, err = l.manager.reserve(ctx, r, announce)
+	}
+	if err != nil {
+		settle()
+		return nil, err
+	}
+	return loan{s, func() error { defer settle(); return s.Cancel() }}, nil
 }
 
-// limit holds a machine to what the run has left, if its price is known.
-func (l lender) limit(ctx context.Context, r *request) error {
-	if l.bill.Left == nil {
-		return nil
+// take sets one machine's money aside; 0 if there is no limit.
+func (l *lender) take() (money.Micros, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.half == 0 {
+		if l.bill.Left == nil {
+			return 0, nil
+		}
+		left, err := l.bill.Left()
+		if left == 0 {
+			return 0, err
+		}
+		l.half, l.free = (left+1)/2, left
 	}
-	left, err := l.bill.Left()
-	if left == 0 {
-		return err
+	part := min(l.half, l.free)
+	if part <= 0 {
+		return 0, errs.Errorf("%w: nothing is left for a machine to copy the disk", errs.ErrSpendLimit).Hint("raise {Spec.MaxSpend}")
+	}
+	l.free -= part
+	return part, nil
+}
+
+// giveBack frees what these sandboxes can no longer cost of their part.
+func (l *lender) giveBack(part money.Micros, ids []string) {
+	for _, id := range ids {
+		switch entry, err := l.manager.journal.Read(id); {
+		case errors.Is(err, fs.ErrNotExist): // it was refused
+		case err != nil || !entry.Released:
+			return
+		default:
+			part -= entry.Spent(time.Now())
+		}
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.free += part
+}
+
+// limit holds a machine to its part, if its price is known.
+func (l *lender) limit(ctx context.Context, r *request, part money.Micros) error {
+	if part == 0 {
+		return nil
 	}
 	r.want.Limited = true
 	candidates, err := l.manager.shortlist(ctx, *r)
 	if err == nil && candidates[0].offer.Priced {
-		r.spec.MaxSpend = left
+		r.spec.MaxSpend = part
 	}
 	return err
 }
 
-func (l lender) Attach(ctx context.Context, id string) (provider.Lease, error) {
+func (l *lender) Attach(ctx context.Context, id string) (provider.Lease, error) {
 	s := l.manager.handleOn(l.backend, id)
 	shared := l.manager.tracks(s)
 	s.private.Store(!shared)

@@ -99,6 +99,8 @@ func (s *Sandbox) causeOf(m provider.Machine, entry journal.Entry) error {
 	}
 	onTime := !entry.ExpiresAt.IsZero() && !endedAt.Add(clockSlack).Before(entry.ExpiresAt)
 	switch {
+	case s.record.journaled() && outOfMoney(entry, entry.Clock(time.Now())) && !errors.Is(m.Cause, errs.ErrPreempted):
+		return spentOnTraffic(entry)
 	// A machine that ended itself on time looks to most providers like one that failed.
 	case s.record.journaled() && onTime && (m.EndedAt.IsZero() || !errors.Is(m.Cause, errs.ErrPreempted)),
 		m.Status == provider.Expired && (m.Cause == nil || errors.Is(m.Cause, errs.ErrExpired)):

@@ -2,8 +2,11 @@ package sandbox
 
 import (
 	"context"
+	"errors"
 	"time"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
+	"github.com/gpudev-go/gpudev/internal/base/money"
 	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/state/journal"
 )
@@ -27,6 +30,27 @@ func (s *Sandbox) Prolong(ctx context.Context, by time.Duration) error {
 		s.record.note(func(e *journal.Entry) { e.MaxDuration, e.MaxSpend = before.MaxDuration, before.MaxSpend })
 	}
 	return err
+}
+
+// Fund is Prolong for a sandbox whose limit counts traffic. It adds to the limit, for good,
+// and then moves the deadline by as much of by as the limit affords.
+func (s *Sandbox) Fund(ctx context.Context, amount money.Micros, by time.Duration) error {
+	if err := s.WaitReady(ctx); err != nil {
+		return err
+	}
+	if err := s.record.update(func(e *journal.Entry) error { e.MaxSpend += amount; return nil }); err != nil {
+		return s.named(err)
+	}
+	_ = s.readMeter(false) // the next reading tells the machine too
+	by = min(by, s.record.snapshot().Affordable())
+	if by < time.Second {
+		return nil
+	}
+	// Traffic may have taken the money meanwhile, which is no refusal to move a deadline.
+	if err := s.Prolong(ctx, by); !errors.Is(err, errs.ErrSpendLimit) {
+		return err
+	}
+	return s.Err()
 }
 
 // Adopt makes this client the owner of a sandbox whose own has gone.

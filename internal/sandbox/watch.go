@@ -40,9 +40,13 @@ func (s *Sandbox) refresh(ctx context.Context) error {
 		return s.backend.wrap(err)
 	}
 	s.record.reload()
-	if errors.Is(err, errs.ErrNotFound) {
+	vanished := errors.Is(err, errs.ErrNotFound)
+	if err == nil || vanished {
+		s.readBill(ctx, vanished || machine.Status.Ended())
+	}
+	if vanished {
 		cause := errs.Errorf("%w: it was deleted, and %s no longer has it", cmp.Or(s.backend.traits.Vanished, errs.ErrCancelled), s.backend.name)
-		machine, err = provider.Machine{Status: provider.Failed, Cause: cause}, nil
+		machine, err = provider.Machine{Status: provider.Failed, Cause: cause, EndedAt: endOfPaidTime(s.record.snapshot())}, nil
 	}
 	if err == nil {
 		s.observe(machine)
@@ -87,6 +91,9 @@ func (s *Sandbox) watch() {
 func (s *Sandbox) poll(ctx context.Context) {
 	if watcher, ok := s.backend.driver.(provider.Watcher); ok {
 		s.manager.group.Go(func() { watcher.Watch(ctx, s.record.ref(), func() { wait.Wake(s.recheck) }) })
+	}
+	if s.billsTraffic() {
+		s.manager.group.Go(func() { s.followTraffic(ctx) })
 	}
 	for start := time.Now(); wait.Sleep(ctx, s.nextPoll(start), s.recheck); {
 		attempt, cancel := context.WithTimeout(ctx, pollTimeout)

@@ -31,6 +31,7 @@ func (s *sweep) recallMachines(machines []runstore.Machine) {
 		if stored.Closed {
 			s.ledger.close(nil, spent, committed)
 			s.noteClone(stored)
+			s.keepClone(m.last, stored.Clone, stored.Storage)
 			s.settle(m, spent) // there is a rest only after a crash
 			continue
 		}

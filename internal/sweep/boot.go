@@ -28,6 +28,9 @@ func (f *fleet) boot(held money.Micros) error {
 	if f.plan.CloneOf != "" {
 		m.stored.Clone, m.stored.CloneOn = runner.CloneName(f.plan.CloneOf, "sweep"), f.plan.CloneOn
 	}
+	if price := f.settings.ClonePrice; price > 0 {
+		m.stored.Storage = runstore.Storage{Hourly: price, Source: f.plan.CloneOf, Since: time.Now()}
+	}
 	if err := cmp.Or(f.memory.SetActive(true), m.book(held)); err != nil {
 		return errs.About("store the sweep's machine", err)
 	}
@@ -118,7 +121,8 @@ func (m *machine) acquire(ctx context.Context, spec sandbox.Spec, private []stri
 func (m *machine) use(handle runner.Machine) {
 	others := runstore.Machine{Sandboxes: slices.DeleteFunc(slices.Clone(m.stored.Sandboxes), func(id string) bool { return id == handle.Entry().ID })}
 	m.handle, m.stored.Ready = handle, handle.Entry().ID
-	m.before, _ = billOf(m.fleet.runner, others)
+	others.Storage = m.stored.Storage
+	m.before = sandboxBill(m.fleet.runner, others)
 }
 
 // reserve waits for capacity, for up to Spec.ReadyTimeout.

@@ -101,6 +101,7 @@ func (s *schedule) train(p *memory.Process) int {
 		if !p.Sleep(pace) {
 			return 143
 		}
+		p.Receive([]float64{0, 1, 2, 30}[s.pick(4)])
 		p.WriteFile("ckpt/step", strconv.Itoa(step+1))
 		p.Append(runscript.Metrics, fmt.Sprintf("{\"step\": %d, \"loss\": %d}\n", step, s.pick(100)))
 	}
@@ -145,6 +146,12 @@ func (s *schedule) play(t *testing.T, r memory.Rig) {
 	if s.oneIn(5) {
 		r.Cloud.Rate.Step, r.Cloud.Rate.Lag = 5*time.Second, 2*time.Second
 	}
+	if s.oneIn(3) {
+		r.Cloud.Rate.In, r.Cloud.Rate.Out, r.Cloud.Rate.Upfront = 1000, 500, 2000 // a gigabyte costs as much as a second
+	}
+	if s.spec.Run.Machine.Disk != "" && !s.oneIn(3) {
+		r.Cloud.DiskPrice = 3600
+	}
 	r.Cloud.SetFaults(memory.Faults{NoExtension: s.oneIn(5), Capacity: []int{0, 0, 0, 1, 2}[s.pick(5)]})
 	defer func() {
 		if t.Failed() {
@@ -152,9 +159,14 @@ func (s *schedule) play(t *testing.T, r memory.Rig) {
 		}
 	}()
 
-	for range s.pick(3) {
+	// With nobody there to delete them, clones outlast the hour that is kept back for each.
+	var overrun money.Micros
+	kills, began := s.pick(3), time.Now()
+	for range kills {
 		r.Kill(t.Context(), 1+s.pick(80), s.seconds(60), func(ctx context.Context) { _, _ = r.Sweeps.Run(ctx, s.spec) })
-		time.Sleep([]time.Duration{0, s.seconds(20), s.seconds(20), 3 * time.Hour}[s.pick(4)])
+		away := []time.Duration{0, s.seconds(20), s.seconds(20), 3 * time.Hour}[s.pick(4)]
+		time.Sleep(away)
+		overrun += money.Micros(r.Cloud.Account().Clones) * r.Cloud.DiskPrice * money.Micros(away/time.Hour)
 		if s.oneIn(4) {
 			_, err := r.Collect(t.Context())
 			require.NoError(t, errors.Join(err, r.Sweeps.Reap(t.Context())))
@@ -182,16 +194,22 @@ func (s *schedule) play(t *testing.T, r memory.Rig) {
 			assert.NoError(t, result.Err, result.Name)
 		}
 	}
-	assert.Equal(t, account.Bill, reported, "the trials' costs add up to the bill")
+	// Storage is rounded up with its machines' time, and charged from before a kill that kept the clone from being made.
+	over := r.Cloud.DiskPrice * money.Micros(account.Reserved+1) / 600
+	if kills > 0 {
+		over += r.Cloud.DiskPrice * money.Micros(s.spec.Parallel) * money.Micros(time.Since(began)/time.Minute+1) / 60
+	}
+	assert.GreaterOrEqual(t, reported, account.Bill, "the trials' costs cover the bill")
+	assert.LessOrEqual(t, reported, account.Bill+over, "the trials' costs are no more than the bill")
 	if s.spec.MaxSpend > 0 {
-		assert.LessOrEqual(t, account.Exposure, s.spec.MaxSpend, "the deadlines add up to no more than the limit")
+		assert.LessOrEqual(t, account.Exposure, s.spec.MaxSpend+overrun, "the deadlines add up to no more than the limit")
 	}
 	if s.spec.Run.Checkpoint == "" {
 		assert.Zero(t, account.Clones)
 	}
 	stored, err := r.Sweeps.Get(s.spec.Name)
 	require.NoError(t, err)
-	assert.Equal(t, account.Bill, stored.Spent)
+	assert.Equal(t, reported, stored.Spent)
 }
 
 // GPUDEV_TEST_SCHEDULES sets how many seeds are tried.

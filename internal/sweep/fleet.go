@@ -84,7 +84,7 @@ func (f *fleet) wanted() int {
 // worthSeating is false once a new machine would serve the next trial better.
 func (f *fleet) worthSeating(m *machine) bool {
 	entry := m.handle.Entry()
-	left := entry.Left(time.Now())
+	left := entry.Until(entry.WorkDeadline(), time.Now())
 	f.unmoving = f.unmoving || m.account.unmoving
 	tooShort := f.unmoving && m.served > 0 && left-runner.FetchMargin(entry.Duration, f.plan.FetchMargin) < f.usualTime()
 	return m.handle.Err() == nil && left >= 2*time.Second && !tooShort
@@ -116,7 +116,7 @@ func (f *fleet) grow(wanted int, atWork bool) error {
 		}
 	}
 	// A machine should be able to work for as long as it takes to get ready.
-	held, fits := f.ledger.grant(wanted, max(f.least(), f.settings.Rate.Worst(2*f.setUpTook)))
+	held, fits := f.ledger.grant(wanted, max(f.least(), f.settings.Rate.Worst(2*f.setUpTook)+f.settings.ClonePrice))
 	if !fits {
 		return f.outOfMoney()
 	}

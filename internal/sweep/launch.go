@@ -123,6 +123,7 @@ func (s *sweep) endTrial(t *trial, run *runner.Run, result runner.Result) {
 		cutByDeadline = t.lender.close(underWay, len(record.Saved) > 0)
 	}
 	s.closeAccount(t, run, result.Spent)
+	s.keepCloneOf(t, &record)
 	// These are as if they had been collected before this call.
 	leftOver := t.leftOver || t.pickedUp && errors.Is(result.Err, errs.ErrCancelled)
 	withdrawn := t.withdrawn && errors.Is(result.Err, errs.ErrCancelled)

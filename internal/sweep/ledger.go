@@ -16,6 +16,8 @@ type ledger struct {
 	open  []*account
 	// Of the closed accounts: what they have cost, and what they may yet, as when a release is not confirmed.
 	spent, committed money.Micros
+	kept             keptClones
+	hourly           money.Micros // of one machine
 }
 
 // account pays for a shared machine, or for all the machines of one run.
@@ -54,24 +56,37 @@ func (l *ledger) close(a *account, spent, committed money.Micros) {
 }
 
 // free is what is neither spent nor held.
-func (l *ledger) free() money.Micros { return max(l.limit-l.worstCase(), 0) }
+func (l *ledger) free() money.Micros { return max(l.limit-l.worstCase()-l.forKeptClones(), 0) }
 
-// overdrawn holds only if the limit has been lowered.
+// overdrawn holds if the limit has been lowered, or clones have outlived a client for long.
 func (l *ledger) overdrawn() bool { return l.limit > 0 && l.worstCase() > l.limit }
 
 func (l *ledger) worstCase() money.Micros {
-	sum := l.committed
+	sum := l.committed + l.kept.cost()
 	for _, a := range l.open {
 		sum += a.held
 	}
 	return sum
 }
 
-// left is what has not been spent yet, held or not.
-func (l *ledger) left() money.Micros { return max(l.limit-l.committed-l.openSpent(), 0) }
+// left is what machines may yet spend, held or not.
+func (l *ledger) left() money.Micros { return l.unspent() - l.forKeptClones() }
+
+func (l *ledger) unspent() money.Micros {
+	return max(l.limit-l.committed-l.openSpent()-l.kept.cost(), 0)
+}
+
+// forKeptClones is what those cost in the time that the machines take to spend the rest.
+func (l *ledger) forKeptClones() money.Micros {
+	if l.kept.hourly == 0 {
+		return 0
+	}
+	machines := l.hourly * money.Micros(max(len(l.open), 1))
+	return money.Micros(float64(l.unspent()) * float64(l.kept.hourly) / float64(l.kept.hourly+machines))
+}
 
 // total is the bill so far.
-func (l *ledger) total() money.Micros { return l.spent + l.openSpent() }
+func (l *ledger) total() money.Micros { return l.spent + l.openSpent() + l.kept.cost() }
 
 func (l *ledger) openSpent() (sum money.Micros) {
 	for _, a := range l.open {

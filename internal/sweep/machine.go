@@ -32,7 +32,7 @@ type machine struct {
 
 	seats   []*seat
 	served  int
-	before  money.Micros // the cost of its other sandboxes, such as offers that failed
+	before  bill         // of its other sandboxes, such as offers that failed
 	charged money.Micros // to trials
 	last    *trial       // the latest that was on it
 }
@@ -112,7 +112,9 @@ func (m *machine) spent() money.Micros {
 		spent, _ := billOf(m.fleet.runner, m.stored)
 		return spent
 	}
-	return m.before + m.handle.Entry().Spent(time.Now())
+	sum := m.before
+	sum.add(m.handle.Entry(), m.stored.Storage)
+	return sum.spent + m.stored.Storage.Cost(time.Now(), sum.withClone)
 }
 
 func (m *machine) billing() (entry journal.Entry, room time.Duration, found bool) {
@@ -147,21 +149,46 @@ func (m *machine) callOff() {
 	m.cancel()
 }
 
-// billOf goes by the journal. A sandbox whose end is not confirmed is committed at its worst case.
+// bill is what sandboxes have cost. One whose end is not confirmed is committed at its worst case.
+type bill struct {
+	spent, committed money.Micros
+	withClone        time.Duration // for which they have paid for the machine's clone
+	lost             bool          // the journal lacks the one that came
+}
+
+func (b *bill) add(entry journal.Entry, clone runstore.Storage) {
+	now := time.Now()
+	cost := entry.Spent(now)
+	b.spent += cost
+	if !entry.Released {
+		cost = max(cost, entry.Worst())
+	}
+	b.committed += cost
+	if clone.InRateOf(entry) {
+		b.withClone += entry.Elapsed(now)
+	}
+}
+
+func sandboxBill(runs *runner.Runner, stored runstore.Machine) (sum bill) {
+	for _, id := range stored.Sandboxes {
+		if entry, err := runs.Source().Entry(id); err == nil {
+			sum.add(entry, stored.Storage)
+		} else if id == stored.Ready {
+			sum.lost = true
+		}
+	}
+	return sum
+}
+
+// billOf is the cost of a machine's sandboxes and of its clone, by the journal.
 func billOf(runs *runner.Runner, stored runstore.Machine) (spent, committed money.Micros) {
 	if stored.Closed {
 		return stored.Cost, stored.Cost
 	}
-	for _, id := range stored.Sandboxes {
-		entry, err := runs.Source().Entry(id)
-		if err != nil && id == stored.Ready {
-			return stored.Cost, stored.Cost
-		}
-		cost := entry.Spent(time.Now())
-		if spent += cost; err == nil && !entry.Released {
-			cost = max(cost, entry.Rate.Worst(entry.Duration))
-		}
-		committed += cost
+	sum := sandboxBill(runs, stored)
+	if sum.lost {
+		return stored.Cost, stored.Cost
 	}
-	return spent, committed
+	storage := stored.Storage.Cost(time.Now(), sum.withClone)
+	return sum.spent + storage, sum.committed + storage + stored.Storage.Allowance()
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io/fs"
 	"slices"
+	"time"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/money"
@@ -25,6 +26,7 @@ func (f *fleet) release(m *machine) {
 			f.problem = errors.Join(f.problem, err)
 			f.noteClone(stored)
 			f.warnUnstored(f.memory.SaveMachine(stored))
+			f.keepClone(m.last, stored.Clone, stored.Storage)
 			if f.settle(m, spent) {
 				f.storeOrWarn(m.last)
 			}
@@ -80,11 +82,12 @@ func closeMachine(ctx context.Context, runs *runner.Runner, stored runstore.Mach
 	}
 	if stored.Clone != "" && !stored.KeepClone {
 		if err := runs.DeleteClone(ctx, stored.CloneOn, stored.Clone); err != nil {
-			runs.Warn(nil, "The sweep's disk %s is left until {Client.Reap}, and may be billed: %v", stored.Clone, err)
+			runs.Warn(nil, "The sweep's disk %s is left until {Client.Reap}, and may be billed%s: %v", stored.Clone, runner.GoesOnCosting(stored.Storage.Hourly), err)
 			return stored, nil
 		}
 		stored.Clone = ""
 	}
+	stored.Storage.End(time.Now())
 	stored.Cost, _ = billOf(runs, stored)
 	stored.Closed = true
 	return stored, nil
@@ -108,7 +111,8 @@ func keepIfNeeded(runs *runner.Runner, stored *runstore.Machine) {
 func keepFor(runs *runner.Runner, stored *runstore.Machine, record *runstore.Record) {
 	if stored.Clone != "" && !stored.KeepClone && record.Plan.HasOutputs() {
 		stored.KeepClone = true
-		runs.Warn(nil, "Disk %s is kept, since it may hold outputs of %s that were not fetched; delete it when you have them", stored.Clone, record.ID)
+		runs.Warn(nil, "Disk %s is kept%s, since it may hold outputs of %s that were not fetched; delete it when you have them",
+			stored.Clone, runner.GoesOnCosting(stored.Storage.Hourly), record.ID)
 	}
 }
 

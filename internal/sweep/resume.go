@@ -129,6 +129,11 @@ func (s *sweep) recall(p past) {
 	for _, machine := range p.machines {
 		seen[machine.ID] = true
 	}
+	for _, t := range slices.Concat(s.unshown, s.trials) {
+		for name, storage := range t.stored.Kept {
+			s.ledger.kept.add(name, storage)
+		}
+	}
 	for _, run := range p.runs {
 		seen[run.ID()] = true
 		s.recallCost(run.trial, run.Run)
@@ -154,6 +159,7 @@ func (s *sweep) recallCost(t *trial, run *runner.Run) {
 	if record.Plan.LentBy != "" {
 		return
 	}
+	s.keepCloneOf(t, &record)
 	spent, committed := run.Spent(), run.Committed()
 	if !record.Ended() {
 		committed = max(committed, record.Plan.Machine.MaxSpend, t.stored.Costs[record.ID])

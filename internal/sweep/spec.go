@@ -118,13 +118,14 @@ func searchOf(settings runstore.Settings) (sampler search.Sampler, stopper searc
 }
 
 // trialLimit is a trial's own limit, or 0. It counts only the best offer's rate: a trial that has to take a dearer one gets less time.
-func trialLimit(spec Spec, plan runner.Planned) money.Micros {
+func trialLimit(spec Spec, plan runner.Planned, clonePrice money.Micros) money.Micros {
 	machine, rate := spec.Run.Machine, plan.Best
 	machine.Duration = cmp.Or(machine.Duration, plan.DeclaredDuration())
-	if machine.MaxSpend > 0 || spec.MaxSpend == 0 || machine.Duration == 0 || plan.LentBy != "" {
+	// Where traffic is billed, a time has no worst case.
+	if machine.MaxSpend > 0 || spec.MaxSpend == 0 || machine.Duration == 0 || plan.LentBy != "" || rate.BillsTraffic() {
 		return machine.MaxSpend
 	}
-	worst := rate.Worst(machine.Duration)
+	worst := rate.Worst(machine.Duration) + clonePrice
 	if machine.Spot {
 		worst += money.Micros(min(plan.Restarts, maxTrials)) * rate.Worst(sandbox.MinLifetime)
 	}

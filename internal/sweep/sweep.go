@@ -96,7 +96,7 @@ func (w Sweeps) open(ctx context.Context, spec Spec, detach bool) (_ *sweep, don
 
 func (w Sweeps) newSweep(spec Spec, settings runstore.Settings) *sweep {
 	s := &sweep{runner: w.Runner, spec: spec, settings: settings, line: runner.NewCapacityLine(), names: map[string]bool{}}
-	s.ledger.limit, s.curves.stride = settings.MaxSpend, 1
+	s.ledger.limit, s.ledger.hourly, s.curves.stride = settings.MaxSpend, settings.Rate.Hourly, 1
 	for _, listed := range settings.Listed {
 		s.add(&trial{Trial: Trial(listed), stored: runstore.Trial{Name: listed.Name}})
 	}
@@ -148,7 +148,7 @@ func (s *sweep) prepare(ctx context.Context, detach bool) (release func(), _ err
 		return nil, s.resumeError(err)
 	}
 	s.recall(past)
-	if s.fleet != nil && s.ledger.overdrawn() {
+	if s.fleet != nil && s.ledger.overdrawn() && s.lowersLimit() {
 		return nil, s.resumeError(errs.Invalid("its machines may cost more than a {SweepSpec.MaxSpend} of %v", s.ledger.limit).Hint("stop it first"))
 	}
 	s.sayWhatIsOdd()
@@ -163,6 +163,11 @@ func (s *sweep) prepare(ctx context.Context, detach bool) (release func(), _ err
 		return nil, errs.About("store the sweep", err)
 	}
 	return release, nil
+}
+
+func (s *sweep) lowersLimit() bool {
+	earlier, err := s.memory.Settings()
+	return err != nil || earlier.MaxSpend == 0 || s.ledger.limit < earlier.MaxSpend
 }
 
 func (s *sweep) sayWhatIsOdd() {
@@ -188,13 +193,17 @@ func (s *sweep) makePlan(ctx context.Context, template runner.Spec, detach bool)
 		if s.plan.CloneOn, err = s.runner.DiskProvider(ctx, s.plan.Plan); err != nil {
 			return err
 		}
+		if s.settings.ClonePrice, err = s.runner.Source().ClonePrice(ctx, s.plan.CloneOn, disk); err != nil {
+			return err
+		}
 	}
 	slots, err := layoutOf(s.settings.TrialGPUs, s.plan.Machine)
 	if s.settings.Reuse {
 		s.plan.LentBy = runstore.BySweep
 	}
 	s.settings.Parallel = cmp.Or(s.settings.Parallel, slots.defaultParallel())
-	s.settings.Rate, s.settings.Each = s.plan.Best, trialLimit(s.spec, s.plan)
+	s.settings.Rate, s.settings.Each = s.plan.Best, trialLimit(s.spec, s.plan, s.settings.ClonePrice)
+	s.ledger.hourly = s.plan.Best.Hourly
 	return err
 }
 
@@ -253,6 +262,7 @@ func (s *sweep) run(ctx context.Context, owns bool) ([]runner.Result, error) {
 	if errors.Is(halt, errs.ErrSpendLimit) && s.settings.Samples {
 		s.runner.Notice(s.spec.Run.Machine.OnEvent, "The search ends, since %v of %v may not see another trial through", s.ledger.free(), s.ledger.limit)
 	}
+	s.handOverClones()
 	if s.named() {
 		s.storeEnd(halt, problem)
 	}
@@ -260,4 +270,6 @@ func (s *sweep) run(ctx context.Context, owns bool) ([]runner.Result, error) {
 }
 
 // least is the smallest amount that buys any time.
-func (s *sweep) least() money.Micros { return max(s.settings.Rate.Worst(time.Second), 1) }
+func (s *sweep) least() money.Micros {
+	return max(s.settings.Rate.Worst(time.Second), 1) + s.settings.ClonePrice
+}

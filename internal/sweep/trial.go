@@ -62,12 +62,12 @@ func (t *trial) setCost(of string, cost money.Micros) {
 	t.stored.Costs[of] = cost
 }
 
-// spent covers all its runs, and its part of the machines that it shared.
+// spent covers all its runs, and its part of the machines that it shared, and the clones that it has left.
 func (t *trial) spent() (sum money.Micros) {
 	for _, cost := range t.stored.Costs {
 		sum += cost
 	}
-	return sum - t.unbilled
+	return sum - t.unbilled + storageCost(t.stored.Kept)
 }
 
 func (s *sweep) add(t *trial) {

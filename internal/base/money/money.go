@@ -41,7 +41,22 @@ type Rate struct {
 	Step    time.Duration `json:"step,omitzero"`    // time is rounded up to this; 0: a second
 	Minimum time.Duration `json:"minimum,omitzero"` // the least time that is charged
 	Lag     time.Duration `json:"lag,omitzero"`     // how long the bill may run past a deadline
+
+	// In and Out are the prices of a gigabyte that it receives and sends.
+	In  Micros `json:"in,omitzero"`
+	Out Micros `json:"out,omitzero"`
+	// Upfront is assumed for the traffic from before it can count its own, such as its image's.
+	Upfront Micros `json:"upfront,omitzero"`
 }
+
+// BillsTraffic reports whether time alone does not settle the bill.
+func (r Rate) BillsTraffic() bool { return r.In > 0 || r.Out > 0 }
+
+// Typical is the price by which offers compare: a first hour, with some data fetched and a model sent back.
+func (r Rate) Typical() Micros { return r.Hourly + r.Upfront + 10*r.In + 2*r.Out }
+
+// ForOutputs is the part of a limit that a run's command leaves for sending its outputs.
+func (r Rate) ForOutputs(limit Micros) Micros { return min(limit/10, 20*r.Out) }
 
 func (r Rate) step() time.Duration {
 	if r.Step <= 0 {
@@ -50,7 +65,7 @@ func (r Rate) step() time.Duration {
 	return r.Step
 }
 
-// Cost is the charge for a machine that was billed for d.
+// Cost is the charge for the time of a machine that was billed for d.
 func (r Rate) Cost(d time.Duration) Micros {
 	step := r.step()
 	billed := (min(max(d, r.Minimum, 0), Forever) + step - 1) / step * step
@@ -61,15 +76,15 @@ func (r Rate) Cost(d time.Duration) Micros {
 	return Micros(cost)
 }
 
-// Worst is the most that a machine with a deadline after d can cost.
-func (r Rate) Worst(d time.Duration) Micros { return r.Cost(min(d, Forever) + r.Lag) }
+// Worst is the most that a machine with a deadline after d can cost, beside the traffic that it counts.
+func (r Rate) Worst(d time.Duration) Micros { return r.Upfront + r.Cost(min(d, Forever)+r.Lag) }
 
 // Affords is the longest d whose Worst is within limit, or 0 if there is none.
 func (r Rate) Affords(limit Micros) time.Duration {
 	if r.Hourly <= 0 {
 		return Forever
 	}
-	paid, _ := mulDiv(int64(max(limit, 0)), int64(time.Hour), int64(r.Hourly))
+	paid, _ := mulDiv(int64(max(limit-r.Upfront, 0)), int64(time.Hour), int64(r.Hourly))
 	billed := time.Duration(paid) / r.step() * r.step()
 	if billed < r.Minimum {
 		return 0

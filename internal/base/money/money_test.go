@@ -33,6 +33,7 @@ func TestWhatALimitAffordsIsTheMostThatFits(t *testing.T) {
 		rate := Rate{
 			Hourly: Micros(rapid.Int64Range(10_000, 1e9).Draw(t, "hourly")),
 			Step:   seconds("step", 3600), Minimum: seconds("minimum", 7200), Lag: seconds("lag", 300),
+			Upfront: Micros(rapid.Int64Range(0, 1e6).Draw(t, "upfront")),
 		}
 		limit := Micros(rapid.Int64Range(0, 1e9).Draw(t, "limit"))
 		d := rate.Affords(limit)

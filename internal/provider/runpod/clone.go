@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
+	"github.com/gpudev-go/gpudev/internal/base/money"
 	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/provider/cloud"
 	"github.com/gpudev-go/gpudev/internal/provider/diskcopy"
@@ -67,6 +68,12 @@ func (d *driver) CloneDisk(ctx context.Context, clone provider.Clone) (provider.
 	}
 	made.Name = clone.Target
 	return made.disk(), nil
+}
+
+// ClonePrice implements provider.DiskPricer. A clone is a standard volume of its source's size.
+func (d *driver) ClonePrice(ctx context.Context, location, source string) (money.Micros, error) {
+	v, err := d.existingVolume(ctx, location, source)
+	return cloud.Storage(v.Size, volumePrice), err
 }
 
 func (d *driver) requireAbsent(ctx context.Context, name string) error {

@@ -1,7 +1,7 @@
 #!/bin/sh
 # shellcheck disable=SC2016,SC2034,SC2154,SC2317 # for the inner shell and eval; login.sh sets gpudev_home and gpudev_path
 # The wrapper around a run's command. Arguments: the run folder, the checkpoint folder, a shell
-# line, an entry's launcher, keeper.sh, stop.sh, the keeper's four arguments, and the Python files.
+# line, an entry's launcher, keeper.sh, stop.sh, the keeper's five arguments, and the Python files.
 gpudev_dir=$1
 gpudev_line=$3
 gpudev_python=$gpudev_dir/run/python
@@ -16,7 +16,7 @@ trap : HUP INT QUIT TERM
 	PATH=$gpudev_tools IFS=
 	# shellcheck disable=SC2046 # macOS has no setsid
 	command env -i PATH="$PATH" gpudev_keeper="$5" gpudev_stop="$6" $(command -v setsid) \
-		sh -c 'eval "$gpudev_keeper"' gpudev-keeper "$gpudev_dir" "$gpudev_home" "$7" "$8" "$9" "${10}"
+		sh -c 'eval "$gpudev_keeper"' gpudev-keeper "$gpudev_dir" "$gpudev_home" "$7" "$8" "$9" "${10}" "${11}"
 ) </dev/null >/dev/null 2>&1
 # A stop leaves "killed" and then looks for "pid", so one of the two sees the other.
 { echo "$$" >"$gpudev_dir/run/pid"; } 2>/dev/null
@@ -26,7 +26,7 @@ gpudev_mkdir() (
 	exec mkdir -p -- "$@"
 )
 gpudev_install() {
-	shift 10
+	shift 11
 	gpudev_mkdir "$gpudev_python/library/_gpudev/_entry" "$gpudev_python/entry" || return
 	while [ "$#" -gt 0 ]; do
 		command printf %b "$2" >"$gpudev_python/$1" || return

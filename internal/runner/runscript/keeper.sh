@@ -2,10 +2,29 @@
 # shellcheck disable=SC2016,SC2154 # for the inner shell; it follows survey.sh, running.sh and keep.sh
 # Looks after a run while no client does. Arguments: the run folder, the home folder, seconds until the
 # stop or "", its grace, seconds to wait for collection (0: by the rule; "": until the deadline), the kept folder.
+# Where traffic is limited, $7 has the seconds of margin, and then those that the run's own money pays for, if it has any.
 trap '' HUP INT QUIT TERM
 umask 077
-dir=$1 left=$3 grace=$4 collect=$5 keep=${6:+$2/$6}
+dir=$1 left=$3 grace=$4 collect=$5 keep=${6:+$2/$6} budget=$7
 here() { [ -d "$dir/$job" ]; }
+
+# Succeeds once the machine's meter shows that too little money is left. Its figures are in seconds of the machine's time.
+spent_out() {
+	[ -n "$budget" ] || return
+	{ read -r _ _ paid used recent _ <"$meter"; } 2>/dev/null || return
+	used_before=${used_before:-$used}
+	# shellcheck disable=SC2086 # one or two numbers
+	set -- $budget
+	# Traffic may go on at its pace through the grace, and the meter ends the machine ten seconds ahead.
+	needed=$(($1 + recent * (grace + 10) / 10))
+	if [ "$paid" -le "$needed" ]; then
+		true >run/spent-machine || :
+	elif [ -n "$2" ] && [ $(($2 - (now - began) - (used - used_before))) -le "$needed" ]; then
+		true >run/spent-own || :
+	else
+		return 1
+	fi
+}
 
 # It counts steps of the clock, and at least a second for each sleep, so a clock that is set back delays nothing.
 count_down() {
@@ -21,7 +40,7 @@ count_down() {
 			left=$(($1 - (now > $2 ? now - $2 : 0)))
 		fi
 		# It joins a client's stop too, which would leave the job frozen if it were killed.
-		if [ -z "$stopping" ] && { [ "${left:-1}" -le 0 ] || [ -L run/stopper ]; }; then
+		if [ -z "$stopping" ] && { [ "${left:-1}" -le 0 ] || [ -L run/stopper ] || spent_out; }; then
 			stopping=1
 			sh -c 'eval "$gpudev_stop"' gpudev-stop "$dir" "$grace" limit &
 		fi
@@ -95,6 +114,9 @@ watch() {
 }
 
 cd "$dir" && mkdir -p run || exit
+meter=traffic
+[ ! -L "$job" ] || meter=../../traffic
+{ read -r _ _ _ used_before _ <"$meter"; } 2>/dev/null
 # Room for what must be written even once the disk is full.
 echo 0 >run/release
 echo 0 >run/hold

@@ -49,6 +49,7 @@ var (
 //	stopper, swept            a link to the first stop's process id, and a stamp of its end
 //	clear                     a stamp: the job is over, and none of its processes is left
 //	at-limit, stopped, cut    stamps: that stop was the keeper's; it sent TERM; the grace ran out
+//	spent-machine, spent-own  stamps: the keeper stopped it as traffic had taken the machine's money, or the run's
 //	status.<code>             how the trainer ended under a stop
 //	stop-in                   the last StopIn
 //	release, hold             room for release-at, for the keeper and for Hold
@@ -68,6 +69,10 @@ type Config struct {
 	// StopIn is the time from the start until the keeper stops the command. 0 or less: never.
 	StopIn time.Duration
 	Grace  time.Duration // for that stop
+	// Margin, unless 0, has the keeper also stop the command that long before the money runs out, by the machine's watchdog.Meter.
+	Margin time.Duration
+	// Paid is how long a tenant's own money would last without traffic. 0: it has no limit of its own.
+	Paid time.Duration
 	// CollectWithin is how long the machine waits after the end. Negative: until
 	// its deadline. 0: as long as the command ran, and at least an hour.
 	CollectWithin time.Duration
@@ -87,9 +92,16 @@ func Job(runDir string, config Config) string {
 	if config.CollectWithin != 0 {
 		collectWithin = releaseIn(config.CollectWithin)
 	}
+	budget := ""
+	if config.Margin > 0 {
+		budget = seconds(config.Margin)
+	}
+	if config.Margin > 0 && config.Paid > 0 {
+		budget += " " + seconds(config.Paid)
+	}
 	keeper := remote.SurveyScript() + shell.Compact(runningScript+keepScript+keeperScript)
 	arguments := shell.Join(runDir, config.Checkpoint, config.Command, launcher,
-		keeper, stopper(), stopIn, seconds(config.Grace), collectWithin, config.Keep) + " " + shell.Join(forPrintf(files)...)
+		keeper, stopper(), stopIn, seconds(config.Grace), collectWithin, config.Keep, budget) + " " + shell.Join(forPrintf(files)...)
 	// On one line, or the shell's errors would put the user's command hundreds of lines down.
 	return "gpudev_n='\n'; set -- " + strings.ReplaceAll(arguments, "\n", `'"$gpudev_n"'`) + "\n" + narrowGPUs(config) + shell.Compact(commandScript)
 }

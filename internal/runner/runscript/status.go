@@ -28,10 +28,12 @@ const (
 // the machine's clock for files, or 0 for none. Where only seconds are known,
 // StoppedAt is rounded up and the others down.
 type Status struct {
-	State          State
-	ExitedZero     bool  // asked or not
-	AtLimit        bool  // the keeper's stop came first
-	Metrics, Order int64 // the sizes of those files
+	State      State
+	ExitedZero bool // asked or not
+	AtLimit    bool // the keeper's stop came first
+	// MachineSpent and OwnSpent say that it came for want of the machine's money, or of the run's own.
+	MachineSpent, OwnSpent bool
+	Metrics, Order         int64 // the sizes of those files
 
 	StartedAt, EndedAt int64
 	// StoppedAt is later than every write from before the stop, and no later than any write after TERM.
@@ -92,8 +94,10 @@ func ParseStatus(text string) (Status, error) {
 func statusOf(state State, outcome string, files map[string]fileInfo) Status {
 	_, asked := files[jobDir+"killed"]
 	_, atLimit := files["run/at-limit"]
+	_, machineSpent := files["run/spent-machine"]
+	_, ownSpent := files["run/spent-own"]
 	status := Status{
-		State: state, ExitedZero: outcome == "0", AtLimit: atLimit,
+		State: state, ExitedZero: outcome == "0", AtLimit: atLimit, MachineSpent: machineSpent, OwnSpent: ownSpent,
 		Metrics: files[string(Metrics)].size, Order: files[string(Order)].size,
 		// A job of an earlier release has only the second.
 		StartedAt: cmp.Or(files["run/started"].modified, files["run/pid"].modified),

@@ -2,6 +2,7 @@ package runscript
 
 import (
 	"crypto/rand"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -11,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/gpudev-go/gpudev/internal/base/shell"
 	"github.com/gpudev-go/gpudev/internal/remote"
 	"github.com/gpudev-go/gpudev/internal/testkit/sshd"
 )
@@ -147,5 +149,32 @@ func TestAJobSeesOnlyItsOwnGPUs(t *testing.T) {
 			require.NoError(t, err, name)
 			assert.Equal(t, c.want, strings.TrimSuffix(stdout, "\n")+stderr, name)
 		}
+	})
+}
+
+func TestKeepersStopTheirCommandsByTheMachinesMeter(t *testing.T) {
+	onEachShell(t, func(t *testing.T, server *sshd.Server) {
+		machine := newRig(t, server)
+		meter := func(left, used, recent int) {
+			machine.sh(fmt.Sprintf("mkdir -p %[1]s && cd %[1]s && echo 0 0 %d %d %d 0 >next && mv next traffic", shell.Quote(machine.runDir), left, used, recent))
+		}
+		meter(900_000, 500_000, 0)
+		poor, rich := machine.tenant("poor"), machine.tenant("rich")
+		config := Config{Command: "exec sleep 600", Margin: time.Minute, Grace: 30 * time.Second}
+		rich.start(config)
+		config.Paid = time.Hour
+		poor.start(config)
+		poor.until(func() bool { return poor.has("run/pid") && rich.has("run/pid") })
+
+		meter(800_000, 503_600, 0)
+		poor.awaitEnd()
+		status := poor.status()
+		assert.True(t, status.AtLimit && status.OwnSpent && !status.MachineSpent, status)
+		assert.Equal(t, Running, rich.status().State)
+
+		meter(800_000, 503_600, 200_000) // at this pace, the money lasts for less than the grace and the machine's end
+		rich.awaitEnd()
+		status = rich.status()
+		assert.True(t, status.AtLimit && status.MachineSpent, status)
 	})
 }

@@ -30,6 +30,7 @@ type Entry struct {
 	MaxSpend    money.Micros  `json:"max_spend,omitzero"`
 	Duration    time.Duration `json:"duration,omitzero"`
 	MaxDuration time.Duration `json:"max_duration,omitzero"` // what MaxSpend affords; 0: no limit
+	Traffic     Traffic       `json:"traffic,omitzero"`
 
 	CreatedAt time.Time `json:"created_at"`
 	StartedAt time.Time `json:"started_at,omitzero"`
@@ -84,11 +85,14 @@ func (e Entry) Elapsed(now time.Time) time.Duration {
 }
 
 // Left is the time until the deadline: 0 once that has come, and money.Forever while it is not settled.
-func (e Entry) Left(now time.Time) time.Duration {
-	if e.ExpiresAt.IsZero() {
+func (e Entry) Left(now time.Time) time.Duration { return e.Until(e.Deadline(), now) }
+
+// Until is Left for any deadline.
+func (e Entry) Until(deadline, now time.Time) time.Duration {
+	if deadline.IsZero() {
 		return money.Forever
 	}
-	return max(e.ExpiresAt.Sub(e.Clock(now)), 0)
+	return max(deadline.Sub(e.Clock(now)), 0)
 }
 
 // Overdue reports whether the deadline, if it is settled, has come by then.
@@ -102,5 +106,17 @@ func (e Entry) Spent(now time.Time) money.Micros {
 	if e.StartedAt.IsZero() {
 		return 0
 	}
-	return e.Rate.Cost(e.Elapsed(now))
+	spent := e.Rate.Upfront + e.Rate.Cost(e.Elapsed(now)) + e.Traffic.Cost
+	if e.trafficUnknown() {
+		return max(spent, e.MaxSpend)
+	}
+	return spent
+}
+
+// Worst is the most that the reservation can cost, unless it is extended.
+func (e Entry) Worst() money.Micros {
+	if e.LimitsTraffic() {
+		return e.MaxSpend
+	}
+	return e.Rate.Worst(e.Duration) + e.Traffic.Cost
 }

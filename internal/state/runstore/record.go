@@ -40,7 +40,8 @@ type Record struct {
 	Stale map[string]Stamp `json:"stale,omitempty"`
 
 	// Cloned says that Plan.Machine.Disk has been made from Plan.CloneOf.
-	Cloned bool `json:"cloned,omitzero"`
+	Cloned  bool    `json:"cloned,omitzero"`
+	Storage Storage `json:"storage,omitzero"` // of that clone, until the run's end
 	// Sandboxes lists every one that may have been billed, each before it is asked for.
 	Sandboxes []string  `json:"sandboxes,omitempty"`
 	Bills     []Bill    `json:"bills,omitempty"`
@@ -167,6 +168,8 @@ type Bill struct {
 	Worst    money.Micros  `json:"worst,omitzero"`
 	Lifetime time.Duration `json:"lifetime,omitzero"`
 	Final    bool          `json:"final,omitzero"`
+	// HasClone says that Spent includes Record.Storage for that Time.
+	HasClone bool `json:"has_clone,omitzero"`
 }
 
 // Outcome is how the command ended, or why it is being stopped.

@@ -21,6 +21,8 @@ type Trial struct {
 	// Costs outlasts the runs' folders. It has what each run's own machines can cost at most, by
 	// the run's id, and the trial's part of each shared machine, by that Machine's.
 	Costs map[string]money.Micros `json:"costs,omitempty"`
+	// Kept has the storage of its clones, by their names, from the end of their machines to that of the sweep.
+	Kept map[string]Storage `json:"kept,omitempty"`
 	// Score is the last value of the metric named Scored, as text, so that a listing need read no metrics.
 	Scored string `json:"scored,omitempty"`
 	Score  string `json:"score,omitempty"`
@@ -36,9 +38,10 @@ type Machine struct {
 	Template  string   `json:"template,omitempty"` // once it has been set up
 
 	// Clone is its disk, from before that is made until it has been deleted.
-	Clone     string `json:"clone,omitempty"`
-	CloneOn   string `json:"clone_on,omitempty"`
-	KeepClone bool   `json:"keep_clone,omitzero"`
+	Clone     string  `json:"clone,omitempty"`
+	CloneOn   string  `json:"clone_on,omitempty"`
+	KeepClone bool    `json:"keep_clone,omitzero"`
+	Storage   Storage `json:"storage,omitzero"`
 
 	// Cost is the most that it may cost, and its bill once Closed.
 	Cost   money.Micros `json:"cost,omitzero"`
@@ -52,6 +55,8 @@ type Settings struct {
 	Rate   money.Rate    `json:"rate,omitzero"` // of the best offer
 	Each   money.Micros  `json:"each,omitzero"` // a trial's own limit
 	Listed []ListedTrial `json:"listed,omitempty"`
+
+	ClonePrice money.Micros `json:"clone_price,omitzero"` // of one clone, an hour
 
 	Parallel     int             `json:"parallel"`
 	MaxSpend     money.Micros    `json:"max_spend,omitzero"`

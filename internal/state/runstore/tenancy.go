@@ -1,9 +1,11 @@
 package runstore
 
 import (
+	"math"
 	"time"
 
 	"github.com/gpudev-go/gpudev/internal/base/money"
+	"github.com/gpudev-go/gpudev/internal/state/journal"
 )
 
 // Lender is who holds a machine that a run only borrows.
@@ -27,6 +29,11 @@ type Tenancy struct {
 	Until        time.Time    `json:"until"`
 	AtSpendLimit bool         `json:"at_spend_limit,omitzero"`
 	Hourly       money.Micros `json:"hourly,omitzero"` // its part of the machine's rate
+	// TrafficBefore is what the machine's traffic had cost at Since, and Traffic the run's part of the rest, once it has left.
+	TrafficBefore money.Micros `json:"traffic_before,omitzero"`
+	Traffic       money.Micros `json:"traffic,omitzero"`
+	// SpentOut says that traffic brought the end of its own money forward, and the command was stopped for that.
+	SpentOut bool `json:"spent_out,omitzero"`
 
 	// LeftAt is when it gave the place back, and Spent what it was charged for it.
 	LeftAt time.Time    `json:"left_at,omitzero"`
@@ -51,13 +58,18 @@ func (t Tenancy) Time(now time.Time) time.Duration {
 	return max(now.Sub(t.Since), 0)
 }
 
-// Worth is that time at Hourly, which leaves out the machine's boot and idle time.
+// Worth is that time at Hourly, and Traffic. It leaves out the machine's boot and idle time.
 func (t Tenancy) Worth(now time.Time) money.Micros {
-	return money.Rate{Hourly: t.Hourly, Step: time.Millisecond}.Cost(t.Time(now))
+	return money.Rate{Hourly: t.Hourly, Step: time.Millisecond}.Cost(t.Time(now)) + t.Traffic
+}
+
+// TrafficOn is the run's part of what the machine's traffic has cost since it came.
+func (t Tenancy) TrafficOn(machine journal.Entry) money.Micros {
+	return money.Micros(math.Ceil(float64(max(machine.Traffic.Cost-t.TrafficBefore, 0)) * t.Share))
 }
 
 // MetOwnLimit reports whether an attempt on a borrowed machine, which was over by end, lasted until the run's own limits stopped it.
 func (a Attempt) MetOwnLimit(end time.Time) bool {
 	// A machine counts in whole seconds.
-	return end.Add(a.Margin + time.Second).After(a.Tenancy.Until)
+	return a.Tenancy.SpentOut || end.Add(a.Margin+time.Second).After(a.Tenancy.Until)
 }

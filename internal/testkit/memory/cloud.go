@@ -29,6 +29,10 @@ const liveOwner = "client"
 // Cloud is a runner.Source. Set its fields before its first use.
 type Cloud struct {
 	Rate money.Rate
+	// DiskPrice is that of a clone, an hour. It is quoted in the rate of a machine that has one, and billed by itself.
+	DiskPrice money.Micros
+	// OutputGB is the traffic of each download.
+	OutputGB float64
 	// Program is the command of every run. It returns the exit code.
 	Program func(*Process) int
 	// Setup is every RunSpec.Setup, likewise. Nil succeeds at once.
@@ -40,7 +44,8 @@ type Cloud struct {
 
 	mu       sync.Mutex
 	machines []*Machine
-	disks    map[string]bool
+	disks    map[string]time.Time // when each was made
+	stored   time.Duration        // for how long the deleted ones existed
 	faults   Faults
 	peak     int
 	exposure money.Micros
@@ -65,10 +70,19 @@ func (c *Cloud) SetFaults(faults Faults) {
 
 // Check implements runner.Source.
 func (c *Cloud) Check(_ context.Context, spec sandbox.Spec) ([]string, money.Rate, error) {
-	if spec.MaxSpend > 0 && c.Rate.Affords(spec.MaxSpend) < sandbox.MinLifetime {
-		return nil, c.Rate, errs.Invalid("%w: below the minimum charge", errs.ErrSpendLimit)
+	rate := c.rate(spec)
+	if spec.MaxSpend > 0 && rate.Affords(spec.MaxSpend) < sandbox.MinLifetime {
+		return nil, rate, errs.Invalid("%w: below the minimum charge", errs.ErrSpendLimit)
 	}
-	return []string{"memory"}, c.Rate, nil
+	return []string{"memory"}, rate, nil
+}
+
+func (c *Cloud) rate(spec sandbox.Spec) money.Rate {
+	rate := c.Rate
+	if spec.Disk != "" {
+		rate.Hourly += c.DiskPrice
+	}
+	return rate
 }
 
 // Reserve implements runner.Source.
@@ -103,11 +117,11 @@ func (c *Cloud) create(id string, spec sandbox.Spec) (*Machine, error) {
 	}
 	now := time.Now()
 	entry := journal.Entry{
-		ID: id, Provider: "memory", Owner: liveOwner, GPU: "H100", GPUCount: max(spec.GPUCount, 1), Disk: spec.Disk, Rate: c.Rate,
+		ID: id, Provider: "memory", Owner: liveOwner, GPU: "H100", GPUCount: max(spec.GPUCount, 1), Disk: spec.Disk, Rate: c.rate(spec),
 		MaxSpend: spec.MaxSpend, Duration: spec.Duration, CreatedAt: now, StartedAt: now,
 	}
 	if spec.MaxSpend > 0 {
-		entry.MaxDuration = c.Rate.Affords(spec.MaxSpend)
+		entry.MaxDuration = entry.Rate.Affords(spec.MaxSpend)
 		entry.Duration = min(entry.Duration, entry.MaxDuration)
 	}
 	entry.ExpiresAt = now.Add(entry.Duration)
@@ -127,15 +141,30 @@ func (c *Cloud) create(id string, spec sandbox.Spec) (*Machine, error) {
 
 // noteExposure follows a new deadline. The caller holds the lock.
 func (c *Cloud) noteExposure() {
-	var worst money.Micros
+	worst := c.bill()
 	for _, m := range c.machines {
 		if m.entry.Released {
-			worst += m.entry.Spent(time.Now())
-		} else {
-			worst += c.Rate.Worst(m.entry.Duration)
+			continue
 		}
+		most := m.entry.Rate.Worst(m.entry.Duration)
+		if c.Rate.BillsTraffic() {
+			most = m.entry.MaxSpend
+		}
+		worst += most - m.entry.Spent(time.Now())
 	}
 	c.exposure = max(c.exposure, worst)
+}
+
+// bill is for the machines' time and traffic, and for the clones whether or not a machine had them. The caller holds the lock.
+func (c *Cloud) bill() (sum money.Micros) {
+	for _, m := range c.machines {
+		sum += c.Rate.Upfront + c.Rate.Cost(m.entry.Elapsed(time.Now())) + m.traffic
+	}
+	stored := c.stored
+	for _, made := range c.disks {
+		stored += time.Since(made)
+	}
+	return sum + money.Micros(stored.Hours()*float64(c.DiskPrice))
 }
 
 // Find implements runner.Source.
@@ -166,6 +195,11 @@ func (*Cloud) DropHome(string, string) error { return nil }
 // DiskProvider implements runner.Source.
 func (*Cloud) DiskProvider(context.Context, string) (string, error) { return "memory", nil }
 
+// ClonePrice implements runner.Source.
+func (c *Cloud) ClonePrice(context.Context, string, string) (money.Micros, error) {
+	return c.DiskPrice, nil
+}
+
 // CloneDisk implements runner.Source. A clone has only a name.
 func (c *Cloud) CloneDisk(_ context.Context, clone sandbox.Clone) (sandbox.Disk, error) {
 	if err := c.client.act(); err != nil {
@@ -174,9 +208,9 @@ func (c *Cloud) CloneDisk(_ context.Context, clone sandbox.Clone) (sandbox.Disk,
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.disks == nil {
-		c.disks = map[string]bool{}
+		c.disks = map[string]time.Time{}
 	}
-	c.disks[clone.Target] = true
+	c.disks[clone.Target] = cmp.Or(c.disks[clone.Target], time.Now())
 	return sandbox.Disk{}, nil
 }
 
@@ -189,6 +223,9 @@ func (c *Cloud) DeleteDisk(_ context.Context, _, disk string) error {
 	defer c.mu.Unlock()
 	if slices.ContainsFunc(c.machines, func(m *Machine) bool { return m.entry.Disk == disk && !m.entry.Released }) {
 		return errs.ErrDiskInUse
+	}
+	if made, found := c.disks[disk]; found {
+		c.stored += time.Since(made)
 	}
 	delete(c.disks, disk)
 	return nil
@@ -208,11 +245,7 @@ type Account struct {
 func (c *Cloud) Account() Account {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	account := Account{Exposure: c.exposure, Reserved: len(c.machines), Billing: c.billing(), Peak: c.peak, Clones: len(c.disks)}
-	for _, m := range c.machines {
-		account.Bill += m.entry.Spent(time.Now())
-	}
-	return account
+	return Account{Bill: c.bill(), Exposure: c.exposure, Reserved: len(c.machines), Billing: c.billing(), Peak: c.peak, Clones: len(c.disks)}
 }
 
 func (c *Cloud) billing() (n int) {

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
+	"github.com/gpudev-go/gpudev/internal/base/money"
 	"github.com/gpudev-go/gpudev/internal/project/ignore"
 	"github.com/gpudev-go/gpudev/internal/remote/filesync"
 	"github.com/gpudev-go/gpudev/internal/runner"
@@ -35,6 +36,7 @@ type Machine struct {
 	release            *time.Timer // set by the command's end, and by Hold
 	watched, cancelled bool
 	inodes             uint64
+	traffic            money.Micros // as the cloud has billed it
 }
 
 type file struct {
@@ -123,7 +125,7 @@ func (m *Machine) Cancel() error {
 func (m *Machine) Extend(by time.Duration) {
 	m.locked(func() {
 		m.entry.Duration, m.entry.ExpiresAt = m.entry.Duration+by, m.entry.ExpiresAt.Add(by)
-		m.expiry.Reset(time.Until(m.entry.ExpiresAt))
+		m.meter()
 		m.cloud.noteExposure()
 	})
 }
@@ -200,6 +202,7 @@ func (m *Machine) UploadStored(ctx context.Context, _, remote string, files []fi
 
 // Download implements runner.Machine.
 func (m *Machine) Download(ctx context.Context, remote, local string, options sandbox.TransferOptions) (result filesync.Result, err error) {
+	m.transfer(m.cloud.OutputGB, m.cloud.Rate.Out)
 	m.locked(func() { err = m.cloud.faults.Download })
 	if err = cmp.Or(m.usable(ctx), err); err != nil {
 		return result, err

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
+	"github.com/gpudev-go/gpudev/internal/base/money"
 	"github.com/gpudev-go/gpudev/internal/base/wait"
 	"github.com/gpudev-go/gpudev/internal/remote"
 	"github.com/gpudev-go/gpudev/internal/runner"
@@ -33,6 +34,9 @@ type Process struct {
 	status runscript.Status
 	code   int
 	held   bool
+
+	spentOut      *time.Timer
+	trafficBefore money.Micros
 }
 
 // Sleep is false as soon as the program has got TERM, or lost its machine.
@@ -142,7 +146,10 @@ func (j job) begin(command runner.Command, program func(*Process) int) *Process 
 	}
 	p.life, p.term = context.WithCancel(j.life)
 	p.keeper = time.AfterFunc(command.StopIn, func() { p.stop(true) })
-	j.locked(func() { j.processes[j.name] = p })
+	j.locked(func() {
+		j.processes[j.name], p.trafficBefore = p, j.traffic
+		j.meter()
+	})
 	go p.run(program)
 	return p
 }

@@ -93,6 +93,7 @@ func (c *Cloud) createPod(r cloudtest.Request) cloudtest.Response {
 	}
 	p.id, p.key = c.newID("pod"), c.NewSecret()
 	c.pods = append(c.pods, p)
+	c.noteExposure()
 	p.fault = c.behaviour.BadHosts[p.center]
 	if p.fault == DeadPort {
 		p.deadPort = c.DeadPort()
@@ -208,6 +209,7 @@ func (c *Cloud) getPod(_ cloudtest.Request, p *pod) cloudtest.Response { return 
 
 func (c *Cloud) deletePod(_ cloudtest.Request, p *pod) cloudtest.Response {
 	p.host.Stop()
+	c.settled += p.costUntil(time.Now())
 	c.pods = slices.DeleteFunc(c.pods, func(other *pod) bool { return other == p })
 	return cloudtest.Response{Status: http.StatusNoContent}
 }

@@ -97,6 +97,8 @@ type Cloud struct {
 	pods      []*pod
 	volumes   []*Volume
 	serial    int
+
+	settled, exposure float64 // dollars: the cost of what has been deleted, and see Bill
 }
 
 // New starts a stand-in, which stops with the test. Of its data centres, EU-RO-1 and US-KS-2 have standard volumes.

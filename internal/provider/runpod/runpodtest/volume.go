@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"net/http"
 	"slices"
+	"time"
 
 	"github.com/gpudev-go/gpudev/internal/provider/cloud/cloudtest"
 )
@@ -14,7 +15,8 @@ type Volume struct {
 	ID, Name, DataCenter string
 	Type                 string
 	Size                 int
-	Folder               string // holds its files
+	Folder               string    // holds its files
+	made                 time.Time // through the API
 }
 
 func (v *Volume) view() cloudtest.Object {
@@ -51,6 +53,7 @@ func (c *Cloud) createVolume(r cloudtest.Request) cloudtest.Response {
 	if c.behaviour.NoCredit {
 		return problem(http.StatusPaymentRequired, "insufficient balance")
 	}
+	v.made = time.Now()
 	return cloudtest.Response{Status: http.StatusCreated, Body: c.addVolume(v).view()}
 }
 
@@ -82,6 +85,7 @@ func renameVolume(r cloudtest.Request, v *Volume) cloudtest.Response {
 
 // deleteVolume does not ask whether a pod has the volume, since RunPod does not promise to.
 func (c *Cloud) deleteVolume(_ cloudtest.Request, v *Volume) cloudtest.Response {
+	c.settled += v.cost()
 	c.volumes = slices.DeleteFunc(c.volumes, func(other *Volume) bool { return other == v })
 	return cloudtest.Response{Status: http.StatusNoContent}
 }

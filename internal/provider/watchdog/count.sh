@@ -1,0 +1,50 @@
+#!/bin/sh
+# Runs in the run folder. Arguments: the interfaces' folder, the prices of a gigabyte in and out and of an hour,
+# the end line, and "once" to print one reading. Prices are in millionths of a dollar, and sums in millionths of those.
+get() {
+	v=
+	{ read -r v <"$1"; } 2>/dev/null
+	v=${v:-0}
+}
+# A counter starts again with its container.
+kilobytes() { v=$(($1 < $2 ? $1 : $1 - $2)); }
+dir=$PWD paid=0 work=0
+{ read -r _ _ _ _ _ sum recent in out <traffic; } 2>/dev/null
+sum=${sum:-0} recent=${recent:-0} in=${in:-0} out=${out:-0}
+while :; do
+	# People clear /tmp.
+	[ -d "$dir" ] || mkdir -p "$dir"
+	cd "$dir" || :
+	received=0 sent=0
+	for card in "$1"/*; do
+		[ "${card##*/}" != lo ] || continue
+		get "$card/statistics/rx_bytes"
+		received=$((received + v / 1000))
+		get "$card/statistics/tx_bytes"
+		sent=$((sent + v / 1000))
+	done
+	kilobytes "$received" "$in"
+	step=$((v * $2))
+	kilobytes "$sent" "$out"
+	step=$((step + v * $3))
+	in=$received out=$sent sum=$((sum + step)) recent=$((recent - recent / 10 + step))
+	get billed
+	[ $((v * 1000000)) -le "$sum" ] || sum=$((v * 1000000))
+	cost=$(((sum + 999999) / 1000000)) pace=$((recent / 1000000))
+	if [ -n "$6" ]; then
+		echo "$cost $pace"
+		exit
+	fi
+	get paid-until
+	[ "$v" -le "$paid" ] || paid=$v
+	get work-until
+	[ "$v" -le "$work" ] || work=$v
+	now=$(date +%s) used=$((cost * 3600 / $4)) ahead=$((pace * 3600 / $4))
+	printf '%-159s\n' "$cost $pace $((work > 0 ? work - now - used : 999999999)) $used $ahead $sum $recent $in $out" 1<>traffic
+	# The traffic goes on while the machine is being ended.
+	if [ "$paid" -gt 0 ] && [ $((now + used + ahead)) -ge "$paid" ]; then
+		(eval "$5")
+		sleep 4
+	fi
+	sleep 1
+done
