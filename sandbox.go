@@ -20,11 +20,13 @@ const (
 // Spec describes the sandbox to reserve.
 type Spec struct {
 	// GPU is a name from [Catalog] in any letter case, such as "h100" or "cpu";
-	// or "cheapest", "fastest" or "auto", which choose among the offers in
-	// stock. A provider may stand before it: "vastai/RTX-4090". "" is the first
-	// provider's default.
+	// or "cheapest", "fastest" or "auto", which choose among the offers. A
+	// provider may stand before it and a count after it: "vastai/RTX-4090:2".
+	// A list, such as "H100:4,A100:8", takes the first that can be had without
+	// queueing. "" is the first provider's default.
 	GPU string
-	// GPUCount is how many GPUs the one machine has. 0 means one, or none for a CPU type.
+	// GPUCount is how many GPUs the one machine has. 0 means the count in GPU,
+	// or else one, or none for a CPU type. A count in GPU must not differ.
 	GPUCount int
 	// MinGPUMemoryGB rules out cards with less memory each.
 	MinGPUMemoryGB int
@@ -55,7 +57,8 @@ type Spec struct {
 	// MaxHourlyPrice is the most that the whole sandbox may cost an hour. Set
 	// it to a Quote's HourlyPrice to hold Reserve to that quote. 0 means any.
 	MaxHourlyPrice USD
-	// ReadyTimeout bounds the wait for the first command. 0 means 30 minutes.
+	// ReadyTimeout bounds the wait for the first command. On a GPU cloud, a host
+	// that takes a quarter of it to start is left for another. 0 means 30 minutes.
 	ReadyTimeout time.Duration
 	// OrphanTimeout is how long the sandbox outlives contact with this process.
 	// 0 means 10 minutes; negative turns that guard off.

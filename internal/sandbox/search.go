@@ -52,10 +52,10 @@ func (s *search) run(ctx context.Context) (*Sandbox, error) {
 
 // tryInTurn stops at the first machine that is ready, or at a bad host, after which it is to be called again.
 func (s *search) tryInTurn(ctx context.Context, candidates []candidate) (_ *Sandbox, again bool) {
-	tried := 0
+	tried := map[int]int{} // by entry of Spec.GPU
 	for _, candidate := range candidates {
 		// A second try may land on another machine of the same place, or be luckier. A third is waste.
-		if !s.affords(candidate) || s.failures[candidate.place()] == 2 {
+		if !s.affords(candidate) || s.failures[candidate.place()] == 2 || tried[candidate.choice] == maxOffersTried {
 			continue
 		}
 		sandbox, err := s.try(ctx, candidate)
@@ -72,10 +72,7 @@ func (s *search) tryInTurn(ctx context.Context, candidates []candidate) (_ *Sand
 		case !errors.Is(err, errs.ErrNoCapacity):
 			return nil, false
 		case !errors.Is(err, provider.ErrSpokenFor):
-			tried++
-		}
-		if tried == maxOffersTried {
-			break
+			tried[candidate.choice]++
 		}
 	}
 	return nil, false
