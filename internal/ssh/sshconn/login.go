@@ -108,10 +108,21 @@ func (d *Dialer) handshake(ctx context.Context, batch []ssh.Signer) (*ssh.Client
 	if err != nil {
 		return nil, nil, err
 	}
+	keyLimit := limit
+	if timed, ok := conn.(timedConn); ok {
+		conn, keyLimit = timed.Conn, timed.limit
+	}
 	link := newWire(conn)
 	// Not every stream has deadlines, but closing one always frees its reader.
-	timer := time.AfterFunc(limit, func() { link.fail(errs.Errorf("%w for %v", errSilent, limit)) })
+	giveUp := func(after time.Duration) *time.Timer {
+		return time.AfterFunc(after, func() { link.fail(errs.Errorf("%w for %v", errSilent, after)) })
+	}
+	keyTimer, timer := giveUp(keyLimit), giveUp(limit)
+	timer.Stop() // the login's time starts once the server has shown its key
+	var keyShown sync.Once
+	defer keyTimer.Stop()
 	defer timer.Stop()
+	defer keyShown.Do(func() {})
 	defer context.AfterFunc(ctx, func() { link.fail(context.Cause(ctx)) })()
 
 	var signer ssh.PublicKey
@@ -130,6 +141,7 @@ func (d *Dialer) handshake(ctx context.Context, batch []ssh.Signer) (*ssh.Client
 		Auth:              []ssh.AuthMethod{ssh.PublicKeys(watched...)},
 		HostKeyAlgorithms: d.Access.HostKeyAlgorithms,
 		HostKeyCallback: func(host string, remote net.Addr, key ssh.PublicKey) error {
+			keyShown.Do(func() { keyTimer.Stop(); timer.Reset(limit) })
 			if err := d.Access.HostKey(host, remote, key); err != nil {
 				return hostKeyError{err}
 			}

@@ -18,6 +18,7 @@ const (
 	listTimeout = 3 * time.Second
 	signTimeout = time.Minute // the agent may ask for a touch or a click
 	pipePrefix  = `\\.\pipe\`
+	deadAgent   = "no ssh-agent" // the source of such a problem
 )
 
 func agentKeys(ctx context.Context) []key {
@@ -38,7 +39,7 @@ func keysOfAgent(ctx context.Context, address, setting string) []key {
 		return err
 	})
 	if err != nil && setting != "" {
-		return []key{{problem: fmt.Sprintf("ssh-agent at %s does not answer (%v): check %s", address, err, setting)}}
+		return []key{{source: deadAgent, problem: fmt.Sprintf("ssh-agent at %s does not answer (%v): check %s", address, err, setting)}}
 	}
 	var keys []key
 	for _, held := range listed {
@@ -74,6 +75,8 @@ type agentSigner struct {
 	ctx     context.Context // set by within, since ssh.Signer takes none
 	address string
 	public  ssh.PublicKey
+
+	certificate *ssh.Certificate // shown in place of public, which is all that the agent knows
 }
 
 // within makes signing through an agent end with ctx.
@@ -85,7 +88,12 @@ func within(ctx context.Context, signer ssh.Signer) ssh.Signer {
 	return signer
 }
 
-func (s agentSigner) PublicKey() ssh.PublicKey { return s.public }
+func (s agentSigner) PublicKey() ssh.PublicKey {
+	if s.certificate != nil {
+		return s.certificate
+	}
+	return s.public
+}
 
 func (s agentSigner) Sign(random io.Reader, data []byte) (*ssh.Signature, error) {
 	return s.SignWithAlgorithm(random, data, "")

@@ -39,15 +39,15 @@ func homeKeys(held []key) []key {
 	var keys []key
 	for _, name := range names {
 		if path := filepath.Join(dir, name); exists(path) {
-			keys = append(keys, readKeyFile(path, held)...)
+			keys = append(keys, withCertificate(path, readKeyFile(path, held))...)
 		}
 	}
 	return keys
 }
 
-// readKeyFile returns the key at path, after its certificate if it has one. A
-// key that cannot be read here is looked for among those that the agent holds.
-func readKeyFile(path string, held []key) []key {
+// readKeyFile returns the key at path. One that cannot be read here is looked
+// for among those that the agent holds.
+func readKeyFile(path string, held []key) key {
 	data, err := readSmall(path)
 	var signer ssh.Signer
 	if err == nil {
@@ -65,21 +65,15 @@ func readKeyFile(path string, held []key) []key {
 			problem = path + " does not exist"
 		}
 		if public == nil {
-			return []key{{problem: problem}}
+			return key{problem: problem}
 		}
 		inAgent, ok := find(held, public)
 		if !ok {
-			return []key{{problem: problem}}
+			return key{problem: problem}
 		}
-		return []key{inAgent}
+		return inAgent
 	}
-	keys := []key{{source: path, signer: signer}}
-	if certificate, ok := readPublic(path + "-cert.pub").(*ssh.Certificate); ok {
-		if certified, err := ssh.NewCertSigner(certificate, signer); err == nil {
-			keys = slices.Insert(keys, 0, key{source: path + "-cert.pub", signer: certified})
-		}
-	}
-	return keys
+	return key{source: path, signer: signer}
 }
 
 func readPublic(path string) ssh.PublicKey {

@@ -1,49 +1,52 @@
 package sshkeys
 
 import (
-	"context"
-	"io/fs"
-	"os"
 	"slices"
-	"strings"
 
 	"golang.org/x/crypto/ssh"
 )
 
-// namedKeys returns the keys that paths lead to: the certified, then those of
-// files, then those of agents. The user's keys may stand behind a public file.
-func namedKeys(ctx context.Context, paths []string, user []key) []key {
-	var certified, filed, held []key
-	var files []string
-	for _, path := range paths {
-		if info, err := os.Stat(path); strings.HasPrefix(path, pipePrefix) || err == nil && info.Mode().Type() == fs.ModeSocket {
-			held = append(held, keysOfAgent(ctx, path, "IdentityAgent")...)
-		} else {
-			files = append(files, path)
-		}
-	}
+// namedKeys returns the keys that files lead to, the certified first. The
+// user's keys may stand behind a public or locked file.
+func namedKeys(files []string, user []key) []key {
+	var certified, filed []key
 	certificates := map[string]*ssh.Certificate{}
 	for _, path := range files {
 		if certificate, ok := readPublic(path).(*ssh.Certificate); ok {
 			certificates[path] = certificate
 		} else {
-			filed = append(filed, readKeyFile(path, slices.Concat(held, user))...)
+			filed = append(filed, withCertificate(path, readKeyFile(path, user))...)
 		}
 	}
 	for _, path := range files {
 		if certificate := certificates[path]; certificate != nil {
-			certified = append(certified, certify(ctx, path, certificate, slices.Concat(filed, held, user)))
+			certified = append(certified, certify(path, certificate, slices.Concat(filed, user)))
 		}
 	}
-	return slices.Concat(certified, filed, held)
+	return slices.Concat(certified, filed)
 }
 
-func certify(ctx context.Context, path string, certificate *ssh.Certificate, keys []key) key {
+// withCertificate puts the certificate that lies beside a key's file before the key.
+func withCertificate(path string, k key) []key {
+	path += "-cert.pub"
+	if certificate, ok := readPublic(path).(*ssh.Certificate); ok {
+		if certified := certify(path, certificate, []key{k}); certified.signer != nil {
+			return []key{certified, k}
+		}
+	}
+	return []key{k}
+}
+
+func certify(path string, certificate *ssh.Certificate, keys []key) key {
 	if k, ok := find(keys, certificate); ok {
 		return k
 	}
 	if k, ok := find(keys, certificate.Key); ok {
-		if signer, err := ssh.NewCertSigner(certificate, within(ctx, k.signer)); err == nil {
+		if held, ok := k.signer.(agentSigner); ok {
+			held.certificate = certificate
+			return key{source: path, signer: held}
+		}
+		if signer, err := ssh.NewCertSigner(certificate, k.signer); err == nil {
 			return key{source: path, signer: signer}
 		}
 	}

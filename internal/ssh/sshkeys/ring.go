@@ -94,17 +94,23 @@ func (r *Ring) CheckLoginKey() error {
 // Wanted says which keys a machine admits.
 type Wanted struct {
 	UserKeys bool     // the user's own, rather than what Installable gave
-	Files    []string // keys, certificates and agents' sockets to try first
+	Files    []string // as Identities.List gives them
 }
 
 // Candidates returns the keys to offer, the likeliest first, and a line for
 // each that could not be used. Signing through the agent ends with ctx.
 func (r *Ring) Candidates(ctx context.Context, wanted Wanted) (signers []ssh.Signer, problems []string) {
-	user := r.userKeys(ctx)
-	keys := namedKeys(ctx, wanted.Files, user)
-	if wanted.UserKeys {
+	identities := identitiesOf(wanted.Files)
+	user := r.keysWithAgent(ctx, identities.Agent)
+	keys := namedKeys(identities.Files, user)
+	switch {
+	case identities.Only:
+		keys = append(keys, r.givenKeys()...)
+		// A dead agent may be why a named key is not at hand.
+		keys = append(keys, slices.DeleteFunc(slices.Clone(user), func(k key) bool { return k.source != deadAgent })...)
+	case wanted.UserKeys:
 		keys = slices.Concat(keys, r.pastWinners(user), user)
-	} else {
+	default:
 		login, _ := r.loginKey(false) // a key of the user's may do instead; else CheckLoginKey tells
 		for _, signer := range installable(login, user) {
 			keys = append(keys, key{signer: signer})
@@ -163,13 +169,32 @@ func (r *Ring) loginKey(create bool) (ssh.Signer, error) {
 	return r.own, err
 }
 
-func (r *Ring) userKeys(ctx context.Context) []key {
+func (r *Ring) givenKeys() []key {
 	var keys []key
+	for _, signer := range r.given {
+		keys = append(keys, key{source: "Config.Signers", signer: signer})
+	}
+	return keys
+}
+
+// keysWithAgent is userKeys, with the agent that ssh_config names in place of the usual one.
+func (r *Ring) keysWithAgent(ctx context.Context, agent string) []key {
+	if agent == "" {
+		return r.userKeys(ctx)
+	}
+	var held []key
+	if agent != NoAgent {
+		held = keysOfAgent(ctx, agent, "IdentityAgent")
+	}
 	if len(r.given) > 0 {
-		for _, signer := range r.given {
-			keys = append(keys, key{source: "Config.Signers", signer: signer})
-		}
-		return keys
+		return append(held, r.givenKeys()...)
+	}
+	return append(held, homeKeys(held)...)
+}
+
+func (r *Ring) userKeys(ctx context.Context) []key {
+	if len(r.given) > 0 {
+		return r.givenKeys()
 	}
 	r.mu.Lock()
 	keys, fresh := r.listing, time.Since(r.listedAt) < listingLifetime

@@ -4,114 +4,108 @@ import (
 	"errors"
 	"io/fs"
 	"os"
-	slashpath "path"
 	"path/filepath"
+	"runtime"
 	"strings"
-	"unicode"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
-	"github.com/gpudev-go/gpudev/internal/base/human"
 )
 
 const (
 	maxIncludeDepth = 16
-	maxConfigFiles  = 1000
+	maxConfigFiles  = 10000
 	maxConfigSize   = 8 << 20
 )
 
 // systemConfig is read after the user's.
-var systemConfig = "/etc/ssh/ssh_config"
-
-// settings is what ssh_config says of one host. The ssh_config library is not
-// used, since it rejects a whole file for most Match lines, and looks for
-// included files in the account's home folder rather than in $HOME.
-type settings struct {
-	alias     string // the host as it was given
-	home      string
-	localUser string
-	values    map[string][]string // by lower-case keyword; the first one read wins
-	keyFiles  []string
-	filesRead int
-}
-
-func (s *settings) get(keyword string) string {
-	if values := s.values[keyword]; len(values) > 0 {
-		return values[0]
+var systemConfig = func() string {
+	if runtime.GOOS == "windows" {
+		return filepath.Join(os.Getenv("ProgramData"), "ssh", "ssh_config")
 	}
-	return ""
-}
+	return "/etc/ssh/ssh_config"
+}()
 
-func (s *settings) set(keyword string, values ...string) {
-	if _, known := s.values[keyword]; !known && len(values) > 0 && values[0] != "" {
-		s.values[keyword] = values
-	}
-}
-
+// load reads the files as ssh does: once with the name that was given, and if
+// they ask for it, again with the host name that came of that.
 func (s *settings) load() error {
-	if err := s.read(filepath.Join(s.home, ".ssh", "config"), filepath.Join(s.home, ".ssh"), 0); err != nil {
+	wantsFinal, err := s.readPass()
+	if err != nil {
 		return err
 	}
-	return s.read(systemConfig, filepath.Dir(systemConfig), 0)
+	if s.finalHost, err = s.canonicalHost(); err != nil {
+		return err
+	}
+	if wantsFinal || s.enabled("canonicalizehostname") {
+		if _, err := s.readPass(); err != nil {
+			return err
+		}
+	}
+	if user := s.get("user"); user != "" && !s.userGiven {
+		user, err = s.expandIfAble(user)
+		s.values["user"] = []string{user}
+	}
+	return err
 }
 
-// read applies one file. Its relative includes start at base.
-func (s *settings) read(path, base string, depth int) error {
-	if s.filesRead++; depth > maxIncludeDepth || s.filesRead > maxConfigFiles {
+func (s *settings) readPass() (wantsFinal bool, err error) {
+	user := reader{settings: s, base: filepath.Join(s.home, ".ssh"), scanned: map[string]bool{}}
+	if err := user.read(filepath.Join(user.base, "config"), 0, block{applies: true}); err != nil {
+		return false, err
+	}
+	system := reader{settings: s, base: filepath.Dir(systemConfig), scanned: map[string]bool{}, system: true}
+	err = system.read(systemConfig, 0, block{applies: true})
+	return user.wantsFinal || system.wantsFinal, err
+}
+
+// reader makes one pass over a file and those that it includes. The ssh_config
+// library is not used, since it rejects a whole file for most Match lines.
+type reader struct {
+	*settings
+	base       string // where relative includes start
+	system     bool
+	wantsFinal bool
+	filesRead  int
+	scanned    map[string]bool
+}
+
+// block says whether the lines under a Host or Match line are for this host.
+type block struct {
+	applies bool
+	doubt   string // a criterion that only ssh can evaluate, on which applies rests
+}
+
+// read applies one file. Unlike ssh, it passes over a bad line that is for another host.
+func (r *reader) read(path string, depth int, outer block) error {
+	r.filesRead++
+	if depth > maxIncludeDepth || r.filesRead > maxConfigFiles {
 		return errs.Errorf("%s: Include goes over %d deep or %d files; does a file include itself?", path, maxIncludeDepth, maxConfigFiles)
 	}
-	text, err := readText(path, maxConfigSize)
-	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) && base == filepath.Dir(systemConfig) {
+	text, err := readConfig(path)
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) && r.system {
 		return nil
 	}
 	if err != nil {
 		return err
 	}
-	active := true
+	current := outer
 	for i, line := range strings.Split(text, "\n") {
-		keyword, rest := splitKeyword(line)
-		if keyword == "" || !active && keyword != "host" && keyword != "match" {
-			continue
-		}
-		words, err := splitWords(rest)
-		switch {
-		case keyword == "proxycommand" || keyword == "proxyjump":
-			if keyword == "proxyjump" && len(words) > 0 {
-				rest = words[0]
-			}
-			s.set("proxy", keyword, rest) // the two compete
-			err = nil
-		case err != nil:
-		case keyword == "host":
-			active = matchList(words, s.alias)
-		case keyword == "match":
-			active, err = s.match(words)
+		var included []string
+		switch keyword, rest := splitKeyword(line); {
+		case keyword == "":
+		case keyword == "host" || keyword == "match":
+			current, err = r.enter(keyword, rest, outer)
+		case !current.applies:
+			r.scan(keyword, rest)
 		case keyword == "include":
-			if err := s.include(words, base, depth); err != nil {
-				return err
-			}
-		case keyword == "identityfile" || keyword == "certificatefile":
-			s.keyFiles = append(s.keyFiles, words...)
+			included, err = r.includedFiles(rest)
 		default:
-			s.set(keyword, words...)
+			err = r.apply(keyword, rest, current)
 		}
 		if err != nil {
 			return errs.Errorf("%s line %d: %w", path, i+1, err)
 		}
-	}
-	return nil
-}
-
-func (s *settings) include(patterns []string, base string, depth int) error {
-	for _, pattern := range patterns {
-		if pattern = s.expandHome(pattern); !filepath.IsAbs(pattern) {
-			pattern = filepath.Join(base, pattern)
-		}
-		paths, _ := filepath.Glob(pattern)
-		for _, path := range paths {
-			if info, err := os.Stat(path); err == nil && info.IsDir() {
-				continue
-			}
-			if err := s.read(path, base, depth+1); err != nil {
+		for _, file := range included {
+			if err := r.read(file, depth+1, current); err != nil {
 				return err
 			}
 		}
@@ -119,130 +113,49 @@ func (s *settings) include(patterns []string, base string, depth int) error {
 	return nil
 }
 
-// match evaluates a Match line. A criterion that is unknown here never holds.
-func (s *settings) match(words []string) (bool, error) {
-	for len(words) > 0 {
-		criterion, negated := strings.CutPrefix(strings.ToLower(words[0]), "!")
-		words = words[1:]
-		holds := criterion != "canonical"
-		if criterion != "all" && criterion != "final" && criterion != "canonical" {
-			if len(words) == 0 {
-				return false, nil
+func (r *reader) enter(keyword, rest string, outer block) (block, error) {
+	words, err := splitWords(rest)
+	switch {
+	case err != nil:
+		return block{}, err
+	case rest == "":
+		return block{}, errs.Errorf("%s has no value", keyword)
+	case keyword == "match":
+		return r.match(words, outer)
+	case r.finalHost != "":
+		return block{matchList(words, r.finalHost), outer.doubt}, nil
+	}
+	return block{matchList(words, r.alias), outer.doubt}, nil
+}
+
+// scan looks through what is included for other hosts, since a "Match final"
+// there brings the second pass for every host.
+func (r *reader) scan(keyword, rest string) {
+	switch keyword {
+	case "match":
+		words, _ := splitWords(rest)
+		criteria, _ := parseCriteria(words)
+		r.noteFinal(criteria)
+	case "include":
+		files, _ := r.includedFiles(rest)
+		for _, file := range files {
+			if r.scanned[file] || len(r.scanned) > maxConfigFiles {
+				continue
 			}
-			argument := words[0]
-			words = words[1:]
-			subjects := map[string]string{
-				"host": s.hostName(), "originalhost": s.alias, "user": s.user(), "localuser": s.localUser, "tagged": s.get("tag"),
-			}
-			if subject, known := subjects[criterion]; known {
-				holds = matchList(strings.Split(argument, ","), subject)
-			} else if criterion == "exec" {
-				var err error
-				if holds, err = succeeds(s.expand(argument)); err != nil {
-					return false, err
-				}
-			} else {
-				return false, nil
+			r.scanned[file] = true
+			text, _ := readText(file, maxConfigSize)
+			for line := range strings.SplitSeq(text, "\n") {
+				r.scan(splitKeyword(line))
 			}
 		}
-		if holds == negated {
-			return false, nil
-		}
 	}
-	return true, nil
 }
 
-func matchList(patterns []string, subject string) bool {
-	found := false
-	for _, pattern := range patterns {
-		pattern, negated := strings.CutPrefix(pattern, "!")
-		if matchPattern(strings.ToLower(pattern), strings.ToLower(subject)) {
-			if negated {
-				return false
-			}
-			found = true
-		}
-	}
-	return found
-}
-
-// matchPattern knows "*" and "?" only, as ssh does.
-func matchPattern(pattern, subject string) bool {
-	literal := strings.NewReplacer(`\`, `\\`, "[", `\[`).Replace(pattern)
-	matched, _ := slashpath.Match(literal, subject)
-	return matched
-}
-
-func splitKeyword(line string) (keyword, rest string) {
-	line = strings.TrimSpace(line)
-	end := strings.IndexAny(line, " \t=")
-	if end < 0 || line[0] == '#' {
-		return "", ""
-	}
-	return strings.ToLower(line[:end]), strings.TrimSpace(strings.TrimPrefix(strings.TrimSpace(line[end:]), "="))
-}
-
-func splitWords(text string) ([]string, error) {
-	var words []string
-	var word strings.Builder
-	var quote byte
-	begun := false
-	for i := 0; i < len(text); i++ {
-		switch c := text[i]; {
-		case c == '\\' && i+1 < len(text) && strings.IndexByte(`"' `, text[i+1]) >= 0:
-			i++
-			word.WriteByte(text[i])
-		case quote != 0 && c == quote:
-			quote = 0
-		case quote == 0 && (c == '"' || c == '\''):
-			quote = c
-		case quote == 0 && c == '#' && !begun:
-			return words, nil
-		case quote == 0 && (c == ' ' || c == '\t'):
-			if begun {
-				words = append(words, word.String())
-			}
-			word.Reset()
-			begun = false
-			continue
-		default:
-			word.WriteByte(c)
-		}
-		begun = true
-	}
-	if quote != 0 {
-		return nil, errors.New("a quote is not closed")
-	}
-	if begun {
-		words = append(words, word.String())
-	}
-	return words, nil
-}
-
-// readText reads a file as editors save it, with or without a BOM and CRLF.
-func readText(path string, limit int64) (string, error) {
+// readConfig refuses a file that anyone can write, since it may name commands to run.
+func readConfig(path string) (string, error) {
 	info, err := os.Stat(path)
-	if err != nil {
-		return "", err
+	if err == nil && runtime.GOOS != "windows" && info.Mode().IsRegular() && info.Mode().Perm()&0o002 != 0 {
+		return "", errs.Errorf("%s can be written by every user", path).Hint("run `chmod go-w` on it")
 	}
-	if info.Size() > limit {
-		return "", errs.Errorf("%s is over %d MiB", path, limit>>20)
-	}
-	if !info.Mode().IsRegular() { // such as /dev/null
-		return "", nil
-	}
-	data, err := os.ReadFile(path)
-	// No UTF-8 text starts so. ssh cannot read such a file, and a host key added to it would never be found.
-	if len(data) > 0 && data[0] >= 0xfe {
-		return "", errs.Errorf("%s is saved as UTF-16", path).Hint("save it as UTF-8")
-	}
-	return strings.ReplaceAll(string(human.Decode(data)), "\r\n", "\n"), err
-}
-
-// plainName is false for text that a shell or an option parser could act on,
-// since %h and %r go into ProxyCommand and Match exec.
-func plainName(name string) bool {
-	return name != "" && name[0] != '-' && !strings.ContainsFunc(name, func(r rune) bool {
-		return !unicode.IsLetter(r) && !unicode.IsDigit(r) && !strings.ContainsRune("._-:%@+=", r)
-	})
+	return readText(path, maxConfigSize)
 }

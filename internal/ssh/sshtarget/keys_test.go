@@ -3,6 +3,7 @@
 package sshtarget
 
 import (
+	"cmp"
 	"crypto/ed25519"
 	"crypto/rand"
 	"net"
@@ -70,11 +71,48 @@ func TestCertificateFileIsOfferedWithItsKey(t *testing.T) {
 	certificate := &ssh.Certificate{Key: key.PublicKey(), CertType: ssh.UserCert, ValidPrincipals: []string{server.User}, ValidBefore: ssh.CertTimeInfinity}
 	require.NoError(t, certificate.SignCert(rand.Reader, authority))
 	dir := newHome(t, map[string]string{
-		"config":      keylessBlock("gpu", server, "CertificateFile ~/.ssh/issued"),
+		"config": keylessBlock("gpu", server, "CertificateFile ~/.ssh/issued") + keylessBlock("beside", server, "IdentityFile ~/.ssh/locked"),
+		"locked": "not readable here", "locked.pub": keyText(key.PublicKey()), "locked-cert.pub": keyText(certificate),
 		"issued":      string(ssh.MarshalAuthorizedKey(certificate)),
 		"known_hosts": server.KnownHostsLine(server.Addr),
 	})
 	assert.ErrorContains(t, reach(t, "gpu"), "certificate "+filepath.Join(dir, "issued"))
 	t.Setenv("SSH_AUTH_SOCK", socket)
 	assert.NoError(t, reach(t, "gpu"))
+	assert.NoError(t, reach(t, "beside"))
+}
+
+func TestOnlyTheKeysThatSSHConfigAllowsAreOffered(t *testing.T) {
+	socket, key := newAgent(t)
+	unrelated, _ := newAgent(t)
+	server := sshd.Start(t, sshd.Config{AuthorizedKeys: []ssh.PublicKey{key.PublicKey()}})
+	private, err := os.ReadFile(server.KeyFile)
+	require.NoError(t, err)
+	for _, c := range []struct {
+		options, keyFile string
+		admitted         bool
+	}{
+		{admitted: true},
+		{options: "IdentitiesOnly yes"},
+		{options: "IdentitiesOnly yes\nIdentityFile ~/.ssh/held.pub", admitted: true},
+		{options: "IdentitiesOnly yes", keyFile: "id_ed25519", admitted: true},
+		{options: "IdentitiesOnly yes", keyFile: "id_other"},
+		{options: "IdentitiesOnly yes\nIdentityFile none", keyFile: "id_ed25519"},
+		{options: "IdentityAgent none"},
+		{options: "IdentityAgent none", keyFile: "id_ed25519", admitted: true},
+		{options: "IdentityAgent $GPUDEV_UNSET"},
+		{options: `IdentityAgent "` + unrelated + `"`},
+		{options: "IdentityAgent SSH_AUTH_SOCK", admitted: true},
+	} {
+		newHome(t, map[string]string{
+			"config":   strings.Replace(hostBlock("gpu", server, c.options), "IdentityFile "+server.KeyFile, "", 1),
+			"held.pub": keyText(key.PublicKey()), cmp.Or(c.keyFile, "unused"): string(private), "known_hosts": server.KnownHostsLine(server.Addr),
+		})
+		t.Setenv("SSH_AUTH_SOCK", socket)
+		if c.admitted {
+			assert.NoError(t, reach(t, "gpu"), "%+v", c)
+		} else {
+			assert.ErrorIs(t, reach(t, "gpu"), errs.ErrAuth, "%+v", c)
+		}
+	}
 }

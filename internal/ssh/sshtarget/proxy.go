@@ -5,10 +5,8 @@ import (
 	"errors"
 	"io"
 	"net"
-	"os/exec"
 	"runtime"
 	"strings"
-	"time"
 
 	"golang.org/x/crypto/ssh"
 
@@ -17,8 +15,6 @@ import (
 	"github.com/gpudev-go/gpudev/internal/ssh/sshconn"
 	"github.com/gpudev-go/gpudev/internal/ssh/sshkeys"
 )
-
-const matchExecTimeout = 10 * time.Second
 
 type dialFunc = func(context.Context) (net.Conn, error)
 
@@ -46,25 +42,6 @@ type jumpedConn struct {
 }
 
 func (c jumpedConn) Close() error { return c.client.Close() }
-
-func shellCommand(ctx context.Context, line string) *exec.Cmd {
-	cmd := exec.CommandContext(ctx, "/bin/sh", "-c", line)
-	if runtime.GOOS == "windows" {
-		cmd = exec.CommandContext(ctx, "cmd", "/C", line)
-	}
-	cmd.WaitDelay = time.Second
-	return cmd
-}
-
-func succeeds(line string) (bool, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), matchExecTimeout)
-	defer cancel()
-	err := shellCommand(ctx, line).Run()
-	if ctx.Err() != nil {
-		return false, errs.Errorf("its Match exec did not end within %v", matchExecTimeout)
-	}
-	return err == nil, nil
-}
 
 func throughCommand(line string) dialFunc {
 	if runtime.GOOS != "windows" && !strings.HasPrefix(line, "exec ") {

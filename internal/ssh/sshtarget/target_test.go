@@ -38,6 +38,7 @@ func newHome(t *testing.T, files map[string]string) string {
 	dir := filepath.Join(t.TempDir(), ".ssh")
 	t.Setenv("HOME", filepath.Dir(dir))
 	t.Setenv("SSH_AUTH_SOCK", "")
+	t.Setenv("SHELL", "/bin/sh")
 	for name, text := range files {
 		path := filepath.Join(dir, name)
 		require.NoError(t, os.MkdirAll(filepath.Dir(path), 0o700))
@@ -66,7 +67,7 @@ func TestConfigIsReadAsSSHReadsIt(t *testing.T) {
 # it's a comment
 Match host other exec "exit 0"
   User wrong
-Match localnetwork 10.0.0.0/8
+Match !localnetwork 127.0.0.0/8
   User wrong
 Host broken
   User "unclosed
