@@ -75,12 +75,14 @@ end() {
 	order_end "$name" "$3"
 	tidy
 	find ended -type f -mtime +6 -exec rm -f {} + 2>/dev/null
-	# Sooner than the keeper would.
-	case $name in *."$boot") [ ! -e "sandboxes/$name/open" ] || finish "$name" "$3" ;; *) echo gone && return ;; esac
-	for _ in 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20; do
-		[ -d "sandboxes/$name" ] || { echo gone; return; }
+	case $name in *."$boot") get "sandboxes/$name/keeper" ;; *) false ;; esac || { echo gone; return; }
+	keeper=$value tries=50
+	! alive "$keeper" || kill -WINCH "${keeper#*.}"
+	while alive "$keeper"; do
+		[ $((tries -= 1)) -gt 0 ] || return 0
 		pause 0.1
 	done
+	[ -d "sandboxes/$name" ] || echo gone
 }
 
 # Arguments: the sandbox, a name for this extension, its milliseconds.

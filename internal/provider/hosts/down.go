@@ -94,7 +94,7 @@ type abandoned string
 // owed maps sandboxes' names to their targets.
 type owed map[string]string
 
-var sandboxName = regexp.MustCompile(`^[0-9a-f-]{36}\.[0-9]+$`)
+var sandboxName = regexp.MustCompile(`^[0-9a-f-]{36}\.[0-9a-f]+$`)
 
 func abandonedIn(dir string) abandoned { return abandoned(filepath.Join(dir, "abandoned")) }
 

@@ -168,8 +168,8 @@ func (d *driver) Close() error {
 func (d *driver) Traits() provider.Traits {
 	return provider.Traits{
 		Expiry: provider.ExpiryByProvider,
-		// A dead host takes its time to be given up, after the half minute that shows a link to be silent.
-		Verdict:        d.timeout + time.Minute,
+		// Calls to a host that hangs take their time to fail, before and after the timeout.
+		Verdict:        d.timeout + 3*callTimeout,
 		ConfirmTimeout: time.Minute,
 		Poll: func(age time.Duration, ready bool) time.Duration {
 			if ready {

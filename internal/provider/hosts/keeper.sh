@@ -1,5 +1,5 @@
 #!/bin/sh
-# shellcheck disable=SC2154,SC2086 # variables of place.sh; lists of words
+# shellcheck disable=SC2154,SC2086,SC2015 # variables of place.sh; lists of words; any step may fail
 # The one process that a sandbox has on its host. It waits in line, holds the GPUs, keeps the deadline, and ends it.
 
 # Its standard output stays open until it has tried once. Arguments are named below.
@@ -8,6 +8,7 @@ keep() {
 	folder=sandboxes/$name holds='' place=''
 	trap '' HUP PIPE
 	trap 'leave killed' TERM
+	trap : WINCH
 	register || exit
 	[ ! -e "ended/$name" ] || leave cancelled
 	if [ "$count" -gt 0 ]; then
@@ -19,7 +20,7 @@ keep() {
 		case $obstacle in disk-*) leave "$obstacle" ;; esac
 		put "$folder/state" "waiting $position"
 		exec >/dev/null
-		sleep 1
+		doze
 		mind_client
 		post $place
 	done
@@ -63,7 +64,7 @@ mind_client() {
 try_to_start() {
 	obstacle=taken position=1 picked=''
 	if [ -n "$disk" ]; then
-		if [ "$must_exist" = true ] && [ ! -d "disks/$disk" ]; then obstacle=disk-missing && return 1; fi
+		if [ "$must_exist" = true ] && [ ! -d "disks/$disk" ]; then obstacle="disk-missing" && return 1; fi
 		if find_holder "$disk"; then
 			[ -e "sandboxes/$holder/end" ] || obstacle="disk-held ${holder%.*}"
 			return 1
@@ -84,7 +85,7 @@ try_to_start() {
 			case $listing in *"gpu $uuid idle "*) idle="$idle $uuid" ;; esac
 		done
 		read_board
-		pick $idle || { [ "$mode" = now ] || sleep 2; return 1; }
+		pick $idle || { [ "$mode" = now ] || doze; return 1; }
 		hold && return
 		pause "0.$(($$ % 3))$(($$ % 7 + 1))"
 	done
@@ -111,6 +112,7 @@ guard() {
 	shift 4
 	holds=$*
 	trap 'leave killed' TERM
+	trap : WINCH
 	while [ -d "$folder" ] && [ ! -e "$folder/end" ]; do
 		tick
 		add_time "$folder"
@@ -121,15 +123,18 @@ guard() {
 			touch -c "disks/$disk/held.$name"
 			[ -e "disks/$disk/held.$name" ] || [ ! -e "disks/$disk/id" ] || leave disk-lost
 		fi
-		sleep 1
+		doze
 	done
 	leave cancelled
 }
 
-# The GPUs stay claimed for as long as a process is left.
+# The GPUs and the disk stay claimed for as long as a process is left.
 leave() {
 	trap '' TERM
-	until finish "$name" "$1"; do post $holds; done
+	until finish "$name" "$1"; do
+		post $holds
+		[ -z "$disk" ] || touch -c "disks/$disk/held.$name"
+	done
 	withdraw_all "$boot.$self"
 	exit
 }

@@ -16,6 +16,11 @@ put() { printf '%s\n' "$2" >"$1.$$" && mv -f "$1.$$" "$1"; }
 # Like put, but the first writer wins.
 put_once() { (set -C && echo "$2" >"$1") 2>/dev/null; }
 pause() { sleep "$1" 2>/dev/null || sleep 1; }
+# Sleeps for a second, or until a client wakes the keeper.
+doze() {
+	sleep 1 &
+	wait $!
+}
 # Sets now to the milliseconds since the boot, which no change of the clock moves.
 tick() {
 	read -r now _ </proc/uptime
@@ -44,17 +49,16 @@ enter() {
 	cd "${HOME:-/}" 2>/dev/null || cd / || exit
 	case $1 in /*) root=$1 ;; *) root=${PWD%/}/$1 ;; esac
 	umask 077
-	if [ ! -d "$root/work" ]; then
-		mkdir -p "$root/sandboxes" "$root/ended" "$root/disks" "$root/work" || exit
-	fi
+	[ -d "$root" ] || mkdir -p "$root" || exit
 	# shellcheck disable=SC3013 # every Linux shell has -O
-	[ -O "$root/work" ] || fail "$root belongs to another user"
+	[ -O "$root" ] || fail "$root belongs to another user"
 	cd "$root" || exit
+	[ -d work ] || mkdir -p sandboxes ended disks work || exit
 	# A container has its kernel's boot id, and process ids of its own.
-	boot=$({ cat /proc/sys/kernel/random/boot_id; readlink /proc/self/ns/pid; } 2>/dev/null | cksum)
-	host=$({ uname -n; cat /etc/machine-id; } 2>/dev/null | cksum)
-	boot=${boot%% *} host=${host%% *}
-	[ -n "$boot" ] || fail "it has no cksum"
+	get /proc/sys/kernel/random/boot_id || fail "it has no boot id in /proc"
+	boot=$(readlink /proc/self/ns/pid 2>/dev/null | tr -cd 0-9)
+	boot=${value%%-*}${boot#40265}
+	host=$({ uname -n; cat /etc/machine-id; } 2>/dev/null | tr -c A-Za-z0-9- _)
 	started $$
 	self=$since.$$
 	# Things are made here and then renamed, so that they appear whole.

@@ -18,6 +18,7 @@ find_victims() {
 		[ ! "/proc/$value/cwd" -ef "$1/run" ] || roots="$roots $value"
 	fi
 	victims=
+	# shellcheck disable=SC2013 # process ids
 	for pid in $(cat /proc/[0-9]*/stat 2>/dev/null | roots=$roots awk "$descendants"); do
 		! kill -0 "$pid" 2>/dev/null || victims="$victims $pid"
 	done

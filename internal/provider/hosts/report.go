@@ -3,6 +3,7 @@ package hosts
 import (
 	"encoding/base64"
 	"encoding/json"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -14,6 +15,9 @@ import (
 
 // The notes say where a sandbox is, once that is settled.
 const targetNote, dirNote, bootNote = "target", "dir", "boot"
+
+// deadlineNote is the last that was seen, in epoch seconds.
+const deadlineNote = "deadline"
 
 // The states and the reasons for an end that the client tells apart. sandbox.sh and keeper.sh write them.
 const (
@@ -82,11 +86,15 @@ func (r report) machine() provider.Machine {
 		m.Status, m.Notes = provider.Active, r.host.notes(r.boot)
 		m.StartedAt = time.UnixMilli(number(r.details[0]))
 		m.ExpiresAt = m.StartedAt.Add(r.lifetime)
+		m.Notes[deadlineNote] = strconv.FormatInt(m.ExpiresAt.Unix(), 10)
 		m.Location, m.Host = r.host.name, r.host.target
 	case ended:
 		m.Status, m.Cause = r.outcome()
 	default:
 		m.Status, m.QueuePosition = provider.Queued, int(number(r.details[0]))
+		if slices.Contains(r.details, "chosen") {
+			m.Notes = r.host.notes(r.boot)
+		}
 	}
 	return m
 }

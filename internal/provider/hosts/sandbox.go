@@ -14,6 +14,7 @@ import (
 	"github.com/gpudev-go/gpudev/internal/base/shell"
 	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/provider/watchdog"
+	"github.com/gpudev-go/gpudev/internal/ssh/sshconn"
 )
 
 // endWait is for how long a host must be down before an end is left to its return.
@@ -23,9 +24,15 @@ const endWait = 10 * time.Second
 type located struct {
 	*host
 	id, boot string
+	deadline int64 // 0: it has not been seen to start
 }
 
 func (l located) folder() string { return l.id + "." + l.boot }
+
+// overdue reports whether its keeper must have ended it, if its host lives.
+func (l located) overdue() bool {
+	return l.deadline > 0 && time.Since(time.Unix(l.deadline, 0)) > l.driver.timeout
+}
 
 func (l located) endedAs(reason string) report {
 	return report{host: l.host, id: l.id, boot: l.boot, state: ended, details: []string{reason}}
@@ -40,7 +47,7 @@ func (d *driver) locate(ref provider.Ref) (_ located, known bool) {
 	if notes[targetNote] == "" {
 		return located{}, false
 	}
-	return located{d.host(notes[targetNote], notes[dirNote]), ref.ID, notes[bootNote]}, true
+	return located{d.host(notes[targetNote], notes[dirNote]), ref.ID, notes[bootNote], number(ref.Notes[deadlineNote])}, true
 }
 
 func (l located) read(ctx context.Context) (report, error) {
@@ -56,6 +63,8 @@ func (l located) read(ctx context.Context) (report, error) {
 		return l.endedAs("restarted"), nil
 	case err == nil:
 		return report{}, errs.Errorf("%w: %s has no sandbox %s", errs.ErrNotFound, l.target, l.id)
+	case sshconn.Transient(err) && l.overdue():
+		return l.endedAs("expired"), nil
 	case l.downFor(ctx, start, err) >= l.driver.timeout:
 		return l.endedAs("abandoned"), l.abandon(l.folder())
 	}
@@ -175,6 +184,9 @@ func (l located) end(ctx context.Context, r *request) error {
 		return stillRunning(l.host)
 	}
 	if err == nil {
+		return nil
+	}
+	if sshconn.Transient(err) && l.overdue() {
 		return nil
 	}
 	down := l.downFor(ctx, start, err)

@@ -21,12 +21,16 @@ add_time() {
 	done
 }
 
-# Prints "sandbox ID.BOOT FACTS LIFETIME STATE", where the state may also be "ended WHY".
+# Prints "sandbox ID.BOOT FACTS LIFETIME STATE", where the state may also be "waiting POSITION chosen" or "ended WHY".
 describe() {
 	if get "sandboxes/$1/facts"; then
 		facts=$value
 		add_time "sandboxes/$1"
-		get "sandboxes/$1/state" && echo "sandbox $1 $facts $lifetime $value" && return
+		if get "sandboxes/$1/state"; then
+			case $value in waiting*) [ ! -e "sandboxes/$1/go" ] || value="$value chosen" ;; esac
+			echo "sandbox $1 $facts $lifetime $value"
+			return
+		fi
 	fi
 	! get "ended/$1" || echo "sandbox $1 - 0 ended $value"
 }
@@ -55,18 +59,18 @@ discard() {
 
 # Clears away what this host's dead processes have left.
 tidy() {
-	for folder in sandboxes/*; do
-		get "$folder/keeper" || continue
-		case $folder in
-		*."$boot") alive "$value" || finish "${folder#*/}" killed ;;
-		*) ! get "$folder/host" || [ "$value" != "$host" ] || finish "${folder#*/}" restarted ;;
+	for entry in sandboxes/*; do
+		get "$entry/keeper" || continue
+		case $entry in
+		*."$boot") alive "$value" || finish "${entry#*/}" killed ;;
+		*) ! get "$entry/host" || [ "$value" != "$host" ] || finish "${entry#*/}" restarted ;;
 		esac
 	done
-	for folder in "work/$host".*; do
-		[ -e "$folder" ] || continue
-		split_claim "${folder#*.*.}."
-		case $folder in "work/$host.$boot".*) ! alive "$start.$pid" || continue ;; esac
+	for entry in "work/$host".*; do
+		[ -e "$entry" ] || continue
+		split_claim "${entry#*.*.}."
+		case $entry in "work/$host.$boot".*) ! alive "$start.$pid" || continue ;; esac
 		# Renamed, so that calls which come at once do not all remove it.
-		! mv "$folder" "$scratch.$start.$pid" 2>/dev/null || discard "$scratch.$start.$pid"
+		! mv "$entry" "$scratch.$start.$pid" 2>/dev/null || discard "$scratch.$start.$pid"
 	done
 }
