@@ -61,6 +61,7 @@ func libraryNames() map[string]string {
 		"Client.Attend":       "`gpudev attend`",
 		"Client.Availability": "`gpudev gpu list`",
 		"Client.Disks":        "`gpudev disk list`",
+		"Client.DeleteDisk":   "`gpudev disk delete`",
 		"Client.GetRun":       "`gpudev logs -f`",
 		"Client.List":         "`gpudev list`",
 		"Client.Login":        "`gpudev login`",
