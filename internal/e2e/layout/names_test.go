@@ -34,7 +34,7 @@ func exists(name string) bool {
 	for owner, value := range map[string]any{
 		"Config": gpudev.Config{}, "Client": gpudev.Client{}, "Spec": gpudev.Spec{}, "Sandbox": gpudev.Sandbox{}, "Cmd": gpudev.Cmd{},
 		"RunSpec": gpudev.RunSpec{}, "Run": gpudev.Run{}, "SweepSpec": gpudev.SweepSpec{}, "Trial": gpudev.Trial{}, "Sweep": gpudev.Sweep{},
-		"LocalConfig": gpudev.LocalConfig{}, "OSDCConfig": gpudev.OSDCConfig{}, "RunPodConfig": gpudev.RunPodConfig{},
+		"LocalConfig": gpudev.LocalConfig{}, "HostsConfig": gpudev.HostsConfig{}, "OSDCConfig": gpudev.OSDCConfig{}, "RunPodConfig": gpudev.RunPodConfig{},
 		"VastAIConfig": gpudev.VastAIConfig{}, "HotAisleConfig": gpudev.HotAisleConfig{}, "kube.Config": kube.Config{},
 	} {
 		if member, found := strings.CutPrefix(name, owner+"."); found {
