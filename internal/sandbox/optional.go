@@ -8,6 +8,8 @@ import (
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/human"
+	"github.com/gpudev-go/gpudev/internal/base/lifecycle"
+	"github.com/gpudev-go/gpudev/internal/base/wait"
 	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/state/journal"
 )
@@ -33,7 +35,12 @@ func (s *Sandbox) Extend(ctx context.Context, by time.Duration) error {
 	if refusal != nil {
 		return s.named(refusal.Hint("reserve with a longer {Spec.Duration}"))
 	}
-	if err := s.WaitReady(ctx); err != nil {
+	// Only a watchdog that keeps the deadline has to be reached.
+	tellWatchdog, await := s.backend.traits.Expiry != provider.ExpiryByProvider, s.pollUntilActive
+	if tellWatchdog {
+		await = s.WaitReady
+	}
+	if err := await(ctx); err != nil {
 		return err
 	}
 	if ctx.Err() != nil {
@@ -59,8 +66,24 @@ func (s *Sandbox) Extend(ctx context.Context, by time.Duration) error {
 		return cmp.Or(s.Err(), s.named(s.backend.wrap(err)))
 	}
 	s.observe(machine)
-	err = s.renew(ctx)
+	if tellWatchdog {
+		err = s.renew(ctx)
+	}
 	return cmp.Or(s.Err(), s.named(err))
+}
+
+// pollUntilActive needs no SSH, and leaves the watcher's news to the caller that connects.
+func (s *Sandbox) pollUntilActive(ctx context.Context) error {
+	active := func() bool { return s.State().Status() == provider.Active }
+	for start := time.Now(); s.Err() == nil && !active(); {
+		if err := s.Refresh(ctx); errors.Is(err, errs.ErrAuth) || errors.Is(err, provider.ErrElsewhere) || errors.Is(err, lifecycle.ErrClosed) {
+			return err
+		}
+		if !active() && !wait.Sleep(ctx, wait.Backoff(start, 3*time.Second), s.lease.life.Done()) {
+			return s.named(errs.Errorf("%w (%s)", ContextError(ctx), s.record.lastNews()))
+		}
+	}
+	return s.Err()
 }
 
 // AddUser lets a GitHub user log in.
