@@ -43,7 +43,7 @@ func TestARunOnOSDCRestartsAfterAReclaim(t *testing.T) {
 	assert.Positive(t, result.Spent)
 	assert.Empty(t, server.Billing())
 
-	_, err := client.Run(t.Context(), gpudev.RunSpec{Spec: gpudev.Spec{GPU: "t4", MaxSpend: 5}, Command: "true"})
+	_, err := client.Run(t.Context(), gpudev.RunSpec{Spec: gpudev.Spec{GPU: "h200", MaxSpend: 5}, Command: "true"})
 	require.ErrorContains(t, err, "price", "OSDC serves none for on-demand types")
 }
 

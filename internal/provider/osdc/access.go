@@ -4,7 +4,6 @@ import (
 	"context"
 	_ "embed"
 	"errors"
-	"fmt"
 	"net"
 	"net/url"
 	"strings"
@@ -39,15 +38,9 @@ func (d *driver) Access(ctx context.Context, ref provider.Ref) (provider.Access,
 		// Pods share host keys and may change them on a restart. TLS to the tunnel is the trust.
 		HostKey: ssh.InsecureIgnoreHostKey(),
 		Verify:  shell.Call(verifyScript, it.text("pod_name"), ref.ID),
-		Flush:   provider.FlushBy("sync"),
-		EndLine: endLine(ref.ID, r.who.user),
+		Flush:   provider.FlushBy(flushLine),
+		EndLine: d.podLine("end", r, it, ref.Notes),
 	}, nil
-}
-
-// endLine uses a login shell, since only that has the pod's AWS credentials.
-// That shell's own idea of the id may be wrong.
-func endLine(id, user string) string {
-	return "bash -lc " + shell.Quote(fmt.Sprintf("GPU_DEV_RESERVATION_ID=%s GPU_DEV_USER_ID=%s gpu-dev cancel", shell.Quote(id), shell.Quote(user)))
 }
 
 // route dials one pod, and notices when a spot pod has gone.

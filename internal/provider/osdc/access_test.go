@@ -70,7 +70,7 @@ func TestADroppedConnectionDoesNotCostASpotPod(t *testing.T) {
 
 func TestNoCommandRunsOnAnotherReservationsPod(t *testing.T) {
 	t.Parallel()
-	for _, gpu := range []string{"t4", "h100"} { // cold, and warm
+	for _, gpu := range []string{"h200", "h100"} { // cold, and warm
 		t.Run(gpu, func(t *testing.T) {
 			r := start(t, osdctest.Config{Warm: 2})
 			sb, other := r.reserve(gpudev.Spec{GPU: gpu}), r.reserve(gpudev.Spec{GPU: gpu})
@@ -88,16 +88,9 @@ func TestNoCommandRunsOnAnotherReservationsPod(t *testing.T) {
 	}
 }
 
-func TestACustomImageWithoutTheCLISaysThatItHasNoSwitch(t *testing.T) {
+func TestACustomImagesGreetingIsNoPartOfTheOutput(t *testing.T) {
 	r := start(t, osdctest.Config{})
-	told := make(chan struct{})
-	sb := r.reserve(gpudev.Spec{Image: "example/bare", OnEvent: func(e gpudev.Event) {
-		if strings.Contains(e.Message, "cannot end itself") {
-			close(told)
-		}
-	}})
-	<-told
-	assert.Equal(t, "only this\n", r.exec(sb, "echo only this"), "its .bashrc prints a greeting")
+	assert.Equal(t, "only this\n", r.exec(r.reserve(gpudev.Spec{Image: "example/bare"}), "echo only this"))
 }
 
 func TestACommandThatTimesOutStopsOnThePod(t *testing.T) {

@@ -57,7 +57,7 @@ func TestAUserOfTheCLINeedsNoSetUp(t *testing.T) {
 	assert.Empty(t, r.Calls(""), "New touches no network")
 	t.Setenv("AWS_MAX_ATTEMPTS", "5")
 	r.fail("reserve", 1, osdctest.LoseReply)
-	sb := r.request(gpudev.Spec{GPU: "t4"}, "active")
+	sb := r.request(gpudev.Spec{GPU: "h200"}, "active")
 	assert.Equal(t, osdctest.User, r.Item(sb.ID()).Text("user_id"))
 	assert.Len(t, r.Calls("reserve"), 1)
 	require.NoError(t, sb.Cancel())
@@ -87,7 +87,7 @@ func TestKeysThatExpireInMidRunAreReadAgain(t *testing.T) {
 		return
 	}
 	r := asCLIUser(t)
-	sb := r.request(gpudev.Spec{GPU: "t4"}, "active")
+	sb := r.request(gpudev.Spec{GPU: "h200"}, "active")
 	r.ExpireKey(osdctest.AccessKey)
 	_, err := sb.Refresh(t.Context())
 	require.ErrorIs(t, err, gpudev.ErrAuth)
@@ -120,7 +120,7 @@ func TestAnSSOLoginIsUsedAndOneThatHasExpiredSaysSo(t *testing.T) {
 
 func TestAnotherIdentityLeavesTheJournalsReservationsAlone(t *testing.T) {
 	r := asCLIUser(t)
-	sb := r.request(gpudev.Spec{GPU: "t4", Detach: true}, "active")
+	sb := r.request(gpudev.Spec{GPU: "h200", Detach: true}, "active")
 	require.NoError(t, r.client.Close())
 	r.writeKeys("gpu-dev", "AKID.somebody-else")
 	r.open()

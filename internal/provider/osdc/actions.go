@@ -76,7 +76,7 @@ func hasEnded(it item) error {
 		return cause
 	case !it.exists():
 		return errs.Errorf("%w: OSDC does not have the reservation yet", errs.ErrNotFound)
-	case it.status() == provider.Expired:
+	case it.ranOut():
 		return errs.ErrExpired
 	}
 	return errs.ErrCancelled

@@ -1,6 +1,7 @@
 package osdc_test
 
 import (
+	"context"
 	"testing"
 	"time"
 
@@ -54,7 +55,7 @@ func (r *rig) limited() (sb *gpudev.Sandbox, limit time.Time) {
 	return sb, sb.Info().StartedAt.Add(3*time.Hour - r.Pace.ExpiryLag)
 }
 
-var dollarAnHour = osdctest.Config{Prices: map[string]float64{"a100": 1}}
+var dollarAnHour = osdctest.Config{Prices: map[string]float64{"h100": 1}}
 
 func TestAnExtendDeliveredTwiceIsTakenBackToTheSpendLimit(t *testing.T) {
 	r := start(t, dollarAnHour)
@@ -85,10 +86,34 @@ func TestExtendCountsTheTimeThatADuplicateHasAdded(t *testing.T) {
 }
 
 func TestAPodEndsAtItsSpendLimitWithNoClientThoughTheServerGrantsMore(t *testing.T) {
-	r := start(t, osdctest.Config{Prices: map[string]float64{"a100": 3600}})
+	r := start(t, osdctest.Config{Prices: map[string]float64{"h100": 3600}})
 	id := r.reserve(gpudev.Spec{MaxSpend: 20, Detach: true}).ID()
 	require.NoError(t, r.client.Close())
 	r.Put(osdctest.Prod, id, osdctest.Item{"expires_at": osdctest.Stamp(time.Now().Add(time.Hour))})
 	r.await(id, "cancelled")
 	assert.Empty(t, r.Calls("cancellation"), "no client sent it")
+}
+
+func TestExtendMovesTheServersDeadlineWhileSSHIsDown(t *testing.T) {
+	r := start(t, osdctest.Config{})
+	sb := r.reserve(gpudev.Spec{Duration: time.Hour})
+	r.RefuseNewConnections(sb.ID())
+	r.DropConnections(sb.ID())
+	other, err := r.Client(gpudev.Config{}).Get(t.Context(), sb.ID())
+	require.NoError(t, err)
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	require.NoError(t, other.Extend(ctx, time.Hour), "a handle that has never logged in")
+	require.NoError(t, sb.Extend(ctx, time.Hour), "one that has lost its connection")
+	assert.InDelta(t, 3, r.Item(sb.ID()).Number("duration_hours"), 0.001)
+}
+
+func TestExtendWaitsUntilAQueuedRequestIsActive(t *testing.T) {
+	r := start(t, noSSH)
+	r.SetCapacity(osdctest.Prod, "h100", 0)
+	sb := r.request(gpudev.Spec{Duration: time.Hour}, "queued")
+	extended := inBackground(func() error { return sb.Extend(t.Context(), time.Hour) })
+	r.SetCapacity(osdctest.Prod, "h100", 8)
+	require.NoError(t, <-extended)
+	assert.InDelta(t, 2, r.Item(sb.ID()).Number("duration_hours"), 0.001)
 }

@@ -56,8 +56,18 @@ func (d *driver) CloneDisk(ctx context.Context, clone provider.Clone) (provider.
 	if err != nil {
 		return provider.Disk{}, err
 	}
+	// Read first, so that the clone is at least this new.
+	inherited, err := d.diskFiles(r, clone.Source).readStamp()
+	if err != nil {
+		return provider.Disk{}, err
+	}
 	if err := c.run(ctx, resumed); err != nil {
 		return provider.Disk{}, c.undo(ctx, err)
+	}
+	if !clone.LastSnapshot {
+		if err := state.WriteJSON(files.stamp(), inherited); err != nil {
+			return provider.Disk{}, err
+		}
 	}
 	if err := os.Remove(c.marker); err != nil {
 		return provider.Disk{}, err

@@ -135,7 +135,7 @@ func TestRequestsGoWhereTheirTypeIs(t *testing.T) {
 		region, kind string
 		count        int
 	}{
-		{prodRegion, provider.Want{}, prodRegion, "a100", 1},
+		{prodRegion, provider.Want{}, prodRegion, "h100", 1},
 		{prodRegion, provider.Want{GPU: "cpu"}, prodRegion, "cpu-x86", 0},
 		{prodRegion, provider.Want{GPU: "cpu", Spot: true}, spotRegion, "cpu-spot", 0},
 		{prodRegion, provider.Want{GPU: "cpu-spot"}, spotRegion, "cpu-spot", 0},

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"strings"
@@ -30,7 +31,8 @@ func (p placement) warmFor(want provider.Want) bool {
 }
 
 func (d *driver) Create(ctx context.Context, req provider.Request) (provider.Machine, error) {
-	r, p, err := d.admit(ctx, req)
+	notes := provider.Notes{}
+	r, p, err := d.admit(ctx, req, notes)
 	if err != nil {
 		return provider.Machine{}, provider.Refused(err)
 	}
@@ -40,7 +42,7 @@ func (d *driver) Create(ctx context.Context, req provider.Request) (provider.Mac
 		DiskName: req.Disk, NoDisk: req.Disk == "", // with neither, the server attaches the disk "default"
 		Image: customImage(req.Want), Ref: req.Ref, Spot: p.spot(), Jupyter: req.Jupyter,
 	}
-	notes := r.notes()
+	maps.Copy(notes, r.notes())
 	notes[noteType] = p.kind.name
 	for key, value := range map[string]string{noteImage: m.Image, noteRef: m.Ref} {
 		if value != "" {
@@ -57,7 +59,7 @@ func (d *driver) Create(ctx context.Context, req provider.Request) (provider.Mac
 	if err = req.Save(notes); err != nil {
 		err = provider.Refused(err)
 	} else {
-		err = d.request(ctx, r, m, p.warmFor(req.Want))
+		err = d.request(ctx, r, m, p, req)
 	}
 	if provider.IsRefused(err) && req.Disk != "" {
 		d.diskFiles(r, req.Disk).dropTicket()
@@ -69,7 +71,7 @@ func (d *driver) Create(ctx context.Context, req provider.Request) (provider.Mac
 }
 
 // admit does all that comes before the request is sent.
-func (d *driver) admit(ctx context.Context, req provider.Request) (*region, placement, error) {
+func (d *driver) admit(ctx context.Context, req provider.Request, notes provider.Notes) (*region, placement, error) {
 	if req.Offer.GPU != "" {
 		req.GPU = req.Offer.GPU
 	}
@@ -85,22 +87,29 @@ func (d *driver) admit(ctx context.Context, req provider.Request) (*region, plac
 	}
 	r, err := d.region(ctx, p.region)
 	if err == nil && req.Disk != "" {
-		err = d.takeDisk(ctx, r, req)
+		err = d.takeDisk(ctx, r, req, notes)
 	}
 	return r, p, err
 }
 
-func (d *driver) request(ctx context.Context, r *region, m message, warm bool) error {
-	if warm {
-		if claimed, err := d.claim(ctx, r, m); claimed || err != nil {
+func (d *driver) request(ctx context.Context, r *region, m message, p placement, req provider.Request) error {
+	lastGPUs := p.behindWarmPods(req.Offer)
+	if p.warmFor(req.Want) {
+		if claimed, err := d.claim(ctx, r, m, lastGPUs, req.Notify); claimed || err != nil {
 			return err
 		}
+	} else if lastGPUs {
+		req.Notify("Warm pods may hold the last free " + p.kind.name + " GPUs, and OSDC does not evict them: the request may stay in preparing until others are released")
 	}
 	// The queue may deliver a message twice, and each delivery could take a warm
 	// pod. Any ref but master forces a cold start, and main stages the same tree.
 	if m.NoDisk && (m.Ref == "" || strings.EqualFold(m.Ref, "master")) {
 		m.Ref = "main"
 	}
+	return d.enqueue(ctx, r, m)
+}
+
+func (d *driver) enqueue(ctx context.Context, r *region, m message) error {
 	err := r.sendOnce(ctx, m)
 	if err == nil || provider.IsRefused(err) {
 		return err
@@ -140,14 +149,13 @@ func readTicket(path string) (ticket, error) {
 // Two claims that overlap can be given one pod, so claims from one state folder
 // take turns. A lock alone would not do: a claim runs on after its reply is
 // lost or its process has died.
-func (d *driver) claim(ctx context.Context, r *region, m message) (claimed bool, err error) {
+//
+// If warm pods hold the last GPUs, a cold pod could not start. So the queue then
+// makes a claim that the Function URL refuses, although it may make it twice.
+func (d *driver) claim(ctx context.Context, r *region, m message, lastGPUs bool, notify func(string)) (claimed bool, err error) {
 	skip := func(why error) bool {
 		d.logger.Debug("starting cold", "id", m.ReservationID, "reason", why)
 		return false
-	}
-	url, err := r.findFunction(ctx)
-	if url == "" {
-		return skip(errors.Join(errors.New("no Function URL"), err)), nil
 	}
 	path := filepath.Join(d.dir, "claims", r.name+"-"+m.GPUType)
 	turn, cancel := context.WithTimeout(ctx, claimTurn)
@@ -164,10 +172,19 @@ func (d *driver) claim(ctx context.Context, r *region, m message) (claimed bool,
 		return skip(err), nil
 	}
 
-	reply, err := r.postClaim(ctx, url, m)
-	if err != nil && !provider.IsRefused(err) {
+	reply, err := r.postClaim(ctx, m)
+	if errors.Is(err, errForbidden) && !d.claimDenied.Swap(true) {
+		notify("OSDC refuses to hand over warm pods, so starts are slower: your AWS role needs lambda:InvokeFunction beside lambda:InvokeFunctionUrl and lambda:GetFunctionUrlConfig")
+	}
+	switch {
+	case err != nil && !provider.IsRefused(err):
 		unlock()
 		return true, d.adopt(ctx, r, m.ReservationID, err)
+	case err != nil && lastGPUs:
+		if err = d.enqueue(ctx, r, m); provider.IsRefused(err) {
+			_ = os.Remove(path)
+		}
+		return true, err
 	}
 	_ = os.Remove(path)
 	switch {

@@ -155,5 +155,6 @@ func (d *driver) delete(ctx context.Context, r *region, name string) error {
 	files := d.diskFiles(r, name)
 	files.dropTicket()
 	_ = os.Remove(files.unfinished())
+	_ = os.Remove(files.stamp())
 	return nil
 }

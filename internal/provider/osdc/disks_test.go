@@ -222,7 +222,7 @@ func TestADisksRecordNamesAHolderThatTheIndexLacks(t *testing.T) {
 
 func TestADiskWhoseNameWeWouldRefuseIsShownAsHeld(t *testing.T) {
 	r := start(t, noSSH)
-	r.Send(osdctest.Prod, fromCLI+`"gpu_type": "t4", "gpu_count": 1, "disk_name": "v1.2"}`)
+	r.Send(osdctest.Prod, fromCLI+`"gpu_type": "h200", "gpu_count": 1, "disk_name": "v1.2"}`)
 	r.await(cliID, "active")
 	disks, err := r.client.Disks(t.Context())
 	require.NoError(t, err)

@@ -34,6 +34,8 @@ const (
 
 	noteLaunched = "launched" // the first launched_at that was seen
 	notePrepared = "prepared" // it has been ready once
+	noteGuarded  = "guarded"  // its pod can end itself
+	noteForeign  = "foreign"  // when it was asked for, its disk's own backup was long over
 	noteLost     = "lost"     // this client found its spot pod gone
 	noteResting  = "resting"  // its state when it was last cancelled, if nothing was at work on it
 
@@ -49,6 +51,8 @@ type driver struct {
 
 	account lazy[*account]
 	opened  atomic.Pointer[account]
+	// claimDenied is set once the user has been told that claims are refused.
+	claimDenied atomic.Bool
 
 	mu      sync.Mutex
 	byName  map[string]*region
@@ -195,6 +199,9 @@ func (d *driver) describeOurs(r *region, it item, notes provider.Notes) provider
 	m := d.describe(r, it)
 	if asked := notes[noteType]; asked != "" { // activation blurs the type
 		m.GPU = catalogueName(asked)
+	}
+	if notes[noteForeign] != "" && m.Status == provider.Queued && waitsForBackup(m.Detail) {
+		m.Detail += "; the disk's own backup is long over, so this may be a scanner's copy, which can take hours and which an operator can delete"
 	}
 	keepFirstLaunch(&m, it, notes)
 	if left, _ := room(it, notes); left < 0 {

@@ -23,6 +23,8 @@ func (d *driver) End(ctx context.Context, ref provider.Ref) error {
 		return err
 	case !it.exists() && d.mayArrive(ref):
 		return errs.Errorf("%w: OSDC has not taken the request from its queue yet", errs.ErrUnconfirmed)
+	case d.endsItself(r, it, ref.Notes):
+		return errs.Errorf("%w: its pod is stopping the work before it cancels itself", errs.ErrUnconfirmed)
 	case it.live():
 		if err := d.cancelLive(ctx, r, it, ref); err != nil {
 			return err

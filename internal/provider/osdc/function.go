@@ -23,6 +23,8 @@ import (
 
 const maxReply = 1 << 20
 
+var errForbidden = errors.New("403 Forbidden")
+
 // findFunction gives the processor's Function URL. A refusal is not kept, since expired keys cause one too.
 // It is one signed GET, for which the SDK's Lambda client would be a large import.
 func (r *region) findFunction(ctx context.Context) (string, error) {
@@ -44,8 +46,12 @@ type claimReply struct {
 
 // postClaim asks for a warm pod, once. An error is marked provider.Refused if
 // the handler cannot have run.
-func (r *region) postClaim(ctx context.Context, url string, m message) (claimReply, error) {
+func (r *region) postClaim(ctx context.Context, m message) (claimReply, error) {
 	var reply claimReply
+	url, err := r.findFunction(ctx)
+	if url == "" {
+		return reply, provider.Refused(errors.Join(errors.New("no Function URL"), err))
+	}
 	body, err := r.encode(m)
 	if err != nil {
 		return reply, provider.Refused(err)
@@ -97,6 +103,9 @@ func signedCall[T any](ctx context.Context, r *region, method, url string, body 
 		return json.NewDecoder(io.LimitReader(response.Body, maxReply)).Decode(reply)
 	}
 	err = errs.Errorf("%s %s: %s", method, url, response.Status)
+	if response.StatusCode == http.StatusForbidden {
+		err = errs.Errorf("%s %s: %w", method, url, errForbidden)
+	}
 	if response.StatusCode/100 == 4 {
 		err = provider.Refused(err)
 	}

@@ -5,10 +5,13 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
+	"github.com/gpudev-go/gpudev/internal/base/human"
 	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/state"
 )
@@ -25,6 +28,7 @@ func (f diskFiles) ticket() string     { return string(f) + ".json" }       // t
 func (f diskFiles) cloneLock() string  { return string(f) + ".clone.lock" } // held while it is a clone's target
 func (f diskFiles) sourceLock() string { return string(f) + ".source.lock" }
 func (f diskFiles) unfinished() string { return string(f) + ".unfinished" } // holds the source's name until the clone is current
+func (f diskFiles) stamp() string      { return string(f) + ".stamp" }
 func (f diskFiles) dropTicket()        { _ = os.Remove(f.ticket()) }
 
 // uses lists the reservations that have named a disk, newest launch first.
@@ -110,7 +114,7 @@ func inUse(name string, holder item) error {
 
 // takeDisk refuses a disk that the server would fail on, start empty or give
 // to two pods, and else notes the request as its holder.
-func (d *driver) takeDisk(ctx context.Context, r *region, req provider.Request) error {
+func (d *driver) takeDisk(ctx context.Context, r *region, req provider.Request, notes provider.Notes) error {
 	files := d.diskFiles(r, req.Disk)
 	unlock, err := state.Lock(ctx, files.lock())
 	if err != nil {
@@ -151,6 +155,12 @@ func (d *driver) takeDisk(ctx context.Context, r *region, req provider.Request) 
 	if err := d.awaitBackupStart(ctx, r, req.Disk, uses); err != nil {
 		return err
 	}
+	if err := d.awaitExpiredPod(ctx, r, req, uses); err != nil {
+		return err
+	}
+	if last := slices.IndexFunc(uses, item.hadVolume); last >= 0 && r.now().Sub(uses[last].endedAt()) > d.pace.Backup {
+		notes[noteForeign] = yes
+	}
 	return state.WriteJSON(files.ticket(), ticket{req.ID, time.Now()})
 }
 
@@ -171,6 +181,40 @@ func (d *driver) awaitBackupStart(ctx context.Context, r *region, name string, u
 		return record.flag("is_backing_up"), err
 	})
 	if errors.Is(err, errNoAnswer) { // the flag is cleared early, or may not be read
+		return nil
+	}
+	return err
+}
+
+// listingName has the time at which a snapshot's file listing was made.
+var listingName = regexp.MustCompile(`/pending-(\d+)-contents\.txt$`)
+
+// awaitExpiredPod holds back the successor of a pod that the server expired. That
+// keeps its volume until the snapshot is complete, and a request would fail after two minutes.
+// The one sign of the end is the record's new listing. Without it, the expiry job's time limit is waited out.
+func (d *driver) awaitExpiredPod(ctx context.Context, r *region, req provider.Request, uses []item) error {
+	last := slices.IndexFunc(uses, item.hadVolume)
+	if last < 0 || uses[last].status() != provider.Expired || uses[last].cause() != nil {
+		return nil
+	}
+	expired := uses[last].endedAt()
+	left := min(d.pace.Allocation-r.now().Sub(expired), d.pace.Allocation)
+	if left <= 0 {
+		return nil
+	}
+	tell := sync.OnceFunc(func() {
+		req.Notify("Waiting up to " + human.Duration(left) + " for disk " + req.Disk + ", which is still attached to an expired pod while it is backed up")
+	})
+	err := await(ctx, left, func() (bool, error) {
+		record, err := r.disk(ctx, req.Disk)
+		match := listingName.FindStringSubmatch(record.text("latest_snapshot_content_s3"))
+		if match != nil && (row{"": str(match[1])}).time("").Unix() >= expired.Unix() {
+			return true, nil
+		}
+		tell()
+		return false, err
+	})
+	if errors.Is(err, errNoAnswer) {
 		return nil
 	}
 	return err

@@ -62,6 +62,12 @@ func (it item) status() provider.Status {
 	return cmp.Or(endedStatuses[it.text("status")], provider.Status(it.text("status")), provider.Pending)
 }
 
+// ranOut includes a cancel at the deadline, which is how a guarded pod expires.
+func (it item) ranOut() bool {
+	return it.status() == provider.Expired ||
+		it.status() == provider.Cancelled && it.launched() && it.text("expires_at") != "" && !it.endedAt().Before(it.time("expires_at"))
+}
+
 func (it item) reason() string {
 	return cmp.Or(it.text("failure_reason"), it.detail(), "the server gave no reason")
 }
@@ -124,6 +130,9 @@ func (it item) machine() provider.Machine {
 	if it.launched() { // until then expires_at is provisional
 		m.ExpiresAt = it.time("expires_at")
 		m.Detail = "" // the last line of the boot stays for good
+	}
+	if it.ranOut() {
+		m.Status = provider.Expired
 	}
 	if m.Jupyter { // a junk URL is stored otherwise
 		m.JupyterURL = it.text("jupyter_url")

@@ -42,7 +42,7 @@ func TestACancelThatTheAllocationOverwritesIsSentAgain(t *testing.T) {
 			r := start(t, noSSH)
 			r.Pace.RestTimeout, r.Pace.Allocation = 0, 5*time.Second
 			r.client = r.Client(gpudev.Config{})
-			r.SetCapacity(osdctest.Prod, "a100", c.capacity)
+			r.SetCapacity(osdctest.Prod, "h100", c.capacity)
 			hold := r.Hold(c.stage)
 			sb := r.reserve(gpudev.Spec{NoWait: true})
 			<-hold.Reached
@@ -52,7 +52,7 @@ func TestACancelThatTheAllocationOverwritesIsSentAgain(t *testing.T) {
 
 			hold.Release()
 			require.NoError(t, <-cancelled)
-			r.SetCapacity(osdctest.Prod, "a100", 8)
+			r.SetCapacity(osdctest.Prod, "h100", 8)
 			r.requireNothingLeft()
 		})
 	}
@@ -62,12 +62,12 @@ func TestCancelWhileQueuedIsFinalAndNothingMoreIsSent(t *testing.T) {
 	r := start(t, noSSH)
 	r.Pace.Allocation = time.Hour
 	r.client = r.Client(gpudev.Config{})
-	r.SetCapacity(osdctest.Prod, "a100", 0)
+	r.SetCapacity(osdctest.Prod, "h100", 0)
 	sb := r.request(gpudev.Spec{}, "queued")
 	require.NoError(t, sb.Cancel())
 	sent := len(r.Calls("SendMessage"))
 
-	r.SetCapacity(osdctest.Prod, "a100", 8)
+	r.SetCapacity(osdctest.Prod, "h100", 8)
 	require.NoError(t, sb.Cancel())
 	require.NoError(t, r.client.Close())
 	assert.Len(t, r.Calls("SendMessage"), sent)
@@ -91,10 +91,10 @@ func TestACancelDroppedInAnUnknownStatusIsRepeated(t *testing.T) {
 
 func TestAFailureThatTheSweepPutsBackInTheQueueIsCancelled(t *testing.T) {
 	r := start(t, noSSH)
-	r.SetCapacity(osdctest.Prod, "a100", 0)
+	r.SetCapacity(osdctest.Prod, "h100", 0)
 	sb := r.request(gpudev.Spec{}, "queued")
 	r.Put(osdctest.Prod, sb.ID(), osdctest.Item{"github_user": osdctest.KeylessUser})
-	r.SetCapacity(osdctest.Prod, "a100", 8)
+	r.SetCapacity(osdctest.Prod, "h100", 8)
 	require.ErrorIs(t, sb.WaitReady(t.Context()), gpudev.ErrAuth)
 	require.NoError(t, sb.Cancel())
 	assert.Equal(t, "cancelled", r.Item(sb.ID()).Text("status"))
@@ -116,7 +116,7 @@ func TestAWarmPodIsCancelledOnlyOnceThatRemovesIt(t *testing.T) {
 func TestListingFinishesACancelThatAnotherProgramLeftOverwritten(t *testing.T) {
 	r := start(t, noSSH)
 	hold := r.Hold(osdctest.Preparing)
-	r.Send(osdctest.Prod, fromCLI+`"gpu_type": "t4", "gpu_count": 1, "no_persistent_disk": true}`)
+	r.Send(osdctest.Prod, fromCLI+`"gpu_type": "h200", "gpu_count": 1, "no_persistent_disk": true}`)
 	<-hold.Reached
 	r.Send(osdctest.Prod, fromCLI+`"type": "cancellation"}`)
 	r.await(cliID, "cancelled")
@@ -166,7 +166,7 @@ func TestAReserveDeliveredAgainThatFailsOnItsOwnDiskIsReported(t *testing.T) {
 
 func TestAReserveDeliveredAgainThatSendsItsPodBackToTheQueueIsReleased(t *testing.T) {
 	r := start(t, noSSH)
-	r.SetCapacity(osdctest.Prod, "a100", 1)
+	r.SetCapacity(osdctest.Prod, "h100", 1)
 	sb := r.request(gpudev.Spec{}, "active")
 	r.redeliver(r.Calls("reserve")[0])
 	r.await(sb.ID(), "queued")
@@ -176,7 +176,7 @@ func TestAReserveDeliveredAgainThatSendsItsPodBackToTheQueueIsReleased(t *testin
 
 func TestARequestWhoseReplyIsLostIsAdoptedAndNeverResent(t *testing.T) {
 	t.Parallel()
-	for _, gpu := range []string{"h100", "t4"} { // a claim, and a message
+	for _, gpu := range []string{"h100", "h200"} { // a claim, and a message
 		for _, fault := range []osdctest.Fault{osdctest.LoseReply, osdctest.FailLate} {
 			t.Run(fmt.Sprint(gpu, fault), func(t *testing.T) {
 				r := start(t, osdctest.Config{NoSSH: true, Warm: 2})
@@ -217,8 +217,8 @@ func TestAClaimThatBreaksHalfWayDoesNotLendItsIdToTheQueue(t *testing.T) {
 
 func TestAWaitThatTimesOutCancelsTheRequest(t *testing.T) {
 	r := start(t, noSSH)
-	r.SetCapacity(osdctest.Prod, "a100", 0)
-	_, err := r.client.Reserve(t.Context(), gpudev.Spec{ReadyTimeout: 3 * time.Second})
+	r.SetCapacity(osdctest.Prod, "h200", 0)
+	_, err := r.client.Reserve(t.Context(), gpudev.Spec{GPU: "h200", ReadyTimeout: 3 * time.Second})
 	require.ErrorIs(t, err, gpudev.ErrTimeout)
 	id := r.Calls("reserve")[0].Message.Text("reservation_id")
 	assert.ErrorContains(t, err, id[:8])
@@ -279,13 +279,13 @@ func TestFiftyReservationsCancelledAtRandomLeaveNoPod(t *testing.T) {
 			r.Pace.RestTimeout = time.Duration(seed-1) * r.Pace.RestTimeout // without it, cancels land in every state
 			r.Pace.Allocation, r.Pace.Settle = 8*time.Second, 2*time.Second
 			client := r.Client(gpudev.Config{StateDir: r.stateDir})
-			r.SetCapacity(osdctest.Prod, "t4", 3)
+			r.SetCapacity(osdctest.Prod, "h200", 3)
 			r.SetFaults(osdctest.Chaos(seed))
 
 			random := rand.New(rand.NewPCG(seed, 1))
 			var group sync.WaitGroup
 			for i := range 50 {
-				spec := []gpudev.Spec{{GPU: "h100"}, {GPU: "t4"}, {GPU: "cpu"}, {GPU: "l4", Spot: true}, {Disk: fmt.Sprint("disk-", i)}}[i%5]
+				spec := []gpudev.Spec{{GPU: "h100"}, {GPU: "h200"}, {GPU: "cpu"}, {GPU: "l4", Spot: true}, {Disk: fmt.Sprint("disk-", i)}}[i%5]
 				delay, way := time.Duration(random.Int64N(int64(1500*time.Millisecond))), random.IntN(3)
 				group.Go(func() {
 					ctx, interrupt := context.WithCancel(context.Background())

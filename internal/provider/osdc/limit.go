@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/gpudev-go/gpudev/internal/provider"
-	"github.com/gpudev-go/gpudev/internal/provider/watchdog"
 	"github.com/gpudev-go/gpudev/internal/state"
 )
 
@@ -27,17 +26,6 @@ func room(it item, notes provider.Notes) (left time.Duration, limited bool) {
 		return 0, false
 	}
 	return limit - expires.Sub(it.time("launched_at")), true
-}
-
-// tellLimit has the pod end itself at its spend limit. With no client there,
-// nothing else undoes a message that the queue delivers twice.
-func tellLimit(ctx context.Context, ref provider.Ref, sh provider.Shell) error {
-	limit, launched := spendLimit(ref.Notes), firstLaunch(ref.Notes)
-	if limit == 0 || launched.IsZero() {
-		return nil
-	}
-	guard := watchdog.Config{Dir: watchdog.Dir(ref.ID), Deadline: launched.Add(limit), EndLine: endLine(ref.ID, ref.Notes[noteUser])}
-	return sh.Run(ctx, watchdog.Boot(guard), nil, nil)
 }
 
 // holdToLimit takes back the time that the server has granted past the spend

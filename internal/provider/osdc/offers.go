@@ -1,9 +1,11 @@
 package osdc
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -26,6 +28,9 @@ func (d *driver) offer(p placement, stock row) provider.Offer {
 	if stock.flag("maintenance") {
 		offer.Available, offer.Largest = 0, 0
 	}
+	if stock != nil {
+		offer.Waits = offer.Available == 0 || offer.Largest < p.count
+	}
 	units := money.Micros(max(p.count, 1))
 	if perNode := stock.nested("spot_info").number("spot_price"); offer.Spot && perNode > 0 && money.Valid(perNode) {
 		offer.Rate.Hourly, offer.Priced = money.FromDollars(perNode)*units/money.Micros(max(p.kind.perNode, 1)), true
@@ -36,6 +41,45 @@ func (d *driver) offer(p placement, stock row) provider.Offer {
 		offer.Wait = max(time.Until(eta).Round(time.Minute), 0)
 	}
 	return offer
+}
+
+// offerFor is offer for a request, which may be one that no warm pod can serve.
+func (d *driver) offerFor(want provider.Want, p placement, stock row) provider.Offer {
+	offer := d.offer(p, stock)
+	offer.Waits = offer.Waits || !p.warmFor(want) && p.behindWarmPods(offer)
+	return offer
+}
+
+// behindWarmPods reports whether a new pod may need GPUs that warm pods hold.
+func (p placement) behindWarmPods(offer provider.Offer) bool {
+	return p.count > 0 && offer.Available >= p.count && offer.Available-p.warmPods() < p.count
+}
+
+// hasNodes is true of every spot type, whose first request starts a node. Nothing else scales by itself.
+func (p placement) hasNodes(stock map[string]row) bool {
+	return p.spot() || stock[p.kind.name].count("total_gpus") > 0
+}
+
+// replaceDefault is for a placement without nodes. A type that was asked for by name is refused.
+func (d *driver) replaceDefault(want provider.Want, empty placement, stock map[string]row) (placement, error) {
+	if want.GPU == "" {
+		for _, want.GPU = range defaultTypes {
+			if p, err := d.place(want); err == nil && p.hasNodes(stock) {
+				return p, nil
+			}
+		}
+	}
+	var present []string
+	for _, kind := range gpuTypes {
+		if kind.in(empty.region) != absent && stock[kind.name].count("total_gpus") > 0 {
+			present = append(present, kind.name)
+		}
+	}
+	err := errs.Errorf("%w: OSDC has no %s nodes in %s, where it has %s", errs.ErrNoCapacity, empty.kind.name, empty.region, cmp.Or(strings.Join(present, ", "), "none at all"))
+	if empty.kind.spot == spotOnly && slices.Contains(d.regions(), spotRegion) {
+		return empty, err.Hint("choose another {Spec.GPU}, or set {Spec.Spot}")
+	}
+	return empty, err.Hint("choose another {Spec.GPU}")
 }
 
 // stock reads a region's availability, by the server's name for a type.
@@ -104,9 +148,14 @@ func (d *driver) Quote(ctx context.Context, want provider.Want) ([]provider.Offe
 	if p.warmFor(want) {
 		group.Go(func() { _, _ = r.findFunction(ctx) })
 	}
-	// There is a queue, so stock is only a hint, unless it holds the price.
+	// There is a queue, so a request can do without the stock, unless that holds the price.
 	stock, err := r.stock(ctx)
-	offer := d.offer(p, stock[p.kind.name])
+	if err == nil && len(stock) > 0 && !p.hasNodes(stock) {
+		if p, err = d.replaceDefault(want, p, stock); err != nil {
+			return nil, err
+		}
+	}
+	offer := d.offerFor(want, p, stock[p.kind.name])
 	if err != nil && want.Limited && offer.Spot && !offer.Priced {
 		return nil, err
 	}
@@ -132,7 +181,7 @@ func (d *driver) quoteAny(ctx context.Context, want provider.Want) ([]provider.O
 			return nil, err
 		}
 		for _, p := range places {
-			offers = append(offers, d.offer(p, stock[p.kind.name]))
+			offers = append(offers, d.offerFor(want, p, stock[p.kind.name]))
 		}
 	}
 	offers = slices.DeleteFunc(offers, func(o provider.Offer) bool { return o.Largest < o.GPUCount })

@@ -27,6 +27,10 @@ type Pace struct {
 	Snapshot time.Duration
 	// Backup is the age from which a disk's backup is taken to be complete.
 	Backup time.Duration
+	// PodPoll is the longest pause between a pod's reads of its own deadline.
+	PodPoll time.Duration
+	// Handover is how long after its deadline a pod is left to stop its work and cancel itself.
+	Handover time.Duration
 	// ExpiryLag is the expiry job's grace, its period, and a minute for its work.
 	ExpiryLag time.Duration
 	// ReadyPoll is the pause between two reads of a ready reservation.
@@ -43,6 +47,8 @@ var LivePace = Pace{
 	Silence:     10 * time.Second,
 	Snapshot:    time.Minute,
 	Backup:      24 * time.Hour,
+	PodPoll:     time.Minute,
+	Handover:    time.Minute,
 	ExpiryLag:   4 * time.Minute,
 	ReadyPoll:   15 * time.Second,
 }

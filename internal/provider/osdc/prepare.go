@@ -21,41 +21,47 @@ var (
 	noRefs      = []string{"none", "off", "false", "no", "skip"}
 )
 
-// Prepare waits for what the server does after "active", and makes up for the
-// options that it drops from a request that has waited in its queue.
+// Prepare guards a pod, checks its disk, waits for what the server does after "active",
+// and makes up for the options that it drops from a request that has waited in its queue.
 func (d *driver) Prepare(ctx context.Context, ref provider.Ref, sh provider.Shell, notify func(string)) error {
-	if err := tellLimit(ctx, ref, sh); err != nil || ref.Notes[notePrepared] != "" {
+	if ref.Notes[noteType] == "" { // it was reserved elsewhere
+		return nil
+	}
+	var r *region
+	var it item
+	err := await(ctx, d.pace.Answer, func() (bool, error) {
+		var err error
+		r, it, err = d.find(ctx, ref)
+		return err == nil, err
+	})
+	if err == nil {
+		err = d.startGuard(ctx, r, it, ref.Notes, sh)
+	}
+	if err != nil || ref.Notes[notePrepared] != "" {
 		return err
 	}
-	if ref.Notes[noteRef]+ref.Notes[noteJupyter] != "" {
-		var r *region
-		var it item
-		err := await(ctx, d.pace.Answer, func() (bool, error) {
-			var err error
-			r, it, err = d.find(ctx, ref)
-			return err == nil, err
-		})
-		if err == nil && ref.Notes[noteJupyter] != "" && !it.flag("jupyter_enabled") {
-			notify("Starting Jupyter")
-			err = d.startJupyter(ctx, r, it)
-		}
-		if err == nil && ref.Notes[noteRef] != "" {
-			err = stage(ctx, sh, it, ref.Notes[noteRef], notify)
-		}
-		if err != nil {
-			return err
-		}
+	if it.hadVolume() {
+		err = d.checkAndStamp(ctx, r, it, sh, notify)
 	}
-	if ref.Notes[noteImage] != "" || ref.Notes[noteType] == "cpu-arm" {
-		var found strings.Builder
-		if err := sh.Run(ctx, "command -v gpu-dev || true", nil, &found); err != nil {
-			return err
-		}
-		if found.Len() == 0 {
-			notify("This image lacks the gpu-dev CLI, so the pod cannot end itself if this program dies: a reap or its expiry will")
-		}
+	if err == nil && ref.Notes[noteJupyter] != "" && !it.flag("jupyter_enabled") {
+		notify("Starting Jupyter")
+		err = d.startJupyter(ctx, r, it)
 	}
-	return ref.Save(provider.Notes{notePrepared: yes})
+	if err == nil && ref.Notes[noteRef] != "" {
+		err = stage(ctx, sh, it, ref.Notes[noteRef], notify)
+	}
+	if err != nil {
+		return err
+	}
+	why, err := d.checkGuard(ctx, r, it, ref.Notes, sh)
+	if err != nil {
+		return err
+	}
+	if why != "" {
+		notify("The pod cannot end itself (" + why + "): if this computer is gone, it runs until OSDC expires it")
+		return ref.Save(provider.Notes{notePrepared: yes})
+	}
+	return ref.Save(provider.Notes{notePrepared: yes, noteGuarded: yes})
 }
 
 func (d *driver) startJupyter(ctx context.Context, r *region, it item) error {

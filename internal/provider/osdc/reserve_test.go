@@ -69,10 +69,10 @@ func TestJupyterIsNeverLeftToAWarmPod(t *testing.T) {
 
 func TestOptionsDroppedInTheQueueAreRepaired(t *testing.T) {
 	r := start(t, osdctest.Config{})
-	r.SetCapacity(osdctest.Prod, "t4", 0)
-	sb := r.request(gpudev.Spec{GPU: "t4", Jupyter: true, Ref: "pr/123"}, "queued")
+	r.SetCapacity(osdctest.Prod, "h200", 0)
+	sb := r.request(gpudev.Spec{GPU: "h200", Jupyter: true, Ref: "pr/123"}, "queued")
 	r.eventually(func() bool { return sb.Info().QueuePosition == 1 })
-	r.SetCapacity(osdctest.Prod, "t4", 4)
+	r.SetCapacity(osdctest.Prod, "h200", 4)
 	require.NoError(t, sb.WaitReady(t.Context()))
 	assert.Contains(t, sb.Info().JupyterURL, "token=")
 	assert.Equal(t, "pr/123\n", r.exec(sb, "cat .pytorch-ready"))
@@ -82,9 +82,9 @@ func TestJupyterThatNeverStartsFailsTheSandbox(t *testing.T) {
 	r := start(t, osdctest.Config{})
 	r.Pace.Answer = time.Second
 	r.client = r.Client(gpudev.Config{})
-	r.SetCapacity(osdctest.Prod, "t4", 0)
-	sb := r.request(gpudev.Spec{GPU: "t4", Jupyter: true, Image: "example/bare"}, "queued")
-	r.SetCapacity(osdctest.Prod, "t4", 4)
+	r.SetCapacity(osdctest.Prod, "h200", 0)
+	sb := r.request(gpudev.Spec{GPU: "h200", Jupyter: true, Image: "example/bare"}, "queued")
+	r.SetCapacity(osdctest.Prod, "h200", 4)
 	assert.ErrorContains(t, sb.WaitReady(t.Context()), "did not start Jupyter")
 }
 
@@ -131,7 +131,7 @@ func TestAFailureGivesTheServersReason(t *testing.T) {
 
 func TestAWaitEndsWhenTheReservationExpires(t *testing.T) {
 	r := start(t, noSSH)
-	r.SetCapacity(osdctest.Prod, "a100", 0)
+	r.SetCapacity(osdctest.Prod, "h100", 0)
 	sb := r.request(gpudev.Spec{}, "queued")
 	r.Put(osdctest.Prod, sb.ID(), osdctest.Item{"status": "expired"})
 	assert.ErrorIs(t, sb.WaitReady(t.Context()), gpudev.ErrExpired)
@@ -201,11 +201,11 @@ func TestAvailabilityHasTheQueueAndThePrices(t *testing.T) {
 }
 
 func TestASpendLimitHoldsOnTheServerAfterQueueing(t *testing.T) {
-	r := start(t, osdctest.Config{NoSSH: true, Prices: map[string]float64{"a100": 3600}})
-	r.SetCapacity(osdctest.Prod, "a100", 0)
+	r := start(t, osdctest.Config{NoSSH: true, Prices: map[string]float64{"h100": 3600}})
+	r.SetCapacity(osdctest.Prod, "h100", 0)
 	sb := r.request(gpudev.Spec{MaxSpend: 4, Detach: true}, "queued")
 	require.NoError(t, r.client.Close())
-	r.SetCapacity(osdctest.Prod, "a100", 8)
+	r.SetCapacity(osdctest.Prod, "h100", 8)
 	r.await(sb.ID(), "expired")
 	paid := time.Duration(r.Item(sb.ID()).Number("duration_hours")*float64(time.Hour)) + r.Pace.ExpiryLag
 	assert.InDelta(t, 4, paid.Seconds(), 0.001)

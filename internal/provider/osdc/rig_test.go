@@ -2,6 +2,9 @@ package osdc_test
 
 import (
 	"context"
+	"slices"
+	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -77,6 +80,29 @@ func (r *rig) fail(opOrKind string, n int, fault osdctest.Fault) {
 		}
 		return osdctest.None
 	})
+}
+
+// news collects the messages of events.
+type news struct {
+	mu       sync.Mutex
+	messages []string
+}
+
+func (n *news) add(e gpudev.Event) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.messages = append(n.messages, e.Message)
+}
+
+func (n *news) with(words string) []string {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return slices.DeleteFunc(slices.Clone(n.messages), func(message string) bool { return !strings.Contains(message, words) })
+}
+
+func (r *rig) awaitNews(n *news, words string) {
+	r.t.Helper()
+	r.eventually(func() bool { return len(n.with(words)) > 0 })
 }
 
 func inBackground(work func() error) <-chan error {

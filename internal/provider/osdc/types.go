@@ -62,6 +62,9 @@ var gpuTypes = []gpuType{
 	{"cpu-spot", "cpu-spot", 0, absent, spotOnly, absent},
 }
 
+// defaultTypes are tried in turn, where the usual default has no nodes.
+var defaultTypes = []string{"h100", "h200", "b200", "a100", "rtxpro6000", "l4", "a10g", "t4", "t4-small"}
+
 // in gives the type's supply. A deployment of one's own may have any type.
 func (t gpuType) in(region string) supply {
 	switch region {
@@ -109,6 +112,19 @@ type placement struct {
 
 func (p placement) spot() bool { return p.kind.in(p.region) == spotOnly }
 
+// warmPods is the most that the server keeps ready. They hold GPUs which it counts as free, and does not evict.
+func (p placement) warmPods() int {
+	switch {
+	case p.kind.in(p.region) != pooled:
+		return 0
+	case p.kind.perNode == 0:
+		return 5
+	case p.kind.name == "h100", p.kind.name == "b200":
+		return 1
+	}
+	return 2
+}
+
 var refPattern = regexp.MustCompile(`^[A-Za-z0-9._#][A-Za-z0-9._/#-]{0,199}$`)
 
 // Check refuses what the server would fail, ignore or leave queued for 48 hours.
@@ -135,7 +151,7 @@ func (s settings) place(want provider.Want) (placement, error) {
 	case name == "" && s.home == stagingRegion:
 		name = "t4"
 	case name == "":
-		name = "a100"
+		name = "h100"
 	case name == catalog.CPU && want.Spot:
 		name = "cpu-spot"
 	}

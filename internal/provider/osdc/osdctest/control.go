@@ -49,6 +49,20 @@ func (s *Server) SetFaults(decide func(Call) Fault) {
 	s.fault = decide
 }
 
+// DenyPods takes all rights from the pods' role, or gives them back. SetFaults does not reach it.
+func (s *Server) DenyPods(denied bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.podsDenied = denied
+}
+
+// PodCalls counts the requests that have come from inside pods.
+func (s *Server) PodCalls() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.podCalls
+}
+
 // Chaos throttles, loses or duplicates about one call in four.
 func Chaos(seed uint64) func(Call) Fault {
 	random := rand.New(rand.NewPCG(seed, 0))
@@ -63,13 +77,13 @@ func Chaos(seed uint64) func(Call) Fault {
 
 // PublishedPolicy denies what OSDC's minimal IAM policy does not grant.
 func PublishedPolicy(call Call) Fault {
-	if call.Table == "disks" || call.Table == "operations" {
+	if call.Table == "disks" || call.Table == "operations" || call.Op == "Claim" {
 		return Deny
 	}
 	return None
 }
 
-// Calls lists the requests so far of an Op or a Kind, refused ones too. "" lists all.
+// Calls lists the clients' requests so far of an Op or a Kind, refused ones too. "" lists all.
 func (s *Server) Calls(opOrKind string) []Call {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -198,6 +212,30 @@ func (s *Server) Disk(region, name string) Item {
 	return maps.Clone(s.regions[region].disks[diskKey{User, name}])
 }
 
+// CopySnapshot copies a disk's oldest snapshot, tags and all, as a security scanner
+// does. The server takes the copy for the newest. It is pending until complete is called.
+func (s *Server) CopySnapshot(region, name string) (complete func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	r := s.regions[region]
+	oldest := r.snapshots[slices.IndexFunc(r.snapshots, func(snap *snapshot) bool { return snap.disk == diskKey{User, name} })]
+	copied := &snapshot{id: "snap-" + itoa(r.next()), dir: oldest.dir, disk: oldest.disk}
+	r.snapshots = append(r.snapshots, copied)
+	return func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		copied.completed = true
+	}
+}
+
+// RefuseNewConnections takes a reservation's pod out of the tunnel's reach, and leaves it running.
+func (s *Server) RefuseNewConnections(id string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	r, it := s.locate(id)
+	r.pods[it.Text("pod_name")].listens = time.Now().Add(time.Hour)
+}
+
 // Send puts a message in a region's queue, as another client would.
 func (s *Server) Send(region, body string) {
 	var m Item
@@ -207,7 +245,14 @@ func (s *Server) Send(region, body string) {
 	s.invoke(func() { s.regions[region].process(m) })
 }
 
-// SetCapacity sets how many GPUs of a type, by the server's name, a region has.
+// SetTotal sets how many GPUs of a type, by the server's name, a region's nodes have.
+func (s *Server) SetTotal(region, gpuType string, gpus int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.regions[region].total[gpuType] = gpus
+}
+
+// SetCapacity sets how many of them other users do not hold.
 func (s *Server) SetCapacity(region, gpuType string, gpus int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -1,6 +1,7 @@
 package osdctest
 
 import (
+	"fmt"
 	"maps"
 	"os"
 	"os/exec"
@@ -117,6 +118,26 @@ func (r *region) release(it Item) {
 		record := r.record(v.disk)
 		record["is_backing_up"], record["pending_snapshot_count"] = true, record.Number("pending_snapshot_count")+1
 	}
+}
+
+// drain is the expiry job's release. With a disk, the pod runs on until the snapshot is complete.
+func (r *region) drain(it Item) {
+	pod, v := r.pods[it.Text("pod_name")], r.volumes[it.Text("ebs_volume_id")]
+	if pod == nil || v == nil {
+		r.release(it)
+		return
+	}
+	pod.draining = true
+	delete(r.volumes, v.id)
+	listing := fmt.Sprintf("s3://disk-contents/%s/%s/pending-%d-contents.txt", v.disk.user, v.disk.name, time.Now().Unix())
+	snap, record := r.takeSnapshot(v), r.record(v.disk)
+	record["is_backing_up"], record["pending_snapshot_count"] = true, record.Number("pending_snapshot_count")+1
+	r.invoke(func() {
+		for !snap.completed && r.pause(r.config.Step) {
+		}
+		record["latest_snapshot_content_s3"] = listing
+		r.deletePod(pod.name)
+	})
 }
 
 // clone points a new row at the source's newest completed snapshot, however old.

@@ -28,13 +28,13 @@ type pod struct {
 	gpus              int
 	reservation, user string // "": it waits in the warm pool
 	warm, starting    bool
+	draining          bool // it has expired, and runs until its disk's snapshot is complete
 	image, ref        string
 	volume            *volume
 	listens           time.Time
 
 	boot    sync.Once
 	machine *machine.Machine
-	outbox  string // where its gpu-dev CLI leaves a cancel
 }
 
 func (r *region) newPod(name, gpuType string, gpus int) *pod {
@@ -94,7 +94,6 @@ func (r *region) boot(pod *pod) {
 
 // furnish gives a pod the real one's files and programs, as far as a client sees them.
 func (r *region) furnish(pod *pod) (machine.Config, error) {
-	pod.outbox = r.copyOf("", "outbox-"+itoa(r.next()))
 	host, id := pod.name, `$(hostname | sed -e 's/^gpu-dev-//')`
 	if pod.warm {
 		id = pod.reservation
@@ -103,18 +102,17 @@ func (r *region) furnish(pod *pod) (machine.Config, error) {
 	}
 	config := machine.Config{
 		User: "dev", AuthorizedKeys: []ssh.PublicKey{r.Signer.PublicKey()},
-		Binds:    map[string]string{"/mnt/outbox": pod.outbox},
+		Files:    map[string]string{"/tmp/irsa-token": podToken},
 		Programs: map[string]string{"hostname": "echo " + host, "sudo": `[ "$1" != -n ] || shift; exec "$@"`, "stage-pytorch": stageScript},
 	}
 	files := map[string]string{
 		".bash_profile": ". ~/.bashrc\n",
 		".bashrc":       ". ~/.bashrc_ext\n",
 		".bashrc_ext": fmt.Sprintf("export GPU_DEV_USER_ID=%q\nexport GPU_DEV_RESERVATION_ID=\"%s\"\nexport AWS_ROLE_SESSION_NAME=%[1]q\nexport CUDA_HOME=/usr/local/cuda\n",
-			pod.user, id),
+			pod.user, id) +
+			fmt.Sprintf("export AWS_ROLE_ARN=%q\nexport AWS_WEB_IDENTITY_TOKEN_FILE=\"/tmp/irsa-token\"\nexport AWS_ENDPOINT_URL=%q\n", podRole, r.URL),
 	}
-	if pod.image == "" {
-		config.Programs["gpu-dev"] = `[ "$1" = cancel ] && [ -n "$AWS_ROLE_SESSION_NAME" ] && echo "$GPU_DEV_USER_ID $GPU_DEV_RESERVATION_ID" >/mnt/outbox/cancel`
-	} else {
+	if pod.image != "" {
 		files[".bashrc"] += "echo 'Welcome to your GPU dev server'\n"
 	}
 	if pod.volume != nil {
@@ -131,17 +129,4 @@ func (r *region) furnish(pod *pod) (machine.Config, error) {
 		}
 	}
 	return config, errors.Join(errs...)
-}
-
-// collectOutboxes sends what `gpu-dev cancel` was asked inside a pod.
-func (r *region) collectOutboxes() {
-	for _, pod := range r.pods {
-		if pod.machine == nil {
-			continue
-		}
-		text, _ := os.ReadFile(filepath.Join(pod.outbox, "cancel"))
-		if words := strings.Fields(string(text)); len(words) == 2 {
-			r.process(Item{"type": "cancellation", "user_id": words[0], "reservation_id": words[1]})
-		}
-	}
 }

@@ -12,7 +12,8 @@ const SpotNodePrice = "16.0"
 type region struct {
 	*Server
 	name, domain string
-	capacity     map[string]int
+	total        map[string]int // GPUs on its nodes
+	capacity     map[string]int // those that other users do not hold
 	pooled       []string
 
 	reservations map[string]Item // an item is replaced, never changed
@@ -28,18 +29,21 @@ type region struct {
 
 func newRegion(s *Server, name string) *region {
 	const slices = " h100-mig-1g h100-mig-2g h100-mig-3g b200-mig-1g b200-mig-2g b200-mig-3g"
-	facts := map[string]struct{ domain, types, pooled string }{
-		Prod:    {"devservers.io", "b200 h200 h100 a100 t4 l4 a10g rtxpro6000 cpu-x86 cpu-arm" + slices, "h100 b200 cpu-x86 cpu-arm" + slices},
-		Spot:    {"east1.devservers.io", "b300 b200 h200 h100 a100 t4 l4 rtxpro6000 cpu-spot cpu-x86", ""},
-		Staging: {"test.devservers.io", "t4 t4-small h100 cpu-x86 cpu-arm", "t4 cpu-x86 cpu-arm"},
+	facts := map[string]struct{ domain, types, pooled, drained string }{
+		Prod:    {"devservers.io", "b200 h200 h100 a100 t4 l4 a10g rtxpro6000 cpu-x86 cpu-arm" + slices, "h100 b200 cpu-x86 cpu-arm" + slices, "a100 t4 l4 a10g rtxpro6000"},
+		Spot:    {"east1.devservers.io", "b300 b200 h200 h100 a100 t4 l4 rtxpro6000 cpu-spot cpu-x86", "", ""},
+		Staging: {"test.devservers.io", "t4 t4-small h100 cpu-x86 cpu-arm", "t4 cpu-x86 cpu-arm", "h100 t4-small"},
 	}[name]
 	r := &region{
-		Server: s, name: name, domain: facts.domain, capacity: map[string]int{}, pooled: strings.Fields(facts.pooled),
+		Server: s, name: name, domain: facts.domain, total: map[string]int{}, capacity: map[string]int{}, pooled: strings.Fields(facts.pooled),
 		reservations: map[string]Item{}, versions: map[string][]version{}, disks: map[diskKey]Item{},
 		pods: map[string]*pod{}, hosts: map[string]string{}, volumes: map[string]*volume{},
 	}
 	for gpuType := range strings.FieldsSeq(facts.types) {
-		r.capacity[gpuType] = 128
+		r.total[gpuType], r.capacity[gpuType] = 128, 128
+	}
+	for gpuType := range strings.FieldsSeq(facts.drained) {
+		r.total[gpuType], r.capacity[gpuType] = 0, 0
 	}
 	r.refill()
 	return r
@@ -76,6 +80,17 @@ func (r *region) free(gpuType string) int {
 	return max(free, 0)
 }
 
+// unheld is free without the GPUs of idle warm pods, which the server counts as free and does not evict.
+func (r *region) unheld(gpuType string) int {
+	unheld := r.capacity[gpuType]
+	for _, pod := range r.pods {
+		if pod.gpuType == gpuType {
+			unheld -= max(pod.gpus, 1)
+		}
+	}
+	return unheld
+}
+
 func (r *region) fits(request Item) bool {
 	gpuType, count := request.Text("gpu_type"), int(request.Number("gpu_count"))
 	return count <= perNode(gpuType) && max(count, 1) <= r.free(gpuType)
@@ -83,13 +98,16 @@ func (r *region) fits(request Item) bool {
 
 func (r *region) availability() []Item {
 	var rows []Item
-	for gpuType, total := range r.capacity {
+	for gpuType, total := range r.total {
 		row := Item{
 			"gpu_type": gpuType, "total_gpus": total, "available_gpus": r.free(gpuType), "gpus_per_instance": perNode(gpuType),
 			"max_reservable": min(r.free(gpuType), max(4*perNode(gpuType), 1)), "last_updated_timestamp": 0, "size_etas": Item{},
 		}
 		if r.isSpot(gpuType) {
 			row["spot_info"] = Item{"spot_price": SpotNodePrice, "spot_available": true}
+			if total == 0 { // its first request starts a node
+				row["available_gpus"], row["max_reservable"] = 0, 0
+			}
 		}
 		rows = append(rows, row)
 	}
@@ -102,7 +120,6 @@ func (s *Server) runJobs() {
 	defer s.mu.Unlock()
 	for s.pause(100 * time.Millisecond) {
 		for _, r := range s.regions {
-			r.collectOutboxes()
 			r.sweep()
 			r.expire()
 			r.refill()
@@ -137,23 +154,20 @@ func (r *region) sweep() {
 	}
 }
 
-// expiryGrace stands for the server's two minutes.
-const expiryGrace = 500 * time.Millisecond
-
 func (r *region) expire() {
 	for id, it := range r.reservations {
 		now, pod, cold := Stamp(time.Now()), r.pods[it.Text("pod_name")], r.pods["gpu-dev-"+id[:8]]
 		switch {
-		case it.status() == "active" && time.Since(it.time("expires_at")) > expiryGrace:
+		case it.status() == "active" && time.Since(it.time("expires_at")) > r.config.ExpiryGrace:
 			r.update(id, Item{"status": "expired", "expired_at": now, "reservation_ended": now})
-			r.release(it)
+			r.drain(it)
 		case it.status() == "active" && pod == nil && it["pod_name"] != nil && time.Since(it.time("launched_at")) > r.config.PodChecks:
 			reason := "Pod removed while node still running"
 			if r.name == Spot {
 				reason = "Spot instance reclaimed by AWS (" + it.Text("gpu_type") + ")"
 			}
 			r.update(id, Item{"status": "expired", "expired_at": now, "reservation_ended": now, "failure_reason": reason})
-		case it.ended() && cold != nil && !cold.starting:
+		case it.ended() && cold != nil && !cold.starting && !cold.draining:
 			r.deletePod(cold.name)
 			r.release(it)
 		}

@@ -132,6 +132,12 @@ func (r *region) allocate(request Item) (problem string) {
 	}
 
 	pod := r.pods[name]
+	for gpuType, count := request.Text("gpu_type"), int(request.Number("gpu_count")); pod == nil && r.fits(request) && r.unheld(gpuType) < count; {
+		r.setStatus(id, "preparing", "⏳ Waiting for GPU resources")
+		if !r.pause(r.config.Step) || r.reservations[id].ended() {
+			return ""
+		}
+	}
 	if pod == nil {
 		pod = r.newPod(name, request.Text("gpu_type"), int(request.Number("gpu_count")))
 		pod.volume, pod.image, pod.ref = disk, request.Text("dockerimage"), request.Text("ref")
@@ -233,7 +239,7 @@ func (r *region) refill() {
 		}
 	}
 	for _, gpuType := range r.pooled {
-		for range r.config.Warm - idle[gpuType] {
+		for range min(r.config.Warm-idle[gpuType], r.unheld(gpuType)) {
 			r.newPod(fmt.Sprintf("gpu-dev-%s-%06x", gpuType, r.next()), gpuType, min(perNode(gpuType), 1)).warm = true
 		}
 	}

@@ -53,6 +53,8 @@ type Config struct {
 	IndexLag  time.Duration // how far indexes are behind; 0: not at all
 	SSHDelay  time.Duration // from active until sshd listens
 	PodChecks time.Duration // from launch until the expiry job looks for the pod; 0: 10 minutes
+	// ExpiryGrace stands for the two minutes by which the expiry job is late. 0: 500 ms.
+	ExpiryGrace time.Duration
 }
 
 // Server is a running deployment.
@@ -82,6 +84,9 @@ type Server struct {
 	expired  map[string]bool // access keys
 	inFlight int             // messages not yet handled
 	serial   int
+
+	podCalls   int
+	podsDenied bool
 }
 
 // Start starts a deployment, which stops when the test ends.
@@ -93,6 +98,7 @@ func Start(t testing.TB, config Config) *Server {
 	config.Step = cmp.Or(config.Step, 20*time.Millisecond)
 	config.Backup = cmp.Or(config.Backup, 300*time.Millisecond)
 	config.PodChecks = cmp.Or(config.PodChecks, 10*time.Minute)
+	config.ExpiryGrace = cmp.Or(config.ExpiryGrace, 500*time.Millisecond)
 	ctx, stop := context.WithCancel(context.Background())
 	s := &Server{
 		t: t, config: config, dir: t.TempDir(), ctx: ctx, Pace: osdc.LivePace,

@@ -10,6 +10,7 @@ import (
 	"hash/crc32"
 	"io"
 	"net/http"
+	"net/url"
 	"regexp"
 	"strings"
 	"time"
@@ -28,6 +29,11 @@ const (
 	prefix    = "pytorch-gpu-dev-"
 	account   = "123456789012"
 	queuePath = "/" + account + "/" + prefix + "reservation-queue"
+
+	podRole    = "arn:aws:iam::" + account + ":role/gpu-dev-pod-role-prod"
+	podToken   = "service-account-token"
+	podKey     = "ASIAPOD"
+	podSession = "pod+session/token="
 )
 
 var authorization = regexp.MustCompile(`^AWS4-HMAC-SHA256 Credential=([^/]+)/\d+/([^/]+)/([^/]+)/aws4_request, SignedHeaders=([^,]+),`)
@@ -57,6 +63,10 @@ func (s *Server) serveAWS(w http.ResponseWriter, hr *http.Request) {
 		s.serveSSO(w, hr)
 		return
 	}
+	if form, _ := url.ParseQuery(string(body)); form.Get("Action") == "AssumeRoleWithWebIdentity" {
+		serveWebIdentity(w, form)
+		return
+	}
 	signed := authorization.FindStringSubmatch(hr.Header.Get("Authorization"))
 	if signed == nil {
 		http.Error(w, "unsigned", http.StatusForbidden)
@@ -80,11 +90,7 @@ func (s *Server) serveAWS(w http.ResponseWriter, hr *http.Request) {
 	}
 
 	s.mu.Lock()
-	s.calls = append(s.calls, call)
-	fault := None
-	if s.fault != nil {
-		fault = s.fault(call)
-	}
+	fault := s.faultFor(call, key, hr.Header.Get("X-Amz-Security-Token"))
 	var out reply
 	switch {
 	case !wellSigned(hr, body, signed):
@@ -111,6 +117,34 @@ func (s *Server) serveAWS(w http.ResponseWriter, hr *http.Request) {
 	w.Header().Set("X-Amz-Crc32", fmt.Sprint(crc32.ChecksumIEEE(data)))
 	w.WriteHeader(statusOf(service, out.code))
 	_, _ = w.Write(data)
+}
+
+// faultFor notes a client's call. A pod's goes by its role alone.
+func (s *Server) faultFor(call Call, key, token string) Fault {
+	if key == podKey {
+		s.podCalls++
+		if s.podsDenied || token != podSession {
+			return Deny
+		}
+		return PublishedPolicy(call)
+	}
+	s.calls = append(s.calls, call)
+	if s.fault == nil {
+		return None
+	}
+	return s.fault(call)
+}
+
+// serveWebIdentity trades the token of a pod's service account for the role's keys.
+func serveWebIdentity(w http.ResponseWriter, form url.Values) {
+	if form.Get("WebIdentityToken") != podToken || form.Get("RoleArn") != podRole || form.Get("RoleSessionName") == "" || form.Get("Version") != "2011-06-15" {
+		w.WriteHeader(http.StatusBadRequest)
+		_, _ = w.Write(encodeReply("sts", reply{code: "InvalidIdentityToken"}))
+		return
+	}
+	_, _ = fmt.Fprintf(w, `<AssumeRoleWithWebIdentityResponse xmlns="https://sts.amazonaws.com/doc/2011-06-15/"><AssumeRoleWithWebIdentityResult><Credentials>
+<SessionToken>%s</SessionToken><SecretAccessKey>%s</SecretAccessKey><AccessKeyId>%s</AccessKeyId>
+</Credentials></AssumeRoleWithWebIdentityResult></AssumeRoleWithWebIdentityResponse>`, podSession, SecretKey, podKey)
 }
 
 func (s *Server) handle(call Call, in request, hr *http.Request, key string, fault Fault) reply {
@@ -157,6 +191,9 @@ func wellSigned(hr *http.Request, body []byte, signed []string) bool {
 		if name != "host" && name != "content-length" {
 			again.Header.Set(name, hr.Header.Get(name))
 		}
+	}
+	if !strings.Contains(signed[4], "content-length") { // Go's signer adds it, and others need not
+		again.ContentLength = 0
 	}
 	at, _ := time.Parse("20060102T150405Z", hr.Header.Get("X-Amz-Date"))
 	sum := sha256.Sum256(body)
