@@ -43,7 +43,6 @@ func TestABadLineIsAnErrorOnlyForItsHost(t *testing.T) {
 
 func TestWhatCannotBeHonouredIsRefused(t *testing.T) {
 	for config, want := range map[string]string{
-		"RemoteCommand srun --pty bash":                "RemoteCommand",
 		"ProxyCommand nc -F %h %p\nProxyUseFdpass yes": "ProxyUseFdpass",
 		"Match version OpenSSH_10*\nUser other":        "Match version",
 		"Match !hots gpu\nInclude more":                "Match hots",
@@ -64,7 +63,7 @@ func TestRecentAdditionsToSSHAreRead(t *testing.T) {
 	t.Setenv("LAB_USER", "ada")
 	newHome(t, map[string]string{"tagged.conf": "Tag lab\nUser ${LAB_USER}-%n", "config": `Include %n.conf
 Match sessiontype shell
-  RemoteCommand tmux
+  Port 8
 Match command ""
   Port 9
 Match tagged lab localnetwork 192.0.2.1,127.0.0.0/8 sessiontype exec

@@ -46,7 +46,6 @@ var keywords = map[string]valueParser{
 	"proxyjump":                        oneWord,
 	"proxyusefdpass":                   choice("yes", "no"),
 	"refuseconnection":                 oneWord,
-	"remotecommand":                    wholeLine,
 	"revokedhostkeys":                  manyWords,
 	"stricthostkeychecking":            choice("yes", "no", "off", "ask", "accept-new"),
 	"tag":                              oneWord,
@@ -62,7 +61,7 @@ var ignoredKeywords = strings.Fields(`
 	forwardagent forwardx11* gatewayports globalknownhostsfile2 gssapi* hostbased* hpn* ipqos kbdinteractive* keepalive kerberos*
 	kexalgorithms localcommand localforward loglevel logverbose macs noneenabled nonemacenabled noneswitch numberofpasswordprompts
 	obscurekeystroketiming passwordauthentication permitlocalcommand permitremoteopen pkcs11provider preferredauthentications
-	protocol protocolkeepalives pubkey* rekeylimit remoteforward requesttty requiredrsasize rhosts* rsaauthentication rsaminsize
+	protocol protocolkeepalives pubkey* rekeylimit remote* requesttty requiredrsasize rhosts* rsaauthentication rsaminsize
 	securitykeyprovider sendenv serveralive* sessiontype setenv setuptimeout skeyauthentication smartcarddevice stdinnull streamlocal*
 	syslogfacility tcpkeepalive tcprcvbuf* tisauthentication tunnel tunneldevice updatehostkeys useblacklistedkeys usekeychain
 	useprivilegedport userknownhostsfile2 useroaming usersh verifyhostkeydns versionaddendum visualhostkey warnweakcrypto xauthlocation`)

@@ -95,8 +95,6 @@ func (s *settings) checkSupported() error {
 		return errors.New("no user name is known; write user@host")
 	case s.get("refuseconnection") != "":
 		return errs.Errorf("ssh_config refuses it: %s", s.get("refuseconnection"))
-	case s.optional("remotecommand") != "":
-		return errs.Unsupported("ssh_config gives it a RemoteCommand, so no other command can run").Hint("use a Host with `RemoteCommand none`")
 	case s.enabled("proxyusefdpass") && s.optional("proxycommand") != "":
 		return errs.Unsupported("ssh_config gives it ProxyUseFdpass").Hint("use a ProxyCommand that relays its input and output")
 	}
