@@ -1,6 +1,7 @@
 package gpudev
 
 import (
+	"cmp"
 	"context"
 	"os"
 	"slices"
@@ -268,7 +269,7 @@ type Offer struct {
 func newOffer(offer sandbox.Offer) Offer {
 	gpu, _ := catalog.Lookup(offer.GPU)
 	return Offer{
-		Provider: offer.Provider, GPU: offer.GPU, Location: offer.Location, MemoryGB: gpu.MemoryGB, Spot: offer.Spot,
+		Provider: offer.Provider, GPU: offer.GPU, Location: offer.Location, MemoryGB: cmp.Or(gpu.MemoryGB, offer.MemoryGB), Spot: offer.Spot,
 		HourlyPrice: usd(offer.UnitPrice()), PriceKnown: offer.Priced,
 		Available: offer.Available, Total: offer.Total, MaxReservable: offer.Largest,
 		QueueLength: offer.Queued, EstimatedWait: offer.Wait,

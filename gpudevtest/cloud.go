@@ -204,7 +204,7 @@ func (c *Cloud) lookUp(call, gpu string) (name string, known bool) {
 	c.t.Helper()
 	found, known := catalog.Lookup(gpu)
 	if !known {
-		c.check(fmt.Errorf("%s: there is no GPU %q; did you mean %q?", call, gpu, catalog.Nearest(gpu)))
+		c.check(fmt.Errorf("%s: there is no GPU %q; %s", call, gpu, catalog.Advice(gpu)))
 	}
 	return found.Name, known
 }

@@ -170,10 +170,11 @@ func (d flagDefaults) yieldTo(cmd *cobra.Command) {
 	if len(providers) > 0 {
 		delete(d, "provider")
 		if gpu, found := d["gpu"]; found {
-			if provider, card := splitGPU(gpu.values[0]); !slices.Contains(providers, provider) {
-				gpu.values[0] = card
-			}
+			gpu.values[0] = withinProviders(gpu.values[0], providers)
 		}
+	}
+	if gpu, found := d["gpu"]; found && flags.Changed("gpu-count") {
+		gpu.values[0] = human.UncountedGPUs(gpu.values[0])
 	}
 	if flags.Changed("gpu") {
 		d.yieldToGPU(cmd.Flag("gpu").Value.String())
@@ -181,28 +182,35 @@ func (d flagDefaults) yieldTo(cmd *cobra.Command) {
 }
 
 func (d flagDefaults) yieldToGPU(typed string) {
-	provider, card := splitGPU(typed)
-	if provider != "" {
-		delete(d, "provider")
-	}
-	card = catalogName(card)
-	for _, gpu := range gpudev.Catalog() {
-		if gpu.Name != card {
-			continue
+	list, _ := human.ParseGPUs(typed) // Reserve refuses what cannot be read
+	types := gpudev.Catalog()
+	for _, entry := range list.Entries {
+		if entry.Provider != "" {
+			delete(d, "provider")
 		}
-		delete(d, "min-gpu-memory")
-		if gpu.MemoryGB == 0 {
+		card := catalogName(entry.Name)
+		i := slices.IndexFunc(types, func(gpu gpudev.GPUType) bool { return gpu.Name == card })
+		if i >= 0 {
+			delete(d, "min-gpu-memory")
+		}
+		if entry.Count > 0 || i >= 0 && types[i].MemoryGB == 0 {
 			delete(d, "gpu-count")
 		}
 	}
 }
 
-func splitGPU(text string) (provider, card string) {
-	provider, card, found := strings.Cut(text, "/")
-	if !found {
-		return "", text
+// withinProviders takes the names of other providers out of a --gpu.
+func withinProviders(gpu string, providers []string) string {
+	list, err := human.ParseGPUs(gpu)
+	if err != nil {
+		return gpu
 	}
-	return strings.ToLower(provider), card
+	for i, entry := range list.Entries {
+		if !slices.Contains(providers, entry.Provider) {
+			list.Entries[i].Provider = ""
+		}
+	}
+	return list.String()
 }
 
 // mergeByName takes entries that are NAME or NAME=VALUE.

@@ -259,3 +259,12 @@ func TestAMistakeInTheFileNamesItsLineAndNoVariablesValue(t *testing.T) {
 		}
 	}
 }
+
+func TestATypedCountOrProviderWinsOverThoseInTheFilesList(t *testing.T) {
+	inProject(t, map[string]string{projectFileName: "gpu = 'runpod/h100:4,vastai/a100:8'\n[reserve]\ngpu-count = 2"})
+	requireFlags(t, "run", "gpu=runpod/h100:4,vastai/a100:8")
+	requireFlags(t, "run --gpu-count 2", "gpu=runpod/h100,vastai/a100 gpu-count=2")
+	requireFlags(t, "run --provider runpod", "gpu=runpod/h100:4,a100:8")
+	requireFlags(t, "reserve --gpu t4,l4:4", "gpu-count=0")
+	requireFlags(t, "reserve --gpu t4,l4", "gpu-count=2")
+}

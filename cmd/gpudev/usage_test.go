@@ -43,7 +43,7 @@ func TestAMistakeIsNamedBeforeAnythingIsReserved(t *testing.T) {
 		"run --image a;b true":                 "--image",
 		"run --disk a.b true":                  "--disk",
 		"run --env-file none true":             "--env-file: open none",
-		"run --provider aws true":              "local, osdc, kubernetes",
+		"run --provider aws true":              "local, hosts, osdc, kubernetes",
 		"run --price h100=1 true":              "osdc/h100=4.95",
 		"run --provider local --gpu runpod/ :": "GPUDEV_PROVIDER or --provider",
 		"sweep true":                           "needs a --grid",

@@ -13,7 +13,7 @@ var products = map[string][]string{
 	"H200":      {"NVIDIA H200"},
 	"H200-NVL":  {"NVIDIA H200 NVL"},
 	"GH200":     {"NVIDIA GH200 480GB", "NVIDIA GH200 120GB"},
-	"H100-SXM":  {"NVIDIA H100 80GB HBM3"},
+	"H100-SXM":  {"NVIDIA H100 80GB HBM3", "NVIDIA H100-SXM5-80GB"},
 	"H100-NVL":  {"NVIDIA H100 NVL"},
 	"H100-PCIe": {"NVIDIA H100 PCIe"},
 	"H20":       {"NVIDIA H20"},

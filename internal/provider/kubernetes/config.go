@@ -156,7 +156,7 @@ func byCatalogName[V any](given map[string]V, check func(V) error) (map[string]V
 	for name, value := range given {
 		gpu, found := catalog.Lookup(name)
 		if !found {
-			return nil, errs.Errorf("unknown GPU %q; did you mean %q?", name, catalog.Nearest(name))
+			return nil, errs.Errorf("unknown GPU %q; %s", name, catalog.Advice(name))
 		}
 		if _, twice := named[gpu.Name]; twice {
 			return nil, errs.Errorf("two keys name %s", gpu.Name).Hint("keep one")
