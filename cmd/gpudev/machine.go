@@ -81,6 +81,18 @@ func (o order) dearest(quote gpudev.Quote) gpudev.Quote {
 	return dearest
 }
 
+// ceiling is the price to agree to. It takes in the runners-up that cost little more, so that a bad host can be left.
+func (o order) ceiling(quote gpudev.Quote) gpudev.USD {
+	needed := o.dearest(quote).HourlyPrice
+	ceiling := needed
+	for _, next := range quote.RunnersUp {
+		if next.HourlyPrice <= needed*1.25 {
+			ceiling = max(ceiling, next.HourlyPrice)
+		}
+	}
+	return ceiling
+}
+
 // showQuote serves --quote-only.
 func (a *app) showQuote(ctx context.Context, o order) error {
 	quote, err := a.client.Quote(ctx, o.spec)
@@ -114,7 +126,7 @@ func (a *app) approve(ctx context.Context, f *machineFlags, o order) error {
 	}
 	terms := "If that is taken, --max-hourly-price allows up to %v/h.\n"
 	if f.spec.MaxHourlyPrice == 0 {
-		f.spec.MaxHourlyPrice = o.dearest(quote).HourlyPrice
+		f.spec.MaxHourlyPrice = o.ceiling(quote)
 		terms = "No machine above %v/h is taken, even as a replacement; --max-hourly-price allows more.\n"
 	}
 	quote.RunnersUp = slices.DeleteFunc(quote.RunnersUp, func(next gpudev.Quote) bool {

@@ -110,3 +110,20 @@ func TestOSDCTakesASpendLimitOnceItHasAPrice(t *testing.T) {
 	u.Env = append(u.Env, "GPUDEV_PRICES=osdc/H100-80GB=1, osdc/a100=2")
 	require.Regexp(t, `^2× H100-SXM on osdc.* at \$9.90/h`, u.ok(append(quote, "--max-spend", "5", "--price", "osdc/h100=4.95")...).stdout)
 }
+
+func TestAConfirmedQuoteLeavesRoomForTheNextHost(t *testing.T) {
+	machine.Require(t)
+	u, cloud := newUser(t), vastaitest.New(t)
+	u.Env = append(u.Env, cloud.Env()...)
+	cloud.Set(func(b *vastaitest.Behaviour) {
+		b.Offers = b.Offers[:3]
+		b.Offers[0].OnDemand, b.Offers[1].OnDemand, b.Offers[2].OnDemand = 1, 1.2, 2
+		b.Offers[0].Quirk = vastaitest.BrokenRuntime
+	})
+	s := u.startOnTerminal("run", "--gpu", "vastai/rtx4090", "true")
+	s.await("No machine above $1.2")
+	s.await("[y/N] ")
+	s.press("y\n")
+	s.exits(0)
+	require.Len(t, cloud.Calls(vastaitest.Create), 2)
+}
