@@ -1,6 +1,6 @@
 // Package gpudev reserves a GPU machine, works on it over SSH and gives it
-// back. The same program runs on your own computer, OSDC, Kubernetes, RunPod,
-// Vast.ai and Hot Aisle.
+// back. The same program runs on your own computer or hosts, OSDC, Kubernetes,
+// RunPod, Vast.ai and Hot Aisle.
 //
 // [Client.Reserve] returns a [Sandbox] to run commands on and copy files to.
 // [Client.Run] runs a folder within a dollar limit and brings back the results,
@@ -44,9 +44,9 @@ import (
 // Config configures a [Client]. The zero value works.
 type Config struct {
 	// Providers is the closed list of where machines may come from. Nil means
-	// those named in $GPUDEV_PROVIDER, separated by commas; else OSDC, if the
-	// gpu-dev CLI is set up; else this computer. With neither set, a Spec.GPU
-	// such as "vastai/H100" may name another.
+	// those named in $GPUDEV_PROVIDER, separated by commas; else the hosts in
+	// $GPUDEV_HOSTS; else OSDC, if the gpu-dev CLI is set up; else this computer.
+	// Without a list, a Spec.GPU such as "vastai/H100" may name another.
 	Providers []Provider
 	// Standby configures providers without enabling them, where Providers is
 	// nil. Each is used once the default, $GPUDEV_PROVIDER, a Spec or a record

@@ -169,7 +169,7 @@ func OSDC(c OSDCConfig) Provider {
 
 // RunPodConfig configures [RunPod].
 type RunPodConfig struct {
-	APIKey  string // "": $RUNPOD_API_KEY, else apiKey in ~/.runpod/config.toml
+	APIKey  string // "": $RUNPOD_API_KEY, else Client.Login's, else apiKey in ~/.runpod/config.toml
 	BaseURL string // "": $GPUDEV_RUNPOD_URL, else RunPod itself
 	// ContainerGB is the size of a pod's own storage, which ends with it. 0: 50.
 	ContainerGB int
@@ -191,7 +191,7 @@ func RunPod(config RunPodConfig) Provider {
 
 // VastAIConfig configures [VastAI].
 type VastAIConfig struct {
-	APIKey  string // "": $VAST_API_KEY, else ~/.config/vastai/vast_api_key, else ~/.vast_api_key
+	APIKey  string // "": $VAST_API_KEY, else Client.Login's, else ~/.config/vastai/vast_api_key, else ~/.vast_api_key
 	BaseURL string // "": $GPUDEV_VASTAI_URL, else Vast.ai itself
 	// ContainerGB is the size of an instance's storage, which holds the image too. 0: 50.
 	ContainerGB int
@@ -210,14 +210,14 @@ func VastAI(config VastAIConfig) Provider {
 
 // HotAisleConfig configures [HotAisle].
 type HotAisleConfig struct {
-	APIKey  string // "": $HOTAISLE_API_TOKEN, else $HOTAISLE_API_KEY, else api_token in ~/.hotaisle/config.json
+	APIKey  string // "": $HOTAISLE_API_TOKEN, else $HOTAISLE_API_KEY, else Client.Login's, else api_token in ~/.hotaisle/config.json
 	BaseURL string // "": $GPUDEV_HOTAISLE_URL, else Hot Aisle itself
 	Team    string // "": $HOTAISLE_TEAM_HANDLE, else default_team in that file, else your only team
 	// KeyOnMachine lets each machine end itself, with a key that is made for
 	// it and revoked after it. Hot Aisle cannot limit a key to one machine:
 	// anything that runs there can create or delete any machine of the team.
 	//
-	// Without it, only a live client or [Client.Reap] keeps a deadline, so
+	// Without it, only this computer keeps a deadline, while it is awake, so
 	// Detach and MaxSpend are refused.
 	KeyOnMachine bool
 }
