@@ -79,7 +79,7 @@ type DiskKeeper interface {
 // ends. Its Create uses the folder named Want.KeepHome, and makes it if need be. With
 // Want.ReopenHome it quotes a free machine without GPUs, and a missing folder is ErrNotFound.
 type HomeKeeper interface {
-	// DropHome removes a kept folder. One that is gone is no error.
+	// DropHome removes a kept folder. One that is gone, or was never made, is no error.
 	DropHome(name string) error
 }
 

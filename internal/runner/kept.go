@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"path"
-	"slices"
 	"strconv"
 	"time"
 
@@ -18,8 +17,8 @@ import (
 	"github.com/gpudev-go/gpudev/internal/state/runstore"
 )
 
-// On a disk and on this computer, an attempt's files outlive its machine, and
-// another machine with the same home folder can fetch them.
+// On a disk, on this computer and on the user's own hosts, an attempt's files
+// outlive its machine, and another machine with the same home folder can fetch them.
 
 const (
 	// keptFolder holds copies of the logs, metrics and result, under the home folder.
@@ -66,16 +65,42 @@ func (d *driver) forgetKept(ctx context.Context) {
 	}
 }
 
-// dropHomes removes the home folders of the first attempts on this computer.
+// dropHomes removes the kept home folders of the first attempts.
 func (d *driver) dropHomes(attempts int) {
-	if !slices.Contains(d.record.Plan.Providers, sandbox.LocalName) {
-		return
-	}
-	for number := 1; number <= attempts; number++ {
-		if err := d.runner.source.DropHome(sandbox.LocalName, d.attemptName(number)); err != nil {
-			d.emit(event.Notice, "%s leaves a home folder behind: %v", d.title(), err)
+	for _, provider := range d.record.Plan.Providers {
+		for number := 1; number <= attempts; number++ {
+			d.dropHome(provider, number)
 		}
 	}
+}
+
+func (d *driver) dropHome(provider string, number int) {
+	var attempt runstore.Attempt
+	if number <= len(d.record.Attempts) && d.record.Attempts[number-1].Provider == provider {
+		attempt = d.record.Attempts[number-1]
+	}
+	here, hasHome := provider == sandbox.LocalName, attempt.Kept == runstore.OnComputer
+	// What a host that went down has of the work is worth keeping, until a later attempt's outputs are here.
+	if !here && attempt.Started && (!d.record.Collected || d.record.OutputsLost) {
+		if d.record.Collected && hasHome {
+			d.emit(event.Warning, "%s has files that were not fetched %v; delete them when you have them", d.title(), d.whereKept(number))
+		}
+		return
+	}
+	// The plan may name a provider that this client lacks, and that the run never used.
+	if err := d.runner.source.DropHome(provider, d.attemptName(number)); err != nil && (here || hasHome) {
+		d.emit(event.Notice, "%s leaves a home folder behind: %v", d.title(), err)
+	}
+}
+
+func (d *driver) whereKept(number int) errs.Text {
+	switch attempt := d.record.Attempts[number-1]; {
+	case attempt.Kept == runstore.OnDisk:
+		return errs.Sprintf("on disk %s, in %s and %s", d.record.Plan.Machine.Disk, path.Join("~", workDir(&d.record)), path.Join("~", d.keep(number)))
+	case attempt.Provider == sandbox.LocalName:
+		return errs.Plain("on this computer")
+	}
+	return errs.Sprintf("on its host, in homes/%s under {HostsConfig.Dir}", d.attemptName(number))
 }
 
 // releaseKept ends a live machine whose files outlive it. An attendant's tries would else keep it billed to its deadline.
@@ -144,11 +169,9 @@ func (d *driver) reopen(ctx context.Context, cause error) error {
 	d.use(lost)
 	defer d.saveOrWarn()
 
-	where := errs.Plain("on this computer")
-	if attempt.Kept == runstore.OnDisk {
-		where = errs.Sprintf("on disk %s, in %s and %s", d.record.Plan.Machine.Disk, path.Join("~", workDir(&d.record)), path.Join("~", d.keep(len(d.record.Attempts))))
-	}
-	hopeless := errors.Is(err, errs.ErrSpendLimit) || errors.Is(err, errs.ErrNotFound) || attempt.Kept == runstore.OnDisk && d.folder.StopRequested() && !d.how.attending
+	where := d.whereKept(len(d.record.Attempts))
+	here := attempt.Kept == runstore.OnComputer && attempt.Provider == sandbox.LocalName
+	hopeless := errors.Is(err, errs.ErrSpendLimit) || errors.Is(err, errs.ErrNotFound) || !here && d.folder.StopRequested() && !d.how.attending
 	if !hopeless || ctx.Err() != nil {
 		return errs.Errorf("%s has its outputs and log %v, and no machine could fetch them: %w", d.id, where, err).
 			Hint("try again with `gpudev result %s` or {Run.Wait}", d.id)

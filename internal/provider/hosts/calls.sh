@@ -2,13 +2,14 @@
 # shellcheck disable=SC2154 # variables of place.sh
 # What a client calls.
 
-# Arguments: gpudev's folder, the sandboxes that this client has given up, the call and its arguments.
+# Arguments: gpudev's folder, the sandboxes that this client has given up, the homes that it has dropped, the call and its arguments.
 serve() {
 	enter "$1"
 	# First a line of its own, since login files may have printed.
 	printf '\ngpudev-host %s %s\n' "$boot" "$root"
 	for name in $2; do order_end "$name" abandoned; done
-	shift 2
+	for name in $3; do drop_home "${name%.*}"; done
+	shift 3
 	"$@"
 }
 order_end() {
@@ -74,7 +75,8 @@ end() {
 	name=$1.${2:-$boot}
 	order_end "$name" "$3"
 	tidy
-	find ended -type f -mtime +6 -exec rm -f {} + 2>/dev/null
+	# By name, since the folder may have been the user's own.
+	find ended -type f -name '????????-????-????-????-????????????.*' -mtime +6 -exec rm -f {} + 2>/dev/null
 	case $name in *."$boot") get "sandboxes/$name/keeper" ;; *) false ;; esac || { echo gone; return; }
 	keeper=$value tries=50
 	! alive "$keeper" || kill -WINCH "${keeper#*.}"

@@ -30,7 +30,7 @@ func (d *driver) Create(ctx context.Context, req provider.Request) (provider.Mac
 	}
 	var hosts []*host
 	for _, target := range p.Targets {
-		hosts = append(hosts, d.host(target, d.hosts[0].dir))
+		hosts = append(hosts, d.host(address{target, p.Dir}))
 	}
 	r := &request{Request: req, driver: d, created: time.Now(), anyType: p.AnyType, places: map[string]*place{}}
 	d.mu.Lock()
@@ -59,7 +59,7 @@ func (r *request) create(ctx context.Context, hosts []*host, p plan) (provider.M
 
 // start makes the request on one host.
 func (r *request) start(ctx context.Context, s stock, mode string) (provider.Machine, error) {
-	if err := r.Save(s.host.notes(s.boot)); err != nil {
+	if err := r.settleOn(s.host, s.boot); err != nil {
 		return provider.Machine{}, provider.Refused(err)
 	}
 	found, err := r.ask(ctx, s, s.boot, mode)
@@ -79,6 +79,14 @@ func (r *request) start(ctx context.Context, s stock, mode string) (provider.Mac
 		return provider.Machine{}, provider.Refused(machine.Cause)
 	}
 	return machine, nil
+}
+
+// settleOn records the host before that may start the sandbox.
+func (r *request) settleOn(h *host, boot string) error {
+	if err := r.rememberHome(h); err != nil {
+		return err
+	}
+	return r.Save(h.notes(boot))
 }
 
 // survey finds the host's GPUs that the request could wait for.
@@ -104,11 +112,11 @@ func (r *request) survey(ctx context.Context, h *host) (stock, error) {
 func (r *request) ask(ctx context.Context, s stock, boot, mode string) (report, error) {
 	count, guard := r.Offer.GPUCount, r.Guard
 	guard.Dir, guard.EndLine = "run", endLine
-	about := facts{Name: r.Name, GPU: s.gpu, Count: count, Disk: r.Disk, Hourly: r.Offer.Rate.Hourly, Created: r.created}
+	about := facts{Name: r.Name, GPU: s.gpu, Count: count, Disk: r.Disk, Home: r.KeepHome, Hourly: r.Offer.Rate.Hourly, Created: r.created}
 	decimal := func(n int64) string { return strconv.FormatInt(n, 10) }
 	found, err := s.host.call(ctx, surveyTimeout, "ask", boot, r.ID, mode, decimal(time.Now().UnixMilli()),
 		decimal(int64(r.driver.timeout/time.Second)), about.word(), decimal(max(r.Duration.Milliseconds(), 1)),
-		strconv.Itoa(count), s.kind(), strings.Join(s.cards, " "), r.Disk, strconv.FormatBool(r.RequireDisk), watchdog.Boot(guard))
+		strconv.Itoa(count), s.kind(), strings.Join(s.cards, " "), r.Disk, r.KeepHome, strconv.FormatBool(r.RequireDisk || r.ReopenHome), watchdog.Boot(guard))
 	reports := found.reports()
 	if len(reports) == 0 {
 		return report{}, err

@@ -70,9 +70,9 @@ clone_disk() {
 	mkdir -p "$scratch/$2" || exit
 	reflink=--reflink=auto
 	cp $reflink "disks/$1/id" "$scratch/probe" 2>/dev/null || reflink=
-	# A file that vanishes from a disk in use fails the copy.
+	# A file that vanishes from a disk in use fails the copy. The dot follows a home that is a link.
 	tries=3
-	until cp -a $reflink "disks/$1/home" "$scratch/$2/home"; do
+	until cp -a $reflink "disks/$1/home/." "$scratch/$2/home"; do
 		[ $((tries -= 1)) -gt 0 ] && remove "$scratch/$2/home" || exit 1
 	done
 	# This fails if the client has given up.

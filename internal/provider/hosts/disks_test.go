@@ -66,3 +66,34 @@ func TestADiskInASharedHomeHasOneHolderAndOutlivesAHost(t *testing.T) {
 	_, err = newClient(t, first.alias).Reserve(t.Context(), gpudev.Spec{Disk: "data"})
 	require.ErrorIs(t, err, gpudev.ErrDiskInUse)
 }
+
+func TestTheCloneOfADiskThatIsALinkHasFilesOfItsOwn(t *testing.T) {
+	t.Parallel()
+	for name, config := range map[string]sshd.Config{"coreutils": {}, "busybox": {Busybox: true}} {
+		t.Run(name, func(t *testing.T) {
+			h := startHost(t, 0, config)
+			client := newClient(t, h.alias)
+			require.NoError(t, reserve(t, client, gpudev.Spec{Disk: "data"}).Cancel())
+			h.run(`mv .gpudev-hosts/disks/data/home big; ln -s "$PWD/big" .gpudev-hosts/disks/data/home; echo first >big/note`)
+			_, err := client.CloneDisk(t.Context(), "data", "copy")
+			require.NoError(t, err)
+			assert.Equal(t, "first", output(t, reserve(t, client, gpudev.Spec{Disk: "copy"}), "cat note; echo second >note"))
+			require.NoError(t, client.DeleteDisk(t.Context(), "data"))
+			assert.Equal(t, "first", h.run("cat big/note"))
+		})
+	}
+}
+
+func TestADirThatHasTheUsersOwnFilesKeepsThem(t *testing.T) {
+	t.Parallel()
+	for _, folder := range []string{"ended", "work"} {
+		t.Run(folder, func(t *testing.T) {
+			h := startHost(t, 0, sshd.Config{})
+			file := "projects/" + folder + "/thesis.tex"
+			h.run("mkdir -p projects/" + folder + "; touch -t 202001010000 " + file)
+			client := clientWith(t, gpudev.HostsConfig{Targets: []string{h.alias}, Dir: "projects"})
+			require.NoError(t, reserve(t, client, gpudev.Spec{}).Cancel())
+			assert.FileExists(t, filepath.Join(h.Home, file))
+		})
+	}
+}

@@ -111,6 +111,53 @@ func TestARunRestartsOnAnotherHost(t *testing.T) {
 	run.Wait()
 	require.NoError(t, err)
 	assert.Equal(t, 2, result.Attempts)
+	assert.Empty(t, second.keptHomes())
+
+	require.Len(t, first.keptHomes(), 1)
+	require.NoError(t, first.PowerOn())
+	await(t, "the first attempt's home is gone", func() bool { return len(first.keptHomes()) == 0 })
+}
+
+func TestCancelOnAHostThatIsDownGivesNothingTwiceAndIsOwedToItsFolder(t *testing.T) {
+	t.Parallel()
+	h, other := startHost(t, 1, sshd.Config{}), startHost(t, 0, sshd.Config{})
+	alias, link := h.behindRelay()
+	state, config := t.TempDir(), gpudev.HostsConfig{Targets: []string{alias, other.alias}, Timeout: time.Hour}
+	var events testkit.Buffer
+	client := clientIn(t, state, config)
+	sb := reserve(t, client, gpudev.Spec{Detach: true, OnEvent: func(e gpudev.Event) { _, _ = events.Write([]byte(e.Message)) }})
+
+	// A client that did not reserve a sandbox gets no notice, so its nil must mean gone.
+	visitorsAlias, visitorsLink := h.behindRelay()
+	id := reserve(t, newClient(t, h.alias), gpudev.Spec{GPU: "cpu"}).ID()
+	visited, err := clientWith(t, gpudev.HostsConfig{Targets: []string{visitorsAlias, other.alias}, Timeout: time.Hour}).Get(t.Context(), id)
+	require.NoError(t, err)
+	visitorsLink.Refuse(true)
+	visitorsLink.Cut()
+	var visitor sync.WaitGroup
+	defer visitor.Wait()
+	defer visitorsLink.Refuse(false)
+	visitor.Go(func() {
+		if visited.Cancel() == nil {
+			assert.NotContains(t, strings.Join(h.left(), " "), id)
+		}
+	})
+	time.Sleep(3 * time.Second) // a head start, so that its host is down for the longer
+
+	link.Refuse(true)
+	link.Cut()
+	await(t, "it is cancelled", func() bool { return sb.Cancel() == nil })
+	visitorsLink.Refuse(false)
+	require.NoError(t, client.Close())
+	assert.Contains(t, events.String(), alias+" is down")
+	assert.Zero(t, free(t, newClient(t, h.alias)))
+
+	link.Refuse(false)
+	moved := config
+	moved.Dir = "elsewhere"
+	free(t, clientIn(t, state, moved))
+	free(t, clientIn(t, state, config))
+	await(t, "the host has ended it", func() bool { return len(h.left()) == 0 })
 }
 
 // Each trial notes its start and its end in a file of its host's. The gate keeps all GPUs busy until one host has died.
@@ -166,6 +213,7 @@ func TestTwoClientsSweepTwoHostsWhileOneDies(t *testing.T) {
 			assert.Len(t, finished, 2*trials)
 			assert.Len(t, holders, 4)
 			assert.Empty(t, lasting.left())
+			assert.Empty(t, lasting.keptHomes())
 		})
 	}
 }

@@ -9,17 +9,25 @@ smi() {
 	return 1
 }
 
-# Prints "gpu UUID busy|idle MiB PRODUCT" for each.
+# Prints "gpu UUID busy|idle MiB PRODUCT" for each, or "mig UUID" for one that is split into slices.
 list_gpus() {
 	command -v nvidia-smi >/dev/null || return 0
 	smi --query-compute-apps=gpu_uuid,process_name || return
 	# Some parts of a desktop count as compute processes.
 	computing=$(printf '%s\n' "$said" | grep -Eiv '[ /](Xorg|Xwayland|gnome-[a-z-]*|kwin_[a-z0-9]*|nautilus|snapd-desktop-integration|firefox|nxnode.bin|sunshine)( |$)|--type=gpu-process')
+	# An old driver knows no MIG.
+	if ! smi --query-gpu=uuid,mig.mode.current 2>/dev/null; then
+		case $said in *"not a valid field"*) ;; *) smi --query-gpu=uuid,mig.mode.current || return ;; esac
+	fi
+	mig_modes=$said
 	smi --query-gpu=uuid,memory.used,memory.total,name || return
-	printf '%s\n' "$said" | while IFS=', ' read -r uuid used total product; do
+	printf '%s\n' "$said" | while IFS=, read -r uuid used total product; do
 		case $uuid in *[!A-Za-z0-9-]*) continue ;; GPU-*) ;; *) continue ;; esac
+		case $mig_modes in *"$uuid, Enabled"*) echo "mig $uuid" && continue ;; esac
+		use=idle used=${used# } total=${total# }
+		# A card that shares the host's memory reports none. Any other word is a fault.
+		case $used in "[N/A]" | "[Not Supported]") ;; '' | *[!0-9]*) use=busy ;; esac
 		case $used$total in '' | *[!0-9]*) used=0 total=0 ;; esac
-		use=idle
 		case $computing in *"$uuid,"*) use=busy ;; esac
 		# A process in a container is not listed, but its memory shows. A desktop holds some too.
 		if [ $use = idle ] && [ "$used" -gt 2048 ]; then

@@ -92,6 +92,23 @@ func TestAGPUThatSomeoneUsesIsNotFree(t *testing.T) {
 	assert.Equal(t, h.gpus[0], gpusOf(t, next))
 }
 
+func TestACardInMIGModeOrInErrorIsNotGiven(t *testing.T) {
+	t.Parallel()
+	h := startHost(t, 3, sshd.Config{})
+	h.setCards("1|81559|Disabled|"+h100, "[Unknown Error]|[Unknown Error]|Disabled|"+h100, "1|81559|Disabled|"+h100)
+	h.tellSMI("mig", h.gpus[0]+", Enabled\n"+h.gpus[1]+", [N/A]\n"+h.gpus[2]+", Disabled\n")
+	client := newClient(t, h.alias)
+	assert.Equal(t, 1, free(t, client))
+	assert.Equal(t, h.gpus[2], gpusOf(t, reserve(t, client, gpudev.Spec{GPU: "cheapest"})))
+
+	h.setCards("1|81559|Disabled|" + h100)
+	for _, gpu := range []string{"", "cheapest", "h100"} {
+		_, err := client.Reserve(t.Context(), gpudev.Spec{GPU: gpu, NoWait: true})
+		require.ErrorIs(t, err, gpudev.ErrNoCapacity, gpu)
+		require.ErrorContains(t, err, "1 in MIG mode")
+	}
+}
+
 func TestAFailingNvidiaSMIIsAnErrorAndTheCPUStillWorks(t *testing.T) {
 	t.Parallel()
 	h := startHost(t, 1, sshd.Config{})

@@ -26,9 +26,9 @@ const (
 
 // host is one target, with this client's connections to it.
 type host struct {
-	driver      *driver
-	target, dir string
-	name        string // its Location
+	address
+	driver *driver
+	name   string // its Location
 
 	poolMu sync.Mutex // apart from mu, since ssh_config may run a slow command
 	pool   *sshconn.Pool
@@ -37,7 +37,7 @@ type host struct {
 	trouble   error // why it was last left out
 	downSince time.Time
 	downUntil time.Time // the last sign of that
-	chasing   bool      // a goroutine is trying to end what was given up on it
+	chasing   bool      // a goroutine is trying to reach it, for what was given up there
 }
 
 // answer is what a call printed.
@@ -99,8 +99,9 @@ func (h *host) call(ctx context.Context, timeout time.Duration, words ...string)
 }
 
 func (h *host) callOnce(ctx context.Context, words ...string) (answer, error) {
-	owed := h.driver.abandoned.list()
-	out, err := h.run(ctx, callScript(h.dir, owed.names(), words))
+	// Every host is told of all that were given up, since one that shares a disk with the silent one may want it.
+	abandoned, dropped := h.driver.abandoned.list(), h.driver.droppedHomes.list().on(h)
+	out, err := h.run(ctx, callScript(h.dir, abandoned.names(), dropped.names(), words))
 	if err != nil {
 		return answer{}, errs.About(h.target, err)
 	}
@@ -114,7 +115,8 @@ func (h *host) callOnce(ctx context.Context, words ...string) (answer, error) {
 	for line := range strings.Lines(out) {
 		found.lines = append(found.lines, strings.Fields(line))
 	}
-	h.driver.abandoned.settle(owed, h.target)
+	h.driver.abandoned.remove(abandoned.on(h))
+	h.driver.droppedHomes.remove(dropped)
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.downSince = time.Time{}

@@ -1,6 +1,11 @@
 // Package hosts makes sandboxes on the user's own machines, with nothing but
 // SSH and a shell there. Each sandbox has a keeper on its host (keeper.sh), and
 // the host alone knows who has which GPU (claims.sh).
+//
+// Each call sends all the scripts over SSH and runs one function of calls.sh
+// (host.go). Quote surveys the hosts (offers.go). Create asks one of them
+// (create.go) or stands in line on all (queue.go). A host that is down is told
+// of what it missed with the next call that reaches it (down.go).
 package hosts
 
 import (
@@ -10,6 +15,7 @@ import (
 	"maps"
 	"os"
 	"path"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -50,20 +56,23 @@ func targetsFromEnv() []string {
 }
 
 type driver struct {
-	hosts     []*host // those that new sandboxes may be on
-	hourly    money.Micros
-	prices    map[string]money.Micros
-	timeout   time.Duration
-	keys      *sshkeys.Ring
-	logger    *slog.Logger
-	abandoned abandoned
+	hosts   []*host // those that new sandboxes may be on
+	hourly  money.Micros
+	prices  map[string]money.Micros
+	timeout time.Duration
+	keys    *sshkeys.Ring
+	logger  *slog.Logger
+
+	abandoned    reminders // sandboxes that were given up without their hosts' knowing
+	keptHomes    reminders
+	droppedHomes reminders // those that their hosts have yet to remove
 
 	life context.Context // of the background work
 	stop context.CancelFunc
 	work sync.WaitGroup
 
 	mu       sync.Mutex
-	known    map[[2]string]*host // by target and folder; also those that only a journal names
+	known    map[address]*host   // also those that only a journal names
 	requests map[string]*request // this client's, until they end
 }
 
@@ -71,14 +80,17 @@ var _ interface {
 	provider.Detacher
 	provider.DiskKeeper
 	provider.Extender
+	provider.HomeKeeper
 	provider.Identifier
 } = (*driver)(nil)
 
 // Open makes a driver. It touches no network.
 func Open(config Config, env provider.Env) (provider.Driver, error) {
 	d := &driver{
-		timeout: cmp.Or(config.Timeout, defaultTimeout), keys: env.Keys, logger: env.Logger, abandoned: abandonedIn(env.Dir),
-		known: map[[2]string]*host{}, requests: map[string]*request{},
+		timeout: cmp.Or(config.Timeout, defaultTimeout), keys: env.Keys, logger: env.Logger,
+		abandoned: reminders(filepath.Join(env.Dir, "abandoned")),
+		keptHomes: reminders(filepath.Join(env.Dir, "kept")), droppedHomes: reminders(filepath.Join(env.Dir, "dropped")),
+		known: map[address]*host{}, requests: map[string]*request{},
 	}
 	if d.timeout < time.Second {
 		return nil, errs.Invalid("{HostsConfig.Timeout} is %v", config.Timeout).Hint("give at least a second, or leave it out for 2 minutes")
@@ -96,7 +108,7 @@ func Open(config Config, env provider.Env) (provider.Driver, error) {
 		targets = targetsFromEnv()
 	}
 	for _, target := range targets {
-		h := d.host(strings.TrimSpace(target), dir)
+		h := d.host(address{strings.TrimSpace(target), dir})
 		if _, err := h.resolve(); err != nil {
 			return nil, err
 		}
@@ -134,14 +146,13 @@ func (d *driver) rate(gpu string, count int) money.Rate {
 	return money.Rate{Hourly: price * money.Micros(max(count, 1))}
 }
 
-func (d *driver) host(target, dir string) *host {
+func (d *driver) host(at address) *host {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	key := [2]string{target, dir}
-	if d.known[key] == nil {
-		d.known[key] = &host{driver: d, target: target, dir: dir, name: placeName(target)}
+	if d.known[at] == nil {
+		d.known[at] = &host{address: at, driver: d, name: placeName(at.target)}
 	}
-	return d.known[key]
+	return d.known[at]
 }
 
 // background runs work, which must end with d.life, unless the driver is closed.
@@ -182,6 +193,8 @@ func (d *driver) Traits() provider.Traits {
 
 func (d *driver) Check(want provider.Want) error {
 	switch {
+	case want.ReopenHome:
+		return nil
 	case len(d.hosts) == 0:
 		return errNoHosts()
 	case want.Spot:

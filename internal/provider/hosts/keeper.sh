@@ -2,9 +2,16 @@
 # shellcheck disable=SC2154,SC2086,SC2015 # variables of place.sh; lists of words; any step may fail
 # The one process that a sandbox has on its host. It waits in line, holds the GPUs, keeps the deadline, and ends it.
 
-# Its standard output stays open until it has tried once. Arguments are named below.
+# Its standard output stays open until it has tried once. The arguments come from ask in create.go:
+#
+#	mode              now, wait, start or alone
+#	clock             what the client's clock is ahead of the uptime, in milliseconds
+#	timeout           HostsConfig.Timeout, in seconds
+#	count, kind       how many GPUs, of which type; cards has the host's UUIDs of that type
+#	disk, kept        the disk or the kept home, if any; must_exist forbids making it
+#	watchdog          shell that starts the switch for a dead owner
 keep() {
-	name=$1.$boot mode=$2 clock=$3 timeout=$4 facts=$5 duration=$6 count=$7 kind=$8 cards=$9 disk=${10} must_exist=${11} watchdog=${12}
+	name=$1.$boot mode=$2 clock=$3 timeout=$4 facts=$5 duration=$6 count=$7 kind=$8 cards=$9 disk=${10} kept=${11} must_exist=${12} watchdog=${13}
 	folder=sandboxes/$name holds='' place=''
 	trap '' HUP PIPE
 	trap 'leave killed' TERM
@@ -44,7 +51,7 @@ register() {
 	mkdir -p "$new/run" "$new/links" || return
 	tick
 	echo "$self" >"$new/keeper" && echo "$host" >"$new/host" && echo "$facts" >"$new/facts" && echo "waiting 0" >"$new/state" &&
-		echo "$duration" >"$new/time.first" && echo "$now" >"$new/heard" && echo "$disk" >"$new/disk" &&
+		echo "$duration" >"$new/time.first" && echo "$now" >"$new/heard" && echo "$disk" >"$new/disk" && echo "$kept" >"$new/kept" &&
 		echo $((timeout > 10 ? timeout : 10)) >"$new/timeout" && echo $((${self%.*} * 4194304 + $$)) >"$new/mark" &&
 		take_order "$new" "$mode" && mv "$new" sandboxes/ 2>/dev/null
 	set -- $?
@@ -93,7 +100,10 @@ try_to_start() {
 }
 
 open_sandbox() {
-	if [ -z "$disk" ]; then
+	if [ -n "$kept" ]; then
+		[ "$must_exist" = true ] || make_home "homes/$kept/home" || leave "failed no home folder can be made in $root"
+		[ -d "homes/$kept/home" ] || leave home-missing
+	elif [ -z "$disk" ]; then
 		make_home "$folder/home" || leave "failed no home folder can be made in $root"
 	else
 		[ "$must_exist" = true ] || make_disk "$disk" || leave "failed no disk can be made in $root"

@@ -90,6 +90,7 @@ func distinct(answers []answer) (hosts []answer) {
 // plan is an offer's key.
 type plan struct {
 	Targets []string // one, unless it waits
+	Dir     string
 	Boot    string   `json:",omitempty"`
 	Cards   []string `json:",omitempty"`
 	// AnyType lets a request that waits take any card with as much memory, at the same price.
@@ -97,6 +98,7 @@ type plan struct {
 }
 
 func (d *driver) offer(s stock, count int, p plan) provider.Offer {
+	p.Dir = s.host.dir
 	key, _ := json.Marshal(p) // only strings
 	offer := provider.Offer{
 		Key: string(key), GPU: s.gpu, GPUCount: count, MemoryGB: s.memoryGB, Location: s.host.name, Rate: d.rate(s.gpu, count), Priced: true,
@@ -138,12 +140,18 @@ func inventory(answers []answer) string {
 		for _, s := range a.stocks() {
 			types = append(types, catalog.Describe(s.gpu, len(s.cards)))
 		}
+		if split := len(a.all("mig", 1)); split > 0 {
+			types = append(types, fmt.Sprintf("%d in MIG mode, which gpudev cannot use", split))
+		}
 		hosts = append(hosts, fmt.Sprintf("%s has %s", a.host.target, cmp.Or(strings.Join(types, " and "), "no GPU")))
 	}
 	return strings.Join(hosts, ", ")
 }
 
 func (d *driver) Quote(ctx context.Context, want provider.Want) ([]provider.Offer, error) {
+	if want.ReopenHome {
+		return d.quoteReopening(ctx, want.KeepHome)
+	}
 	hosts, err := d.at(want.DiskLocation)
 	if err != nil {
 		return nil, err
@@ -164,7 +172,7 @@ func (d *driver) Quote(ctx context.Context, want provider.Want) ([]provider.Offe
 		}
 		hosts = hostsOf(answers)
 	}
-	hasGPUs := slices.ContainsFunc(answers, func(a answer) bool { return a.says("gpu") })
+	hasGPUs := slices.ContainsFunc(answers, func(a answer) bool { return a.says("gpu") || a.says("mig") })
 	if want.GPU == "" && !want.AnyGPU && want.GPUCount == 1 && !hasGPUs && missing == nil {
 		want.GPU, want.GPUCount = catalog.CPU, 0
 	}

@@ -53,7 +53,7 @@ enter() {
 	# shellcheck disable=SC3013 # every Linux shell has -O
 	[ -O "$root" ] || fail "$root belongs to another user"
 	cd "$root" || exit
-	[ -d work ] || mkdir -p sandboxes ended disks work || exit
+	for part in sandboxes ended disks work; do [ -d $part ] || mkdir -p $part || exit; done
 	# A container has its kernel's boot id, and process ids of its own.
 	get /proc/sys/kernel/random/boot_id || fail "it has no boot id in /proc"
 	boot=$(readlink /proc/self/ns/pid 2>/dev/null | tr -cd 0-9)

@@ -143,7 +143,7 @@ func (r *request) choose(p *place) error {
 	if r.chosen != nil || r.calledOff {
 		return nil
 	}
-	if err := r.Save(p.host.notes(p.boot)); err != nil {
+	if err := r.settleOn(p.host, p.boot); err != nil {
 		return err
 	}
 	r.chosen = p

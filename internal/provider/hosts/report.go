@@ -3,6 +3,7 @@ package hosts
 import (
 	"encoding/base64"
 	"encoding/json"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -31,6 +32,7 @@ type facts struct {
 	GPU     string       `json:"gpu"`
 	Count   int          `json:"count,omitzero"`
 	Disk    string       `json:"disk,omitempty"`
+	Home    string       `json:"home,omitempty"` // a kept one
 	Hourly  money.Micros `json:"hourly,omitzero"`
 	Created time.Time    `json:"created"`
 }
@@ -49,6 +51,8 @@ type report struct {
 	state          string
 	details        []string // never empty
 }
+
+var sandboxName = regexp.MustCompile(`^[0-9a-f-]{36}\.[0-9a-f]+$`)
 
 func (a answer) reports() (reports []report) {
 	for _, line := range a.all("sandbox", 4) {
@@ -122,6 +126,8 @@ func (r report) outcome() (provider.Status, error) {
 		return provider.Failed, diskInUse(disk, rest)
 	case "disk-missing":
 		return provider.Failed, errs.Errorf("%w: %s is gone from %s", errs.ErrNotFound, disk, target)
+	case "home-missing":
+		return provider.Failed, errs.Errorf("%w: the home folder is gone from %s", errs.ErrNotFound, target)
 	case taken:
 		return provider.Failed, errs.OfKind(provider.ErrSpokenFor, "%w: another request was first on %s", errs.ErrNoCapacity, target)
 	case failed:

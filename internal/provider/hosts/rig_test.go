@@ -126,8 +126,12 @@ func newClient(t *testing.T, targets ...string) *gpudev.Client {
 }
 
 func clientWith(t *testing.T, config gpudev.HostsConfig, others ...gpudev.Provider) *gpudev.Client {
+	return clientIn(t, t.TempDir(), config, others...)
+}
+
+func clientIn(t *testing.T, stateDir string, config gpudev.HostsConfig, others ...gpudev.Provider) *gpudev.Client {
 	t.Helper()
-	client, err := gpudev.New(gpudev.Config{Providers: append(others, gpudev.Hosts(config)), StateDir: t.TempDir(), NoAttendant: true})
+	client, err := gpudev.New(gpudev.Config{Providers: append(others, gpudev.Hosts(config)), StateDir: stateDir, NoAttendant: true})
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, client.Close()) })
 	return client

@@ -47,7 +47,7 @@ func (d *driver) locate(ref provider.Ref) (_ located, known bool) {
 	if notes[targetNote] == "" {
 		return located{}, false
 	}
-	return located{d.host(notes[targetNote], notes[dirNote]), ref.ID, notes[bootNote], number(ref.Notes[deadlineNote])}, true
+	return located{d.host(address{notes[targetNote], notes[dirNote]}), ref.ID, notes[bootNote], number(ref.Notes[deadlineNote])}, true
 }
 
 func (l located) read(ctx context.Context) (report, error) {
@@ -144,6 +144,8 @@ func (d *driver) Access(ctx context.Context, ref provider.Ref) (provider.Access,
 	access.Home, access.RunDir, access.EndLine = path.Join(folder, "home"), path.Join(folder, "run"), endLine
 	if r.Disk != "" {
 		access.Home = path.Join(r.root, "disks", r.Disk, "home")
+	} else if r.Home != "" {
+		access.Home = path.Join(r.root, "homes", r.Home, "home")
 	}
 	access.Verify = shell.Call(placeScript+verifyScript, r.root, name)
 	access.Prelude = "gpudev_folder=" + shell.Quote(folder) + " gpudev_gpus=" + shell.Quote(strings.Join(r.details[1:], ",")) + "\n" + shell.Compact(preludeScript)
@@ -173,7 +175,8 @@ func (d *driver) End(ctx context.Context, ref provider.Ref) error {
 	return err
 }
 
-// end takes r, which may be nil, to tell the user.
+// end leaves a sandbox on a host that is down to its return, which is safe since its keeper holds
+// its GPUs until then. Without r the user cannot be told, so that waits for the whole timeout.
 func (l located) end(ctx context.Context, r *request) error {
 	if l.driver.abandoned.has(l.folder()) {
 		return nil
@@ -189,8 +192,11 @@ func (l located) end(ctx context.Context, r *request) error {
 	if sshconn.Transient(err) && l.overdue() {
 		return nil
 	}
-	down := l.downFor(ctx, start, err)
-	if down == 0 || max(down, time.Since(start)) < min(endWait, l.driver.timeout) {
+	down, patience := l.downFor(ctx, start, err), l.driver.timeout
+	if r != nil {
+		patience = min(endWait, patience)
+	}
+	if down == 0 || max(down, time.Since(start)) < patience {
 		return err
 	}
 	l.driver.logger.Warn("a sandbox's host is down, so its end is left to its return", "sandbox", l.id, "error", err)

@@ -11,6 +11,7 @@
 #	mark, links/      for processes.sh
 #	end               why it is to end
 #	disk, timeout     for disks.sh
+#	kept              the name of its kept home, for homes.sh
 #	home, run         its own home folder; jobs and the watchdog's files
 
 # Sets lifetime.
@@ -32,7 +33,11 @@ describe() {
 			return
 		fi
 	fi
-	! get "ended/$1" || echo "sandbox $1 - 0 ended $value"
+	for record in "ended/$1" homes/*/"ended.$1"; do
+		get "$record" || continue
+		echo "sandbox $1 - 0 ended $value"
+		break
+	done
 }
 
 # Ends the sandbox $1 for the reason $2, unless it has one. Any number may do so at once.
@@ -42,11 +47,17 @@ finish() {
 	case $1 in *."$boot") stop_processes "$root/sandboxes/$1" || return ;; esac
 	! get "sandboxes/$1/disk" || mv "disks/$value/held.$1" "disks/$value/free" 2>/dev/null
 	! get "sandboxes/$1/keeper" || withdraw_all "${1#*.}.$value"
+	get "sandboxes/$1/kept"
+	its_home=$value
 	get "sandboxes/$1/end" || value=$2
 	# A request that has lapsed may be made again.
-	[ "$value" = lapsed ] || [ ! -d "sandboxes/$1" ] || put "ended/$1" "$value"
+	if [ "$value" != lapsed ] && [ -d "sandboxes/$1" ]; then
+		put "ended/$1" "$value"
+		[ -z "$its_home" ] || [ ! -d "homes/$its_home" ] || put "homes/$its_home/ended.$1" "$value"
+	fi
 	mv "sandboxes/$1" "$scratch.$1" 2>/dev/null || remove "sandboxes/$1"
 	discard "$scratch.$1"
+	[ -z "$its_home" ] || [ ! -e "homes/$its_home/dropped" ] || clear_home "$its_home"
 }
 withdraw_all() {
 	for claim in "/tmp/gpudev-claim.$1".*; do withdraw "${claim#/tmp/}"; done

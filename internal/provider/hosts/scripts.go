@@ -18,6 +18,8 @@ var (
 	processesScript string
 	//go:embed disks.sh
 	disksScript string
+	//go:embed homes.sh
+	homesScript string
 	//go:embed sandbox.sh
 	sandboxScript string
 	//go:embed keeper.sh
@@ -30,12 +32,12 @@ var (
 	verifyScript string
 )
 
-var library = shell.Quote(shell.Compact(placeScript + gpusScript + claimsScript + processesScript + disksScript + sandboxScript + keeperScript + callsScript))
+var library = shell.Quote(shell.Compact(placeScript + gpusScript + claimsScript + processesScript + disksScript + homesScript + sandboxScript + keeperScript + callsScript))
 
 // callScript is in braces, so that nothing runs if it is cut short.
-func callScript(dir string, abandoned, call []string) string {
+func callScript(dir string, abandoned, droppedHomes, call []string) string {
 	return "{\nGPUDEV_LIBRARY=" + library + "\neval \"$GPUDEV_LIBRARY\"\nserve " +
-		shell.Join(dir, strings.Join(abandoned, " ")) + " " + shell.Join(call...) + "\n} </dev/null\n"
+		shell.Join(dir, strings.Join(abandoned, " "), strings.Join(droppedHomes, " ")) + " " + shell.Join(call...) + "\n} </dev/null\n"
 }
 
 // endLine runs in the watchdog's folder, and leaves the end to the keeper.
