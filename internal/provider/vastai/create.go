@@ -53,6 +53,7 @@ func (d *driver) Create(ctx context.Context, req provider.Request) (provider.Mac
 		Env:     map[string]string{},
 	}
 	notes := provider.Notes{noteRate: strconv.FormatInt(int64(req.Offer.Rate.Hourly), 10)}
+	noteMeterTerms(notes, req)
 	if cloud.UsesOwnImage(req.Image) {
 		// Under any other USER there would be no sshd and no watchdog.
 		body.Image, body.User, notes[noteOwnImage] = req.Image, "root", "yes"
@@ -66,9 +67,6 @@ func (d *driver) Create(ctx context.Context, req provider.Request) (provider.Mac
 	machine, err := d.rent(ctx, req, term, t.id, body)
 	if err != nil {
 		return machine, err
-	}
-	if req.Limited && t.traffic > 0 {
-		req.Notify(fmt.Sprintf("This host also bills up to $%.3g for each GB of traffic, which no spend limit counts", t.traffic))
 	}
 	// Vast.ai rewrites authorized_keys after some hours, keeping only the keys that it was told of.
 	for i, key := range keys {

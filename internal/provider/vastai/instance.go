@@ -190,7 +190,10 @@ func (d *driver) Prepare(ctx context.Context, ref provider.Ref, sh provider.Shel
 	if err != nil {
 		return err
 	}
-	return prepareForRestart(ctx, ref, sh)
+	if err := prepareForRestart(ctx, ref, sh); err != nil {
+		return err
+	}
+	return d.startMeter(ctx, ref, sh)
 }
 
 // Extend survives a restart, because the container keeps its files and the watchdog keeps the later deadline.

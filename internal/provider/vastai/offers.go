@@ -46,15 +46,14 @@ type ask struct {
 
 // terms is what Create needs of an ask. It travels in Offer.Key.
 type terms struct {
-	id      int64
-	bid     float64 // dollars an hour; 0 on demand
-	traffic float64 // dollars a gigabyte
+	id  int64
+	bid float64 // dollars an hour; 0 on demand
 }
 
-func (t terms) key() string { return fmt.Sprint(t.id, t.bid, t.traffic) }
+func (t terms) key() string { return fmt.Sprint(t.id, t.bid) }
 
 func parseTerms(key string) (t terms, err error) {
-	_, err = fmt.Sscan(key, &t.id, &t.bid, &t.traffic)
+	_, err = fmt.Sscan(key, &t.id, &t.bid)
 	return t, err
 }
 
@@ -114,13 +113,14 @@ func (d *driver) search(want provider.Want, among []card) search {
 // price checks an ask again, since Vast.ai's filters let some through, and works out its rate.
 func (d *driver) price(a ask, want provider.Want) (provider.Offer, bool) {
 	under := func(value *float64, floor float64) bool { return value != nil && *value < floor }
-	t, hourly := terms{id: a.ID, traffic: max(a.UpCost, a.DownCost)}, a.OnDemand
+	t, hourly := terms{id: a.ID}, a.OnDemand
 	if want.Spot {
 		t.bid = math.Ceil(a.MinBid*bidMargin*1000) / 1000
 		hourly = t.bid
 	}
 	switch {
 	case a.ID <= 0, a.NumGPUs < 1, want.GPUCount > 0 && a.NumGPUs != want.GPUCount, a.Rentable != nil && !*a.Rentable,
+		!gigabytePrice(a.DownCost), !gigabytePrice(a.UpCost),
 		hourly <= 0, !money.Valid(hourly), a.StorageCost == nil || !money.Valid(*a.StorageCost*float64(d.containerGB)),
 		under(a.DiskSpace, float64(d.containerGB)), under(a.CUDA, cudaFloor),
 		under(a.Duration, want.Duration.Seconds()), under(a.Reliability, reliabilityFloor):
@@ -128,9 +128,21 @@ func (d *driver) price(a ask, want provider.Want) (provider.Offer, bool) {
 	}
 	return provider.Offer{
 		Key: t.key(), GPU: a.catalogName(), GPUCount: a.NumGPUs, Location: d.Clean(a.Location), Spot: want.Spot, Available: a.NumGPUs,
-		Rate:   money.Rate{Hourly: money.FromDollars(hourly) + cloud.Storage(d.containerGB, *a.StorageCost), Lag: cloud.ContainerLag},
+		Rate: money.Rate{
+			Hourly: money.FromDollars(hourly) + cloud.Storage(d.containerGB, *a.StorageCost), Lag: cloud.ContainerLag,
+			In: perGigabyte(a.DownCost), Out: perGigabyte(a.UpCost), Upfront: imageGB * perGigabyte(a.DownCost),
+		},
 		Priced: true, Host: strconv.FormatInt(cmp.Or(a.MachineID, a.ID), 10),
 	}, true
+}
+
+// gigabytePrice refuses a host whose traffic could use up a limit within one second of its meter.
+func gigabytePrice(dollars float64) bool { return dollars >= 0 && dollars <= 1 }
+
+func perGigabyte(dollars float64) money.Micros { return money.Micros(math.Ceil(dollars * 1e6)) }
+
+func byTypicalPrice(offers []provider.Offer) {
+	slices.SortStableFunc(offers, func(a, b provider.Offer) int { return cmp.Compare(a.Rate.Typical(), b.Rate.Typical()) })
 }
 
 // market returns the offers for each card. A search has no pages, and cheap
@@ -221,12 +233,12 @@ func (d *driver) Quote(ctx context.Context, want provider.Want) ([]provider.Offe
 				ofCard = append(ofCard, l)
 			}
 		}
-		cloud.ByPrice(ofCard)
+		byTypicalPrice(ofCard)
 		offers = append(offers, ofCard[:min(len(ofCard), keep)]...)
 	}
 	if len(offers) == 0 {
 		return nil, d.SoldOut(want, " on a verified host for "+want.Duration.String())
 	}
-	cloud.ByPrice(offers)
+	byTypicalPrice(offers)
 	return offers, nil
 }

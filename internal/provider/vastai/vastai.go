@@ -10,6 +10,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/provider/cloud"
@@ -52,7 +54,8 @@ type driver struct {
 	containerGB int
 	// asking holds, by offer, when a Create was done with it, or the zero time
 	// until then. Reservations made together get the same quote.
-	asking sync.Map
+	asking  sync.Map
+	charges charges
 	// exitedOn holds, by image, the first host on which it exited as it started.
 	exitedOn sync.Map
 	proxies  proxies
@@ -66,7 +69,7 @@ func New(config Config) provider.Handle {
 		if err := errors.Join(badURL, badSize); err != nil {
 			return nil, err
 		}
-		d := &driver{containerGB: containerGB, proxies: proxies{known: map[string]proxy{}}}
+		d := &driver{containerGB: containerGB, charges: charges{turn: semaphore.NewWeighted(1)}, proxies: proxies{known: map[string]proxy{}}}
 		d.Fleet = cloud.Fleet{Client: client, API: d}
 		return d, nil
 	})

@@ -34,6 +34,7 @@ type instance struct {
 	offer          Offer
 	key            string
 	created, shown time.Time
+	destroyed      time.Time
 	attached       []string
 	stopped        bool
 	offline        bool
@@ -60,13 +61,13 @@ func (c *Cloud) create(r cloudtest.Request) cloudtest.Response {
 	}
 	c.serial++
 	i.id, i.offer, i.key = c.serial, c.behaviour.Offers[at], c.NewSecret()
-	c.instances = append(c.instances, i)
+	c.instances, c.billed = append(c.instances, i), append(c.billed, i)
 	reply := cloudtest.Object{"success": true, "new_contract": i.id, "instance_api_key": i.key}
 	if i.Price != nil && (*i.Price < i.offer.minBid() || i.offer.Quirk == BidRises) {
 		i.stopped, reply["success"] = true, false
 		return cloudtest.Response{Status: http.StatusBadRequest, Body: reply}
 	}
-	i.home, i.binds = c.Folder(), map[string]string{"/tmp": c.Folder(), cloud.ContainerKeys: c.Folder()}
+	i.home, i.binds = c.Folder(), map[string]string{"/tmp": c.Folder(), cloud.ContainerKeys: c.Folder(), "/sys/class/net": c.newInterfaces()}
 	if _, i.hostKey, err = sshserver.NewKey(); err != nil {
 		return failure(http.StatusInternalServerError, "internal", err.Error())
 	}
@@ -212,6 +213,7 @@ func (c *Cloud) destroy(r cloudtest.Request) cloudtest.Response {
 	c.lastDestroy[r.Key] = time.Now()
 	return c.withInstance(func(_ cloudtest.Request, i *instance) cloudtest.Response {
 		i.host.Stop()
+		i.destroyed = time.Now()
 		c.instances = slices.DeleteFunc(c.instances, func(other *instance) bool { return other == i })
 		return success()
 	})(r)

@@ -48,6 +48,7 @@ type Offer struct {
 	GPUs     int
 	MemoryMB float64
 	OnDemand float64 // dollars an hour; the least bid is half of it
+	DownCost float64 // dollars a gigabyte; 0 shows as null
 	Quirk    Quirk
 	Fault    Fault
 	// Message is the status_msg of its instance, while that loads and ever after.
@@ -88,6 +89,9 @@ func (o Offer) view() cloudtest.Object {
 		"dph_base": o.OnDemand, "min_bid": o.minBid(), "storage_cost": StorageCost, "inet_up_cost": 0.004, "inet_down_cost": nil,
 		"geolocation": "Sweden, SE", "rentable": true, "rented": false, "verified": true, "disk_space": 500.0, "direct_port_count": 10.0,
 		"cuda_max_good": 12.9, "duration": hostLimit.Seconds(), "reliability2": 0.99, "inet_down": 900.0,
+	}
+	if o.DownCost != 0 {
+		view["inet_down_cost"] = o.DownCost
 	}
 	if o.Quirk == NullPrices {
 		view["dph_base"], view["min_bid"], view["storage_cost"] = nil, nil, nil

@@ -26,6 +26,7 @@ const (
 	Destroy = "DELETE /api/v0/instances/{id}/"
 	Attach  = "POST /api/v0/instances/{id}/ssh/"
 	User    = "GET /api/v0/users/current/"
+	Charges = "GET /api/v0/charges/"
 )
 
 const (
@@ -62,6 +63,9 @@ type Behaviour struct {
 	// SearchCap is the most offers in a reply, whatever limit is asked for.
 	SearchCap int
 	Images    map[string]Image // by name
+	// PullGB is the traffic of each image's pull.
+	PullGB         float64
+	NoBillingRight bool // the key may not read the charges
 }
 
 // Image is how an image fares, on every host.
@@ -88,6 +92,7 @@ type Cloud struct {
 	*cloudtest.Server
 	behaviour   Behaviour
 	instances   []*instance
+	billed      []*instance // those that were destroyed too
 	serial      int64
 	deadPort    int
 	lastDestroy map[string]time.Time
@@ -105,7 +110,7 @@ func New(t testing.TB) *Cloud {
 	c.deadPort = c.DeadPort()
 	c.Handle(Search, c.search)
 	for route, handler := range map[string]func(cloudtest.Request) cloudtest.Response{
-		Create: c.create, List: c.list, Get: c.get, Destroy: c.destroy, Attach: c.withInstance(attach),
+		Create: c.create, Charges: c.listCharges, List: c.list, Get: c.get, Destroy: c.destroy, Attach: c.withInstance(attach),
 		"PUT /api/v0/instances/{id}/": c.withInstance(relabel),
 		User: func(cloudtest.Request) cloudtest.Response {
 			return cloudtest.OK(cloudtest.Object{"id": 1, "email": "user@example.com", "credit": 25})
