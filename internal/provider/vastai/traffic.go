@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/money"
 	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/provider/cloud"
@@ -53,7 +54,7 @@ func (d *driver) startMeter(ctx context.Context, ref provider.Ref, sh provider.S
 	}
 	var terms meterTerms
 	if err := json.Unmarshal([]byte(ref.Notes[noteMeter]), &terms); err != nil {
-		return fmt.Errorf("read the prices of its traffic: %w", err)
+		return errs.Errorf("read the prices of its traffic: %w", err)
 	}
 	meter := watchdog.Meter{Dir: watchdog.Dir(ref.ID), Rate: terms.Rate, Start: ref.Created, Limit: terms.Limit, EndLine: d.endLine()}
 	return sh.Run(ctx, meter.Script(), nil, nil)
