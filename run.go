@@ -87,7 +87,7 @@ type RunSpec struct {
 	// CollectWithin is how long the sandbox of a run that has ended waits to be
 	// collected, within its limit; negative, until that. 0 means as long as it ran
 	// and at least an hour, or up to 5 minutes where the outputs outlive the sandbox:
-	// on a disk, and on this computer.
+	// on a disk, on this computer and on your own hosts.
 	CollectWithin time.Duration
 
 	// Key is an idempotency key, of up to 1,024 bytes. While the state folder has
@@ -371,7 +371,7 @@ type RunResult struct {
 
 	OutputDir string
 	Disk      string        // the disk that it ran on, unless that was deleted
-	Spent     USD           // over all attempts; in a sweep, over all the trial's runs
+	Spent     USD           // over all attempts, with traffic and clones; in a sweep, over all the trial's runs
 	Took      time.Duration // from the request to the release
 	Waited    time.Duration // the part of Took before the command was first started
 	Attempts  int           // how often the command was started

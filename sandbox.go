@@ -51,7 +51,7 @@ type Spec struct {
 	Ref string
 	// Jupyter starts JupyterLab on OSDC: see Info.JupyterURL.
 	Jupyter bool
-	// MaxSpend shortens Duration to what it pays for, as a deadline that holds
+	// MaxSpend bounds the cost of time and traffic, by a deadline that holds
 	// without this process. It is refused where the price is unknown. 0 means no limit.
 	MaxSpend USD
 	// MaxHourlyPrice is the most that the whole sandbox may cost an hour. Set
@@ -61,7 +61,8 @@ type Spec struct {
 	// that takes a quarter of it to start is left for another. 0 means 30 minutes.
 	ReadyTimeout time.Duration
 	// OrphanTimeout is how long the sandbox outlives contact with this process.
-	// 0 means 10 minutes; negative turns that guard off.
+	// 0 means 10 minutes, or until the attendant sees that the process has died.
+	// Negative turns that guard off.
 	OrphanTimeout time.Duration
 	// NoWait returns as soon as the request is made. The first use waits.
 	NoWait bool
@@ -127,7 +128,7 @@ type Info struct {
 
 	HourlyPrice USD // the whole sandbox; 0: free or unknown
 	MaxSpend    USD
-	Spent       USD // worked out from the price and the time, not read from a bill
+	Spent       USD // worked out from the price, the time and the traffic, not read from a bill
 
 	Instance     string // the provider's own name for it, such as the pod's
 	InstanceType string
@@ -279,7 +280,8 @@ func (s *Sandbox) Err() error { return s.public(s.engine.Err()) }
 // It returns nil once the provider confirms the end. After 30 seconds it
 // returns [ErrUnconfirmed], with an event, and the client keeps trying. It is
 // safe on nil, to call again, and from many goroutines. A large write that is
-// still reaching the disk is waited for first, for up to five minutes.
+// still reaching the disk is waited for first, for up to five minutes. On
+// one of your own [Hosts] that is down, nil may mean that the end is left to its return.
 func (s *Sandbox) Cancel() error {
 	if s == nil {
 		return nil

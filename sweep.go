@@ -26,6 +26,7 @@ type SweepSpec struct {
 	// MaxSpend bounds the whole bill, even if this process dies; 0 means no limit.
 	// Machines get the money as they need it. Without Reuse, a trial that has a
 	// limit of its own starts only if all of that still fits.
+	// It counts traffic and clones, but only a client can delete a clone.
 	MaxSpend USD
 	// Name makes the sweep resumable. Run again under the same name, it skips the
 	// trials whose command has exited or that the Stopper ended, picks up those that are running,

@@ -81,13 +81,13 @@ func (o order) dearest(quote gpudev.Quote) gpudev.Quote {
 	return dearest
 }
 
-// ceiling is the price to agree to. It takes in the runners-up that cost little more, so that a bad host can be left.
-func (o order) ceiling(quote gpudev.Quote) gpudev.USD {
-	needed := o.dearest(quote).HourlyPrice
-	ceiling := needed
+// ceiling is the dearest offer to agree to. It takes in the runners-up that cost little more, so that a bad host can be left.
+func (o order) ceiling(quote gpudev.Quote) gpudev.Quote {
+	ceiling := o.dearest(quote)
+	most := ceiling.HourlyPrice * 1.25
 	for _, next := range quote.RunnersUp {
-		if next.HourlyPrice <= needed*1.25 {
-			ceiling = max(ceiling, next.HourlyPrice)
+		if next.HourlyPrice > ceiling.HourlyPrice && next.HourlyPrice <= most {
+			ceiling = next
 		}
 	}
 	return ceiling
@@ -102,7 +102,7 @@ func (a *app) showQuote(ctx context.Context, o order) error {
 	if o.asJSON {
 		shown := newQuoteJSON(quote)
 		if o.sweep != nil {
-			shown.Sweep = o.sweep.json(o.dearest(quote))
+			shown.Sweep = o.sweep.json(o.ceiling(quote))
 		}
 		return writeJSON(a.stdout, shown)
 	}
@@ -126,7 +126,7 @@ func (a *app) approve(ctx context.Context, f *machineFlags, o order) error {
 	}
 	terms := "If that is taken, --max-hourly-price allows up to %v/h.\n"
 	if f.spec.MaxHourlyPrice == 0 {
-		f.spec.MaxHourlyPrice = o.ceiling(quote)
+		f.spec.MaxHourlyPrice = o.ceiling(quote).HourlyPrice
 		terms = "No machine above %v/h is taken, even as a replacement; --max-hourly-price allows more.\n"
 	}
 	quote.RunnersUp = slices.DeleteFunc(quote.RunnersUp, func(next gpudev.Quote) bool {
@@ -156,7 +156,7 @@ func (o order) describe(quote gpudev.Quote) string {
 		}
 	}
 	if o.sweep != nil {
-		lines = append(lines, o.sweep.describe(o.dearest(quote)))
+		lines = append(lines, o.sweep.describe(o.ceiling(quote)))
 	}
 	return strings.Join(lines, "\n") + "\n"
 }

@@ -39,6 +39,7 @@ func TestAttendEndsWhatIsOrphanedOverdueOrHalfReleasedAndKeepsTheRest(t *testing
 		r.reserve(gpudev.Spec{}).ID(),
 		r.leave(func(*journal.Entry) {}),
 		r.leave(func(e *journal.Entry) { orphan(e); e.Jobs = []string{"train"} }),
+		r.leave(func(e *journal.Entry) { orphan(e); e.Grace, e.ReadyBy = time.Hour, time.Time{} }),
 	}
 	ending := []func(*journal.Entry){
 		orphan,
@@ -58,6 +59,32 @@ func TestAttendEndsWhatIsOrphanedOverdueOrHalfReleasedAndKeepsTheRest(t *testing
 		require.NoError(t, r.find(id).Cancel())
 	}
 	require.NoError(t, attended())
+}
+
+func TestAttendEndsADetachedMachineThatIsBilledAndNeverStarts(t *testing.T) {
+	source := remoteScript()
+	var loading atomic.Bool
+	source.machine = func(m *provider.Machine) {
+		if loading.Load() && m.Status == provider.Active {
+			m.Status = provider.Preparing
+		}
+	}
+	r := newRig(t, source)
+	id := r.leave(func(e *journal.Entry) { e.ReadyBy = e.CreatedAt.Add(time.Millisecond) })
+	loading.Store(true)
+	require.NoError(t, r.Attend(t.Context()))
+	r.requireNothingLeft()
+	assert.ErrorIs(t, r.find(id).Err(), gpudev.ErrTimeout)
+}
+
+func TestAnOrphanTimeoutThatWasGivenIsRecordedForTheAttendant(t *testing.T) {
+	r := newRig(t, remoteScript())
+	sb := r.reserve(gpudev.Spec{OrphanTimeout: time.Hour})
+	r.await("the end of its boot", func() bool { return r.journaled()[0].ReadyBy.IsZero() })
+	assert.Equal(t, time.Hour, r.journaled()[0].Grace)
+	require.NoError(t, sb.Cancel())
+	r.reserve(gpudev.Spec{})
+	assert.Zero(t, r.journaled()[0].Grace)
 }
 
 func TestAttendDoesNotWaitForItsOwnClientsSandboxes(t *testing.T) {

@@ -79,7 +79,7 @@ type Access struct {
 	Verify string
 	// UserKeys says that the machine admits the user's own keys rather than Request.Keys.
 	UserKeys bool
-	// KeyFiles are the keys, certificates and agents' sockets to try first, as ssh_config names them.
+	// KeyFiles are what ssh_config says of keys, as sshkeys.Identities.List gives it.
 	KeyFiles []string
 
 	// Home replaces the login's home folder, as $HOME too.

@@ -100,6 +100,16 @@ func (d *driver) salvageCheckpoint(ctx context.Context) (doubted bool, _ error) 
 	return left.Doubted, err
 }
 
+// salvageAfterRestart copies the saves that a restarted machine still has, before it is given up.
+func (d *driver) salvageAfterRestart(ctx context.Context, status runscript.Status) {
+	err := persist(ctx, func(ctx context.Context) error {
+		return errors.Join(d.machine.Job().Hold(ctx, collectHold), d.finishCheckpoint(ctx, status))
+	})
+	if err != nil && ctx.Err() == nil {
+		d.emit(event.Warning, "%s could not copy its last checkpoint from the restarted machine: %v", d.title(), err)
+	}
+}
+
 func (d *driver) restoreCheckpoint(ctx context.Context, doubted bool) error {
 	plan, restarting := d.record.Plan, len(d.record.Attempts) > 0
 	if plan.Checkpoint == "" {

@@ -46,6 +46,9 @@ func (d *driver) follow(ctx context.Context) error {
 		return nil
 	case endedBy != nil:
 		err = *endedBy
+	case end.Restarted:
+		d.salvageAfterRestart(ctx, end.Status)
+		err = errs.Errorf("%w: the machine restarted under the command", errs.ErrPreempted)
 	case errors.Is(err, remote.ErrJobLost):
 		err = errs.Errorf("%w: %w", errs.ErrFailed, err)
 	}

@@ -106,7 +106,10 @@ func (r *Runner) Extended(ctx context.Context, sandboxID string) {
 		}
 		machine, err := r.source.Find(sandboxID)
 		if err == nil {
-			err = run.seat(&record, machine).Job().StopIn(ctx, untilLimit(&record, machine.Entry()))
+			// The deadline has moved already, so a machine that does not answer must not hold the caller up.
+			telling, cancel := context.WithTimeout(ctx, lookTimeout)
+			err = run.seat(&record, machine).Job().StopIn(telling, untilLimit(&record, machine.Entry()))
+			cancel()
 		}
 		if err != nil {
 			run.emit(event.Warning, "%s may still be stopped at its earlier limit, unless somebody is attached: %v", run.title(), err)

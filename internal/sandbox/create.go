@@ -48,7 +48,7 @@ func (m *Manager) create(ctx context.Context, r request, from candidate, limit m
 	}
 
 	entry := journal.Entry{
-		ID: req.ID, Provider: from.backend.name, Owner: owner.Token, Spared: spared,
+		ID: req.ID, Provider: from.backend.name, Owner: owner.Token, Spared: spared, Grace: r.spec.grace, ReadyBy: time.Now().Add(r.spec.ReadyTimeout),
 		Name: req.Name, GPU: cmp.Or(from.offer.GPU, req.GPU), GPUCount: from.offer.GPUCount, Disk: req.Disk, Home: req.KeepHome, Image: req.Image, Spot: req.Spot,
 		Rate: from.offer.Rate, MaxSpend: limit, Duration: req.Duration, MaxDuration: req.MaxDuration, CreatedAt: time.Now(),
 	}

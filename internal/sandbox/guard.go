@@ -75,7 +75,7 @@ func (g *Guard) backendOf(entry journal.Entry) *backend {
 func (g *Guard) Attend(ctx context.Context, id string) error {
 	ward := ward{manager: g.manager}
 	defer ward.close()
-	asked := time.Now().Add(-retryEvery)
+	ownerSeen, asked := time.Now(), time.Now().Add(-retryEvery)
 	for pause := time.Duration(0); wait.Sleep(ctx, pause, nil); {
 		pause = readJournalEvery
 		entry, err := g.manager.journal.Read(id)
@@ -85,7 +85,11 @@ func (g *Guard) Attend(ctx context.Context, id string) error {
 		if err != nil || g.backendOf(entry) == nil {
 			return nil
 		}
-		every, due := checkEvery(entry, g.manager.journal.Alive(entry.Owner), time.Now())
+		ownerLives := g.manager.journal.Alive(entry.Owner)
+		if ownerLives {
+			ownerSeen = time.Now()
+		}
+		every, due := checkEvery(entry, ownerLives, ownerSeen, time.Now())
 		if !due || time.Since(asked) < every {
 			continue
 		}
@@ -102,14 +106,16 @@ func (g *Guard) Attend(ctx context.Context, id string) error {
 }
 
 // checkEvery says whether a guard has cause to ask the provider, and how often.
-func checkEvery(entry journal.Entry, ownerLives bool, now time.Time) (every time.Duration, due bool) {
+func checkEvery(entry journal.Entry, ownerLives bool, ownerSeen, now time.Time) (every time.Duration, due bool) {
 	switch {
 	case entry.End != nil:
 		return retryEvery, now.Sub(entry.End.Time).Abs() > releaseGrace
 	case ownerLives: // but it may be suspended
 		return retryEvery, entry.Overdue(now.Add(-releaseGrace))
-	case entry.Overdue(now), endsWithOwner(entry):
+	case entry.Overdue(now), lateToBoot(entry, now):
 		return retryEvery, true
+	case endsWithOwner(entry): // one that was never ready has no files to rescue
+		return retryEvery, !entry.ReadyBy.IsZero() || now.Sub(ownerSeen) >= entry.Grace
 	}
 	return askEvery, true
 }

@@ -3,6 +3,7 @@ package sandbox
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
@@ -51,7 +52,12 @@ func (s *Sandbox) reap(ctx context.Context) (ended bool, err error) {
 	case s.followEnd():
 	case orphaned && endsWithOwner(entry):
 		s.end(errs.Errorf("%w: the process that owned it is gone", errs.ErrCancelled))
+	case orphaned && err == nil && lateToBoot(entry, time.Now()) && slices.Contains([]provider.Status{provider.Pending, provider.Preparing}, s.State().Status()):
+		s.end(errs.Errorf("%w: it had not started within {Spec.ReadyTimeout}", errs.ErrTimeout))
 	case s.Err() == nil:
+		if s.State().Status() == provider.Active && lateToBoot(entry, time.Now()) {
+			s.record.note(func(e *journal.Entry) { e.ReadyBy = time.Time{} })
+		}
 		return false, err
 	}
 	err = s.awaitRelease(ctx)
@@ -59,6 +65,15 @@ func (s *Sandbox) reap(ctx context.Context) (ended bool, err error) {
 }
 
 func endsWithOwner(entry journal.Entry) bool { return !entry.Spared && len(entry.Jobs) == 0 }
+
+// lateToBoot is true of a machine that is billed, and whose time to start has passed with no login.
+func lateToBoot(entry journal.Entry, now time.Time) bool {
+	if entry.ReadyBy.IsZero() || entry.StartedAt.IsZero() {
+		return false
+	}
+	// Counted from the bill's start, since a detached request may have queued for long.
+	return now.Sub(entry.StartedAt) > entry.ReadyBy.Sub(entry.CreatedAt)
+}
 
 // reapInBackground waits only for a dead owner's hold on disk.
 func (m *Manager) reapInBackground(ctx context.Context, disk string) {

@@ -64,6 +64,7 @@ func (s *Sandbox) Adopt(ctx context.Context, spec Spec) error {
 		return s.named(err)
 	}
 	s.lease.own(timeout)
+	s.manager.leaveAttendant(s.backend, nil)
 	// Such a provider would go on watching the first owner, so Reap takes its place.
 	if detacher, ok := s.backend.driver.(provider.Detacher); ok {
 		if err := detacher.Detach(ctx, s.record.ref()); err != nil {

@@ -41,7 +41,7 @@ func (c candidate) price() float64 {
 	if !c.offer.Priced {
 		return math.Inf(1)
 	}
-	return c.offer.Rate.Hourly.Dollars()
+	return c.offer.Rate.Typical().Dollars()
 }
 
 // strategy scores a card by its hourly price and its speed. The lowest wins.

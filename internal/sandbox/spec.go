@@ -32,6 +32,8 @@ type Spec struct {
 	ReopenHome bool
 	// SpendCeiling is how far Prolong may raise MaxSpend, for providers that must know beforehand.
 	SpendCeiling money.Micros
+
+	grace time.Duration // OrphanTimeout as it was given
 }
 
 // Defaults and limits of a Spec.
@@ -75,6 +77,7 @@ func (spec Spec) Validate() error {
 func (spec Spec) withDefaults() Spec {
 	spec.Duration = cmp.Or(spec.Duration, defaultDuration)
 	spec.ReadyTimeout = cmp.Or(spec.ReadyTimeout, DefaultReadyTimeout)
+	spec.grace = max(spec.OrphanTimeout, 0)
 	spec.OrphanTimeout = min(cmp.Or(spec.OrphanTimeout, defaultOrphanTimeout), maxDuration)
 	return spec
 }

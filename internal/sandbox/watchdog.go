@@ -10,6 +10,7 @@ import (
 	"github.com/gpudev-go/gpudev/internal/base/wait"
 	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/provider/watchdog"
+	"github.com/gpudev-go/gpudev/internal/state/journal"
 )
 
 const watchdogTimeout = time.Minute
@@ -54,8 +55,8 @@ func (s *Sandbox) keepRenewing(ctx context.Context) (stop func()) {
 // keepAlive renews the lease, and dials again whenever the connection is lost: that
 // restarts the watchdog of a restarted container, and shows a reclaim to drivers.
 func (s *Sandbox) keepAlive() {
-	if s.record.requester {
-		s.record.note(s.record.storeSteps)
+	if s.record.requester || !s.record.snapshot().ReadyBy.IsZero() {
+		s.record.note(func(e *journal.Entry) { e.ReadyBy = time.Time{}; s.record.storeSteps(e) })
 	}
 	for {
 		select {

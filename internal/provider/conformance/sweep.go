@@ -287,10 +287,15 @@ func (s *sweep) wait() ([]gpudev.RunResult, error) {
 	for _, result := range s.results {
 		charged += result.Spent
 	}
-	assert.InDelta(s.t, float64(bill), float64(charged), 1e-9, "the trials' costs add up to the bill")
+	storage := 0.0 // of clones while no sandbox has them, which is in no sandbox's Spent
+	if s.Disks {
+		storage = 0.005
+	}
+	assert.GreaterOrEqual(s.t, float64(charged), float64(bill)-1e-9, "the trials' costs cover the bill")
+	assert.LessOrEqual(s.t, float64(charged), float64(bill)+storage+1e-9, "the trials' costs are no more than the bill")
 	if s.limit > 0 {
 		assert.Positive(s.t, bill)
-		assert.LessOrEqual(s.t, bill, s.limit)
+		assert.LessOrEqual(s.t, charged, s.limit)
 	}
 	return s.results, s.err
 }

@@ -33,6 +33,7 @@ count_down() {
 		now=$(date +%s)
 		[ -z "$left" ] || left=$((left - (now > before ? now - before : 1)))
 		before=${now:-$before}
+		true >run/beat
 		if get run/stop-in && [ "$value" != "$request" ]; then
 			request=$value
 			# shellcheck disable=SC2086 # the seconds, and when they were asked for
@@ -121,7 +122,10 @@ meter=traffic
 echo 0 >run/release
 echo 0 >run/hold
 echo >>run/stop-in
+find_boot
+echo "$boot" >run/boot
 true >run/started
+true >run/beat
 began=$(date +%s)
 if [ -n "$keep" ]; then
 	begin_keeping

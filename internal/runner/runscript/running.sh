@@ -16,9 +16,19 @@ exited() {
 	set -- "$job"/exit.*
 	[ -e "$1" ]
 }
+# Sets boot to what tells this start of the machine, or of its container, from any other.
+find_boot() {
+	get /proc/1/stat
+	# shellcheck disable=SC2086 # its fields
+	set -- ${value##*) }
+	get /proc/sys/kernel/random/boot_id
+	boot=$value:${20-}
+}
+# Whether the machine has started again since the job did.
+rebooted() { find_boot && get run/boot && [ "$value" != "$boot" ]; }
 # Whether the wrapper runs, or is yet to. A recovered job has a heartbeat, and never will.
 commanding() {
-	! exited || return
+	! exited && [ ! -e run/restarted ] || return
 	if get run/pid; then
 		alive "$value"
 	else

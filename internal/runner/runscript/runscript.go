@@ -51,6 +51,7 @@ var (
 //	at-limit, stopped, cut    stamps: that stop was the keeper's; it sent TERM; the grace ran out
 //	spent-machine, spent-own  stamps: the keeper stopped it as traffic had taken the machine's money, or the run's
 //	status.<code>             how the trainer ended under a stop
+//	boot, beat, restarted     which start of the machine ran the job; stamps: the keeper lives; a restart ended the job
 //	stop-in                   the last StopIn
 //	release, hold             room for release-at, for the keeper and for Hold
 //	python/                   see python.go

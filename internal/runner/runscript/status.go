@@ -35,6 +35,9 @@ type Status struct {
 	MachineSpent, OwnSpent bool
 	Metrics, Order         int64 // the sizes of those files
 
+	// Restarted says that the machine started again under the command, and kept its files.
+	Restarted bool
+
 	StartedAt, EndedAt int64
 	// StoppedAt is later than every write from before the stop, and no later than any write after TERM.
 	StoppedAt int64
@@ -104,6 +107,7 @@ func statusOf(state State, outcome string, files map[string]fileInfo) Status {
 		StoppedAt: files["run/stopped"].modified,
 		KilledAt:  files["run/cut"].modified,
 	}
+	_, status.Restarted = files["run/restarted"]
 	if status.StoppedAt != 0 && status.StoppedAt%int64(time.Second) == 0 {
 		status.StoppedAt += int64(time.Second)
 	}

@@ -6,6 +6,10 @@ if ! cd "$1" 2>/dev/null || [ ! -d "$job" ]; then
 	echo absent
 	exit 0
 fi
+# A restart ended the job at the keeper's last beat, and its process ids may be others' by now.
+if [ -z "$2" ] && ! exited && [ ! -e run/ended ] && rebooted; then
+	{ true >run/restarted && touch -r run/beat run/ended; } 2>/dev/null
+fi
 if [ -z "$2" ] && running; then
 	echo running
 else
@@ -15,7 +19,7 @@ else
 fi
 set --
 # The exit file is written last, so it is looked for first.
-for file in "$job"/exit.* "$job/killed" "$job/order" run/metrics run/pid run/started run/stopped run/at-limit run/spent-machine run/spent-own run/cut run/ended run/heartbeat; do
+for file in "$job"/exit.* "$job/killed" "$job/order" run/metrics run/pid run/started run/stopped run/at-limit run/spent-machine run/spent-own run/restarted run/cut run/ended run/heartbeat; do
 	[ ! -f "$file" ] || set -- "$@" "$file"
 done
 [ $# = 0 ] || stat -L -c '%n %s %Y %y' "$@" 2>/dev/null || stat -L -f '%N %z %m %Fm' "$@" 2>/dev/null || {

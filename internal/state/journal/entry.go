@@ -18,6 +18,11 @@ type Entry struct {
 	Spared bool     `json:"spared,omitzero"` // the owner's death ends nothing
 	Jobs   []string `json:"jobs,omitempty"`  // those that nobody has waited for
 
+	// Grace is the OrphanTimeout that was asked for, if any: an attendant lets the sandbox outlive its owner by so long.
+	Grace time.Duration `json:"grace,omitzero"`
+	// ReadyBy is when it is given up unless it has started. It is zero once it has been ready.
+	ReadyBy time.Time `json:"ready_by,omitzero"`
+
 	Name     string `json:"name,omitempty"`
 	GPU      string `json:"gpu,omitempty"`
 	GPUCount int    `json:"gpu_count,omitzero"`

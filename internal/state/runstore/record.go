@@ -156,7 +156,7 @@ type Keeping string
 // The places where an attempt's files can be kept.
 const (
 	OnDisk     Keeping = "disk"
-	OnComputer Keeping = "computer" // in a home folder of the local provider
+	OnComputer Keeping = "computer" // in a home folder that the local provider or a host keeps
 )
 
 // Bill is what one sandbox has taken of the run's limits. Its figures never shrink.
