@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"context"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -26,32 +27,42 @@ func (r *rig) leave(change func(*journal.Entry)) (id string) {
 	sb, err := client.Reserve(r.t.Context(), gpudev.Spec{Detach: true})
 	require.NoError(r.t, err)
 	require.NoError(r.t, client.Close())
-	_, err = journal.Open(r.stateDir).Update(sb.ID(), func(e *journal.Entry) error { change(e); return nil })
-	require.NoError(r.t, err)
+	r.changeEntry(sb.ID(), change)
 	return sb.ID()
+}
+
+func (r *rig) changeEntry(id string, change func(*journal.Entry)) {
+	r.t.Helper()
+	_, err := journal.Open(r.stateDir).Update(id, func(e *journal.Entry) error { change(e); return nil })
+	require.NoError(r.t, err)
 }
 
 func orphan(e *journal.Entry) { e.Owner, e.Spared = "dead", false }
 
 func TestAttendEndsWhatIsOrphanedOverdueOrHalfReleasedAndKeepsTheRest(t *testing.T) {
 	r := newRig(t, remoteScript())
-	kept := []string{
-		r.reserve(gpudev.Spec{}).ID(),
-		r.leave(func(*journal.Entry) {}),
-		r.leave(func(e *journal.Entry) { orphan(e); e.Jobs = []string{"train"} }),
-		r.leave(func(e *journal.Entry) { orphan(e); e.Grace, e.ReadyBy = time.Hour, time.Time{} }),
+	keeping := []func(*journal.Entry){
+		func(*journal.Entry) {},
+		func(e *journal.Entry) { orphan(e); e.Jobs = []string{"train"} },
+		func(e *journal.Entry) { orphan(e); e.Grace = time.Hour },
 	}
-	ending := []func(*journal.Entry){
+	changes := append(slices.Clone(keeping),
 		orphan,
 		func(e *journal.Entry) { e.MeteredTo = e.ExpiresAt.Add(time.Minute) },
 		func(e *journal.Entry) {
 			e.End = &journal.End{Time: time.Now().Add(-time.Minute), Failure: journal.NewFailure(gpudev.ErrCancelled)}
-		},
+		})
+	// All are reserved first, since each Reserve reaps too.
+	owned := r.reserve(gpudev.Spec{}).ID()
+	var ids []string
+	for range changes {
+		ids = append(ids, r.leave(func(*journal.Entry) {}))
+	}
+	for i, change := range changes {
+		r.changeEntry(ids[i], change)
 	}
 	attended := inBackground(func() error { return r.client(gpudev.Config{}).Attend(t.Context()) })
-	for _, change := range ending {
-		r.leave(change)
-	}
+	kept := append([]string{owned}, ids[:len(keeping)]...)
 	r.await("the releases", func() bool { return len(r.journaled()) == len(kept) })
 	assert.ElementsMatch(t, kept, r.running())
 
