@@ -165,7 +165,7 @@ func TestAKilledProgramLeavesOnlyItsRunAndWhatItDetached(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			c, stateDir := open(t), t.TempDir()
-			env := append(c.env, "GPUDEV_PROVIDER="+name, "GPUDEV_STATE_DIR="+stateDir)
+			env := slices.Concat(c.env, []string{"GPUDEV_PROVIDER=" + name, "GPUDEV_STATE_DIR=" + stateDir})
 			t.Cleanup(func() {
 				log, _ := os.ReadFile(filepath.Join(stateDir, "attendants", "log"))
 				t.Logf("the attendant's log:\n%s", log)
