@@ -264,6 +264,7 @@ type Offer struct {
 	MaxReservable int           // the most that one sandbox can have now; 0: unknown
 	QueueLength   int           // requests that wait for this type
 	EstimatedWait time.Duration // 0: none, or unknown
+	Queues        bool          // in a Quote: the request would have to wait its turn
 }
 
 func newOffer(offer sandbox.Offer) Offer {
@@ -272,7 +273,7 @@ func newOffer(offer sandbox.Offer) Offer {
 		Provider: offer.Provider, GPU: offer.GPU, Location: offer.Location, MemoryGB: cmp.Or(gpu.MemoryGB, offer.MemoryGB), Spot: offer.Spot,
 		HourlyPrice: usd(offer.UnitPrice()), PriceKnown: offer.Priced,
 		Available: offer.Available, Total: offer.Total, MaxReservable: offer.Largest,
-		QueueLength: offer.Queued, EstimatedWait: offer.Wait,
+		QueueLength: offer.Queued, EstimatedWait: offer.Wait, Queues: offer.Waits,
 	}
 }
 

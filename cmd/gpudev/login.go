@@ -27,7 +27,7 @@ var withoutKey = map[string]string{
 }
 
 // errLoginUsage repeats nothing that was typed, which may be the key.
-var errLoginUsage = usagef("write: gpudev login runpod, vastai or hotaisle, and give the key at the prompt or on stdin, since others can read a command line")
+var errLoginUsage = usagef("login takes one word, which is runpod, vastai or hotaisle; give the key at the prompt or on stdin, since others can read a command line")
 
 func (a *app) loginCommand() *cobra.Command {
 	cmd := &cobra.Command{

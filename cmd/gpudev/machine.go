@@ -173,6 +173,9 @@ func describeOffer(quote gpudev.Quote) string {
 	} else if quote.HourlyPrice == 0 {
 		price = ", free"
 	}
+	if offer.Queues {
+		price += ", after a wait in the queue"
+	}
 	return human.Line(formatGPUs(offer.GPU, quote.GPUCount, offer.Spot) + " on " + place + price)
 }
 

@@ -88,6 +88,16 @@ func TestAttendEndsADetachedMachineThatIsBilledAndNeverStarts(t *testing.T) {
 	assert.ErrorIs(t, r.find(id).Err(), gpudev.ErrTimeout)
 }
 
+func TestAttendLogsInToADetachedMachineThatNobodyHasWaitedFor(t *testing.T) {
+	r := newRig(t, remoteScript())
+	id := r.leave(func(e *journal.Entry) { e.ReadyBy = e.CreatedAt.Add(time.Hour) })
+	attended := inBackground(func() error { return r.client(gpudev.Config{}).Attend(t.Context()) })
+	r.await("its login", func() bool { return r.journaled()[0].ReadyBy.IsZero() })
+	assert.Equal(t, []string{id}, r.running())
+	require.NoError(t, r.find(id).Cancel())
+	require.NoError(t, attended())
+}
+
 func TestAnOrphanTimeoutThatWasGivenIsRecordedForTheAttendant(t *testing.T) {
 	r := newRig(t, remoteScript())
 	sb := r.reserve(gpudev.Spec{OrphanTimeout: time.Hour})

@@ -10,6 +10,7 @@ import (
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/event"
+	"github.com/gpudev-go/gpudev/internal/base/lifecycle"
 	"github.com/gpudev-go/gpudev/internal/base/wait"
 	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/state/journal"
@@ -21,6 +22,8 @@ const (
 	askEvery = 5 * time.Minute
 	// retryEvery paces a guard whose provider does not answer.
 	retryEvery = 15 * time.Second
+	// maxRefusals is how often in a row a key must be refused, since a service in trouble refuses good ones too.
+	maxRefusals = 3
 	// releaseGrace leaves a release to the process that has begun it.
 	releaseGrace = commandGrace + flushStall
 	// longestRelease keeps a release that can never be confirmed from keeping a process for good.
@@ -75,7 +78,7 @@ func (g *Guard) backendOf(entry journal.Entry) *backend {
 func (g *Guard) Attend(ctx context.Context, id string) error {
 	ward := ward{manager: g.manager}
 	defer ward.close()
-	ownerSeen, asked := time.Now(), time.Now().Add(-retryEvery)
+	ownerSeen, asked, refusals := time.Now(), time.Now().Add(-retryEvery), 0
 	for pause := time.Duration(0); wait.Sleep(ctx, pause, nil); {
 		pause = readJournalEvery
 		entry, err := g.manager.journal.Read(id)
@@ -95,10 +98,14 @@ func (g *Guard) Attend(ctx context.Context, id string) error {
 		}
 		err = ward.reap(ctx, entry)
 		asked = time.Now()
+		refusals++
+		if !errors.Is(err, errs.ErrAuth) {
+			refusals = 0
+		}
 		switch {
 		case errors.Is(err, provider.ErrElsewhere):
 			g.elsewhere.Store(id, true)
-		case errors.Is(err, errs.ErrAuth), err != nil && entry.End != nil && time.Since(entry.End.Time) > longestRelease:
+		case refusals == maxRefusals, err != nil && entry.End != nil && time.Since(entry.End.Time) > longestRelease:
 			return err
 		}
 	}
@@ -112,10 +119,13 @@ func checkEvery(entry journal.Entry, ownerLives bool, ownerSeen, now time.Time) 
 		return retryEvery, now.Sub(entry.End.Time).Abs() > releaseGrace
 	case ownerLives: // but it may be suspended
 		return retryEvery, entry.Overdue(now.Add(-releaseGrace))
-	case entry.Overdue(now), lateToBoot(entry, now):
+	case entry.Overdue(now):
 		return retryEvery, true
 	case endsWithOwner(entry): // one that was never ready has no files to rescue
 		return retryEvery, !entry.ReadyBy.IsZero() || now.Sub(ownerSeen) >= entry.Grace
+	}
+	if !entry.ReadyBy.IsZero() && !entry.StartedAt.IsZero() {
+		return retryEvery, true
 	}
 	return askEvery, true
 }
@@ -142,8 +152,28 @@ func (w *ward) reap(ctx context.Context, entry journal.Entry) error {
 			return err
 		}
 	}
-	_, err = s.reap(ctx)
+	ended, err := s.reap(ctx)
+	if !ended && err == nil && s.State().Status() == provider.Active && needsLogin(s.record.snapshot()) {
+		w.logIn(ctx, s.backend, s.record.snapshot())
+	}
 	return err
+}
+
+// needsLogin is true of a detached machine whose own guards, which a login starts, may not be running.
+func needsLogin(entry journal.Entry) bool {
+	return entry.Owner == "" && len(entry.Jobs) == 0 && (!entry.ReadyBy.IsZero() || entry.LimitsTraffic())
+}
+
+// logIn ends nothing if it fails, since the fault may be this computer's key or network.
+func (w *ward) logIn(ctx context.Context, b *backend, entry journal.Entry) {
+	s := w.manager.newSandbox(b, entry, true)
+	s.private.Store(true)
+	defer s.letGo(lifecycle.ErrClosed)
+	ctx, cancel := context.WithTimeout(ctx, 2*watchdogTimeout)
+	defer cancel()
+	if err := s.WaitReady(ctx); err != nil {
+		w.manager.logger.Debug("could not log in", "sandbox", s.id, "error", err)
+	}
 }
 
 func (w *ward) close() { closeDriver(w.fresh) }

@@ -41,23 +41,23 @@ func (m *Manager) reap(ctx context.Context, wanted func(journal.Entry) bool) ([]
 
 func (s *Sandbox) reap(ctx context.Context) (ended bool, err error) {
 	// Asked before the entry is read again, since an owner may detach and then exit.
-	orphaned := !s.Owned() && !s.manager.journal.Alive(s.record.snapshot().Owner)
+	owner := s.record.snapshot().Owner
+	orphaned := !s.Owned() && !s.manager.journal.Alive(owner)
 	asking, cancel := context.WithTimeout(ctx, pollTimeout)
 	defer cancel()
 	// This ends it if it is overdue or has stopped, and learns of an extension if not.
 	if err = s.Refresh(asking); errors.Is(err, provider.ErrElsewhere) {
 		return false, nil
 	}
-	switch entry := s.record.snapshot(); {
+	entry := s.record.snapshot()
+	orphaned = orphaned && entry.Owner == owner // a resumed sweep may have adopted it meanwhile
+	switch {
 	case s.followEnd():
 	case orphaned && endsWithOwner(entry):
 		s.end(errs.Errorf("%w: the process that owned it is gone", errs.ErrCancelled))
 	case orphaned && err == nil && lateToBoot(entry, time.Now()) && slices.Contains([]provider.Status{provider.Pending, provider.Preparing}, s.State().Status()):
 		s.end(errs.Errorf("%w: it had not started within {Spec.ReadyTimeout}", errs.ErrTimeout))
 	case s.Err() == nil:
-		if s.State().Status() == provider.Active && lateToBoot(entry, time.Now()) {
-			s.record.note(func(e *journal.Entry) { e.ReadyBy = time.Time{} })
-		}
 		return false, err
 	}
 	err = s.awaitRelease(ctx)

@@ -80,6 +80,10 @@ func (s *Sandbox) readBill(ctx context.Context, last bool) {
 		s.manager.logger.Debug("could not read the bill", "sandbox", s.id, "error", err)
 		return
 	}
+	// The bill lags, so its silence says nothing of a machine that its meter may have ended.
+	if billed == 0 && s.record.isGone() {
+		return
+	}
 	entry := s.record.snapshot()
 	s.count(billed-entry.Rate.Upfront, entry.Traffic.Recent, last)
 }

@@ -10,6 +10,7 @@ get() {
 kilobytes() { v=$(($1 < $2 ? $1 : $1 - $2)); }
 dir=$PWD paid=0 work=0
 { read -r _ _ _ _ _ sum recent in out <traffic; } 2>/dev/null
+counted=$sum
 sum=${sum:-0} recent=${recent:-0} in=${in:-0} out=${out:-0}
 while :; do
 	# People clear /tmp.
@@ -28,6 +29,8 @@ while :; do
 	kilobytes "$sent" "$out"
 	step=$((step + v * $3))
 	in=$received out=$sent sum=$((sum + step)) recent=$((recent - recent / 10 + step))
+	# The first reading holds all the past, which is no pace.
+	[ -n "$counted" ] || counted=1 recent=0
 	get billed
 	[ $((v * 1000000)) -le "$sum" ] || sum=$((v * 1000000))
 	cost=$(((sum + 999999) / 1000000)) pace=$((recent / 1000000))
