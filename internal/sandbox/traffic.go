@@ -80,12 +80,10 @@ func (s *Sandbox) readBill(ctx context.Context, last bool) {
 		s.manager.logger.Debug("could not read the bill", "sandbox", s.id, "error", err)
 		return
 	}
-	// The bill lags, so its silence says nothing of a machine that its meter may have ended.
-	if billed == 0 && s.record.isGone() {
-		return
+	// A bill that is behind the meter says nothing of the time since the last reading.
+	if entry := s.record.snapshot(); billed > entry.Traffic.Cost {
+		s.count(billed-entry.Rate.Upfront, entry.Traffic.Recent, last)
 	}
-	entry := s.record.snapshot()
-	s.count(billed-entry.Rate.Upfront, entry.Traffic.Recent, last)
 }
 
 func (s *Sandbox) count(cost, recent money.Micros, exact bool) {

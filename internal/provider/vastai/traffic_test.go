@@ -11,6 +11,7 @@ import (
 	"github.com/gpudev-go/gpudev"
 	"github.com/gpudev-go/gpudev/internal/provider/cloud/cloudtest/user"
 	"github.com/gpudev-go/gpudev/internal/provider/vastai/vastaitest"
+	"github.com/gpudev-go/gpudev/internal/state/journal"
 )
 
 func aCentAGigabyte(b *behaviour) {
@@ -58,7 +59,21 @@ func TestADownloadIsStoppedWithinTheLimitAndItsFilesAreFetched(t *testing.T) {
 }
 
 func TestAnInstanceEndsItselfBeforeItsTrafficPassesTheLimit(t *testing.T) {
-	cloud, u := start(t, aCentAGigabyte)
+	cloud, spent := downloadUnwatched(t, false)
+	assert.InDelta(t, cloud.Bill(), spent, 0.05)
+}
+
+func TestUnwatchedTrafficThatIsNotYetBilledCountsAsTheWholeLimit(t *testing.T) {
+	_, spent := downloadUnwatched(t, true)
+	assert.InDelta(t, 5, spent, 1e-6)
+}
+
+// downloadUnwatched has an instance use up most of $5 while no client is there, and returns what a later one finds spent.
+func downloadUnwatched(t *testing.T, billLags bool) (*vastaitest.Cloud, float64) {
+	t.Parallel()
+	cloud, stateDir := vastaitest.New(t), t.TempDir()
+	cloud.Set(func(b *behaviour) { aCentAGigabyte(b); b.BillLags = billLags })
+	u := user.In(t, cloud.Server, cloud.Provider(), stateDir)
 	sb := u.Must(gpudev.Spec{MaxSpend: 5, Detach: true})
 	_, err := sb.Shell(t.Context(), vastaitest.Download+`until [ -e /tmp/go ]; do sleep 0.1; done; download 400`).Spawn()
 	require.NoError(t, err)
@@ -67,10 +82,15 @@ func TestAnInstanceEndsItselfBeforeItsTrafficPassesTheLimit(t *testing.T) {
 	user.Eventually(t, "the instance is gone", func() bool { return len(cloud.Billing()) == 0 })
 	assert.LessOrEqual(t, cloud.Bill(), 5.0)
 
+	_, err = journal.Open(stateDir).Update(sb.ID(), func(e *journal.Entry) error {
+		e.Traffic.CountedAt = time.Now().Add(-time.Hour)
+		return nil
+	})
+	require.NoError(t, err)
 	ended, err := u.Again(cloud.Provider()).Reap(t.Context())
 	require.NoError(t, err)
 	require.Len(t, ended, 1)
-	assert.InDelta(t, cloud.Bill(), float64(ended[0].Spent), 0.05)
+	return cloud, float64(ended[0].Spent)
 }
 
 func TestASweepGivesMoreMoneyToTheTrialThatDownloads(t *testing.T) {

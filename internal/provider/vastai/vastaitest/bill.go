@@ -74,6 +74,9 @@ func (c *Cloud) listCharges(r cloudtest.Request) cloudtest.Response {
 		}
 		var items []cloudtest.Object
 		for kind, amount := range c.charges(i) {
+			if c.behaviour.BillLags && strings.HasPrefix(kind, "bw") {
+				continue
+			}
 			items = append(items, cloudtest.Object{"type": kind, "source": nil, "amount": math.Round(amount*1000) / 1000})
 		}
 		reply["results"] = []cloudtest.Object{{"type": "instance", "source": fmt.Sprint("instance-", i.id), "items": items}}
