@@ -106,6 +106,29 @@ func TestTheMeterCountsEachByteOnceAndTakesAHigherBill(t *testing.T) {
 	})
 }
 
+func TestAnInterfaceThatGoesAddsNothing(t *testing.T) {
+	withMeter(t, func(r *meterRig) {
+		r.set("eth0", 100, 0)
+		r.set("veth0", 10, 0)
+		assert.InDelta(r, 1.1, r.dollars(), 1e-9)
+		require.NoError(r, os.Rename(r.cards+"/veth0", r.cards+".gone"))
+		r.set("eth0", 101, 0)
+		assert.InDelta(r, 1.11, r.dollars(), 1e-9)
+	})
+}
+
+func TestTrafficFromBeforeTheFirstReadingIsNoPace(t *testing.T) {
+	withMeter(t, func(r *meterRig) {
+		r.set("eth0", 600, 0)
+		r.Limit = money.FromDollars(10)
+		r.dollars()
+		text, err := r.run()
+		require.NoError(r, err)
+		assert.Equal(r, "6000000 0\n", text)
+		assert.NoFileExists(r, r.ended)
+	})
+}
+
 func TestTheMeterEndsAMachineAheadOfItsLatestLimit(t *testing.T) {
 	withMeter(t, func(r *meterRig) {
 		r.set("eth0", 0, 0)
