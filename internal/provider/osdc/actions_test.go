@@ -89,7 +89,8 @@ func TestAPodEndsAtItsSpendLimitWithNoClientThoughTheServerGrantsMore(t *testing
 	r := start(t, osdctest.Config{Prices: map[string]float64{"h100": 3600}})
 	id := r.reserve(gpudev.Spec{MaxSpend: 20, Detach: true}).ID()
 	require.NoError(t, r.client.Close())
-	r.Put(osdctest.Prod, id, osdctest.Item{"expires_at": osdctest.Stamp(time.Now().Add(time.Hour))})
+	later := osdctest.Stamp(time.Now().Add(time.Hour))
+	r.Put(osdctest.Prod, id, osdctest.Item{"launched_at": later, "expires_at": later})
 	r.await(id, "cancelled")
 	assert.Empty(t, r.Calls("cancellation"), "no client sent it")
 }

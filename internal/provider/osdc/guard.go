@@ -36,8 +36,13 @@ func (d *driver) podLine(command string, r *region, it item, notes provider.Note
 	if it.hadVolume() {
 		disk = "disk"
 	}
+	var paidUntil int64
+	if limit := spendLimit(notes); limit > 0 {
+		// From the first launch, since a reserve that is delivered twice moves launched_at.
+		paidUntil = d.describeOurs(r, it, notes).StartedAt.Add(limit).Unix()
+	}
 	return `env -i HOME="$HOME" PATH=` + podPath + " python3 -I -c " + shell.Join(podProgram, command,
-		it.id(), r.who.user, r.name, watchdog.Dir(it.id()), disk, seconds(spendLimit(notes)), seconds(d.pace.PodPoll))
+		it.id(), r.who.user, r.name, watchdog.Dir(it.id()), disk, strconv.FormatInt(paidUntil, 10), seconds(d.pace.PodPoll))
 }
 
 func seconds(d time.Duration) string { return strconv.Itoa(int(math.Ceil(d.Seconds()))) }

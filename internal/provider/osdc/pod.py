@@ -1,7 +1,7 @@
 """Ends an OSDC reservation from inside its pod, with the pods' role.
 
 Arguments: the command, the reservation, its user, the region, the run folder, "disk" or "",
-the seconds that the spend limit pays for (0: no limit), and the longest pause.
+the epoch second at which the spend limit is reached (0: no limit), and the longest pause.
 
 check: fails, saying why, if the other two could not work.
 end: stops the work and cancels.
@@ -35,7 +35,7 @@ STOP_GRACE = 5
 # All this fits into the two minutes by which the server's expiry is late.
 LONGEST_SYNC = 40
 
-command, reservation, user, region, folder, disk, limit, longest_pause = sys.argv[1:]
+command, reservation, user, region, folder, disk, paid_until, longest_pause = sys.argv[1:]
 
 
 def read(path):
@@ -114,11 +114,9 @@ def seconds_left():
     reply, now = call("dynamodb", "DynamoDB_20120810.GetItem", request)
     if "launched_at" not in reply.get("Item", {}):
         sys.exit("the server shows no such running reservation")
-    launched, deadline = (
-        calendar.timegm(time.strptime(reply["Item"][name]["S"][:19], "%Y-%m-%dT%H:%M:%S")) for name in ("launched_at", "expires_at")
-    )
-    if int(limit):
-        deadline = min(deadline, launched + int(limit))
+    deadline = calendar.timegm(time.strptime(reply["Item"]["expires_at"]["S"][:19], "%Y-%m-%dT%H:%M:%S"))
+    if int(paid_until):
+        deadline = min(deadline, int(paid_until))
     return deadline + SLACK - now
 
 
