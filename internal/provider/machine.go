@@ -8,6 +8,7 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"github.com/gpudev-go/gpudev/internal/base/money"
+	"github.com/gpudev-go/gpudev/internal/ssh/sshkeys"
 )
 
 // Status is a machine's state. A driver may report others, which count as live.
@@ -78,9 +79,8 @@ type Access struct {
 	// Verify is a shell script that must succeed on each new connection.
 	Verify string
 	// UserKeys says that the machine admits the user's own keys rather than Request.Keys.
-	UserKeys bool
-	// KeyFiles are what ssh_config says of keys, as sshkeys.Identities.List gives it.
-	KeyFiles []string
+	UserKeys   bool
+	Identities sshkeys.Identities
 
 	// Home replaces the login's home folder, as $HOME too.
 	Home string

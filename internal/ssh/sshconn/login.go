@@ -49,7 +49,7 @@ func (d *Dialer) Dial(ctx context.Context) (*ssh.Client, error) {
 }
 
 func (d *Dialer) dial(ctx context.Context) (*ssh.Client, *wire, error) {
-	signers, problems := d.Keys.Candidates(ctx, sshkeys.Wanted{UserKeys: d.Access.UserKeys, Files: d.Access.KeyFiles})
+	signers, problems := d.Keys.Candidates(ctx, sshkeys.Wanted{UserKeys: d.Access.UserKeys, Identities: d.Access.Identities})
 	d.mu.Lock()
 	if d.winner != nil {
 		if i := sshkeys.Index(signers, d.winner); i > 0 {

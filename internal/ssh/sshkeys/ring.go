@@ -91,20 +91,29 @@ func (r *Ring) CheckLoginKey() error {
 	return err
 }
 
+// NoAgent, as Identities.Agent, keeps every agent out.
+const NoAgent = "none"
+
+// Identities is what ssh_config says of the keys for one host.
+type Identities struct {
+	Files []string // absolute paths of keys and certificates, to try first
+	Agent string   // the socket to use in place of SSH_AUTH_SOCK
+	Only  bool     // offer no other key from an agent or ~/.ssh
+}
+
 // Wanted says which keys a machine admits.
 type Wanted struct {
-	UserKeys bool     // the user's own, rather than what Installable gave
-	Files    []string // as Identities.List gives them
+	UserKeys bool // the user's own, rather than what Installable gave
+	Identities
 }
 
 // Candidates returns the keys to offer, the likeliest first, and a line for
 // each that could not be used. Signing through the agent ends with ctx.
 func (r *Ring) Candidates(ctx context.Context, wanted Wanted) (signers []ssh.Signer, problems []string) {
-	identities := identitiesOf(wanted.Files)
-	user := r.keysWithAgent(ctx, identities.Agent)
-	keys := namedKeys(identities.Files, user)
+	user := r.keysWithAgent(ctx, wanted.Agent)
+	keys := namedKeys(wanted.Files, user)
 	switch {
-	case identities.Only:
+	case wanted.Only:
 		keys = append(keys, r.givenKeys()...)
 		// A dead agent may be why a named key is not at hand.
 		keys = append(keys, slices.DeleteFunc(slices.Clone(user), func(k key) bool { return k.source != deadAgent })...)

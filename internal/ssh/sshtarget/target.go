@@ -55,7 +55,7 @@ func resolve(target, jumps string, keys *sshkeys.Ring, depth int) (provider.Acce
 	}
 	access := provider.Access{
 		Addr: net.JoinHostPort(s.hostName(), s.port()), User: s.user(), RunDir: runDir,
-		UserKeys: true, KeyFiles: identities.List(), HostKey: trust.check,
+		UserKeys: true, Identities: identities, HostKey: trust.check,
 	}
 	if access.HostKeyAlgorithms, err = trust.algorithms(); err != nil {
 		return none, err

@@ -97,7 +97,7 @@ host *
 	}
 	access, err := Resolve("me@gpu1", nil)
 	require.NoError(t, err)
-	assert.Equal(t, []string{filepath.Join(dir, "..", "my keys", "me")}, access.KeyFiles)
+	assert.Equal(t, []string{filepath.Join(dir, "..", "my keys", "me")}, access.Identities.Files)
 }
 
 func TestBadTargetsAndConfigsAreInvalid(t *testing.T) {
