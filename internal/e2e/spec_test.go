@@ -33,6 +33,8 @@ func TestABadSpecIsRefusedBeforeAnythingIsSent(t *testing.T) {
 		"MinGPUMemoryGB is -1":                     {MinGPUMemoryGB: -1},
 		"L4 has 24 GB":                             {GPU: "l4", MinGPUMemoryGB: 40},
 		`did you mean "H100"`:                      {GPU: "h10"},
+		`did you mean "H100:8"`:                    {GPU: "8xH100"},
+		`did you mean "rtx4090:2"`:                 {GPU: "rtx4090 x 2"},
 		`did you mean "cheapest"`:                  {GPU: "cheepest"},
 		"is unknown":                               {GPU: strings.Repeat("x", 1<<20)},
 		`no provider "acme"`:                       {GPU: "acme/h100"},

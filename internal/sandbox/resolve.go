@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -152,10 +153,19 @@ func (r *request) readEntry(entry human.GPUEntry) (choice, error) {
 	return c, nil
 }
 
+// countedName matches "8xH100" and "H100x8", as the clouds' own pages write them.
+var countedName = regexp.MustCompile(`(?i)^(?:(\d{1,4}) ?[x×*] ?(.{1,40})|(.{1,40}?) ?[x×*] ?(\d{1,4}))$`)
+
 func unknownGPU(name string) error {
 	err := errs.Invalid("{Spec.GPU} %.80q is unknown", name)
 	if meant := catalog.Nearest(name, slices.Sorted(maps.Keys(strategies))...); meant != "" {
 		return err.Hint("did you mean %q?", meant)
+	}
+	if parts := countedName.FindStringSubmatch(name); parts != nil {
+		card := parts[2] + parts[3]
+		if _, known := catalog.Lookup(card); known {
+			return err.Hint("did you mean %q?", card+":"+parts[1]+parts[4])
+		}
 	}
 	if strings.HasSuffix(name, "+") { // SkyPilot's "80GB+"
 		return err.Hint(`write "cheapest", and set {Spec.MinGPUMemoryGB}`)
