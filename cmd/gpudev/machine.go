@@ -185,6 +185,7 @@ type quoteJSON struct {
 	GPU         string          `json:"gpu"`
 	GPUCount    int             `json:"gpu_count"`
 	Spot        bool            `json:"spot"`
+	Queues      bool            `json:"queues"`
 	HourlyPrice *gpudev.USD     `json:"hourly_usd"`
 	Seconds     float64         `json:"seconds"`
 	MaxCost     *gpudev.USD     `json:"max_cost_usd"`
@@ -196,7 +197,7 @@ func newQuoteJSON(quote gpudev.Quote) quoteJSON {
 	offer := quote.Offer
 	q := quoteJSON{
 		Provider: offer.Provider, Location: offer.Location, GPU: offer.GPU, GPUCount: quote.GPUCount, Spot: offer.Spot,
-		Seconds: quote.Duration.Seconds(),
+		Queues: offer.Queues, Seconds: quote.Duration.Seconds(),
 	}
 	if offer.PriceKnown {
 		q.HourlyPrice, q.MaxCost = &quote.HourlyPrice, &quote.MaxCost

@@ -43,6 +43,7 @@ func TestAnOfferThatWouldQueueGoesLast(t *testing.T) {
 		quote, err := r.Quote(t.Context(), gpudev.Spec{GPU: gpu})
 		require.NoError(t, err)
 		assert.Equal(t, []string{"cloud/L4", "lab/H200"}, ranking(quote), gpu)
+		assert.Equal(t, []bool{false, true}, []bool{quote.Offer.Queues, quote.RunnersUp[0].Offer.Queues}, gpu)
 	}
 }
 
