@@ -72,6 +72,26 @@ func TestAttendEndsWhatIsOrphanedOverdueOrHalfReleasedAndKeepsTheRest(t *testing
 	require.NoError(t, attended())
 }
 
+func TestAnOrphanThatIsAdoptedWhileReapAsksAfterItIsKept(t *testing.T) {
+	source := remoteScript()
+	r := newRig(t, source)
+	// It is detached while its new owner reserves, since Reserve reaps too.
+	id := r.leave(func(*journal.Entry) {})
+	adopter, err := journal.Open(r.stateDir).Read(r.reserve(gpudev.Spec{}).ID())
+	require.NoError(t, err)
+	entries := journal.Open(r.stateDir)
+	source.on(callGet, func(context.Context) error {
+		_, err := entries.Update(id, func(e *journal.Entry) error { e.Owner = adopter.Owner; return nil })
+		return err
+	})
+	r.changeEntry(id, orphan)
+	reaped, err := r.client(gpudev.Config{}).Reap(t.Context())
+	require.NoError(t, err)
+	assert.Empty(t, reaped)
+	assert.Contains(t, r.running(), id)
+	require.NoError(t, r.find(id).Cancel())
+}
+
 func TestAttendEndsADetachedMachineThatIsBilledAndNeverStarts(t *testing.T) {
 	source := remoteScript()
 	var loading atomic.Bool

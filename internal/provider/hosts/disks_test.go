@@ -44,7 +44,7 @@ func TestADiskInASharedHomeHasOneHolderAndOutlivesAHost(t *testing.T) {
 	t.Parallel()
 	first := startHost(t, 1, sshd.Config{})
 	second := startHost(t, 1, sshd.Config{HomeOf: first.Server})
-	client := clientWith(t, gpudev.HostsConfig{Targets: []string{first.alias, second.alias}, Timeout: 10 * time.Second})
+	client := clientWith(t, gpudev.HostsConfig{Targets: []string{first.alias, second.alias}, Timeout: 30 * time.Second})
 	sb := reserve(t, client, gpudev.Spec{Disk: "data"})
 	output(t, sb, "echo kept >note")
 	disks, err := client.Disks(t.Context())

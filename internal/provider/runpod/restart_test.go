@@ -19,14 +19,19 @@ func hurry(b *behaviour) {
 	b.Programs = map[string]string{"sleep": `[ "$1" = 600 ] || exec /bin/sleep "$1"`}
 }
 
-// startRun returns once a run that can finish only from its checkpoint has saved that here.
-func startRun(t *testing.T, u *user.User) *gpudev.Run {
-	out := t.TempDir()
-	run, err := u.StartRun(t.Context(), gpudev.RunSpec{
+// needsItsCheckpoint can finish only after a restart.
+func needsItsCheckpoint(out string) gpudev.RunSpec {
+	return gpudev.RunSpec{
 		Spec:       gpudev.Spec{Duration: time.Hour, MaxSpend: 3},
 		Command:    `if [ -e ckpt/half ]; then cp ckpt/half "$GPUDEV_RESULT"; else mkdir -p ckpt; echo 7 >ckpt/half; sleep 900; fi`,
 		Checkpoint: "ckpt", CheckpointEvery: 300 * time.Millisecond, OutputDir: out,
-	})
+	}
+}
+
+// startRun returns once the run's checkpoint is here.
+func startRun(t *testing.T, u *user.User) *gpudev.Run {
+	out := t.TempDir()
+	run, err := u.StartRun(t.Context(), needsItsCheckpoint(out))
 	require.NoError(t, err)
 	go func() { _, _ = run.Wait(t.Context()) }()
 	user.Eventually(t, "the checkpoint is here", func() bool {
@@ -107,4 +112,32 @@ func TestRestartThatKeepsTheFilesButCutsAJobShortEndsThePod(t *testing.T) {
 	})
 	cloud.Restart(id)
 	user.Eventually(t, "the bill stops", func() bool { return len(cloud.Billing()) == 0 })
+}
+
+func TestATrialGoesOnFromItsCheckpointAfterItsPodRestarts(t *testing.T) {
+	t.Parallel()
+	for name, reuse := range map[string]bool{"on its own machine": false, "on a reused one": true} {
+		t.Run(name, func(t *testing.T) {
+			cloud, u := start(t, func(b *behaviour) { b.PodKeyDeletes = true })
+			out := t.TempDir()
+			done := make(chan struct{})
+			var results []gpudev.RunResult
+			var err error
+			go func() {
+				defer close(done)
+				results, err = u.Sweep(t.Context(), gpudev.SweepSpec{
+					Run: needsItsCheckpoint(out), Trials: gpudev.Grid(map[string][]string{"N": {"1"}}), MaxSpend: 6, Reuse: reuse,
+				})
+			}()
+			user.Eventually(t, "the checkpoint is here", func() bool {
+				found, _ := filepath.Glob(filepath.Join(out, "*", "ckpt", "half"))
+				return len(found) > 0
+			})
+			cloud.Restart(cloud.Billing()[0])
+			<-done
+			require.NoError(t, err)
+			assert.JSONEq(t, "7", string(results[0].Value))
+			assert.Empty(t, cloud.Existing())
+		})
+	}
 }
