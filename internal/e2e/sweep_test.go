@@ -232,13 +232,21 @@ func TestASweepSurvivesPreemptionsDroppedLinksAndItsOrchestratorsDeath(t *testin
 		return len(slices.DeleteFunc(strings.Fields(string(text)), func(line string) bool { return line != name }))
 	}
 	watcher := b.anotherClient()
+	// On a slow computer, preemptions without end would use up the last trial's restarts.
+	preemptions := o.spec().Run.Restarts - 1
+	preempt := func(id string) {
+		if preemptions > 0 {
+			preemptions--
+			_ = local.Preempt(b.stateDir, id)
+		}
+	}
 	calm := harass(7, 500*time.Millisecond, func() (ids []string) {
 		live, _ := watcher.List(t.Context(), gpudev.StatusActive)
 		for _, sb := range live {
 			ids = append(ids, sb.ID())
 		}
 		return ids
-	}, func(id string) { _ = local.Preempt(b.stateDir, id) }, func(id string) { _ = local.DropConnections(b.stateDir, id) })
+	}, preempt, func(id string) { _ = local.DropConnections(b.stateDir, id) })
 	defer calm()
 
 	kill := o.start(t)
