@@ -45,6 +45,19 @@ func margin(record *runstore.Record, entry journal.Entry) time.Duration {
 	return cmp.Or(record.Current().Margin, FetchMargin(entry.Duration, record.Plan.FetchMargin))
 }
 
+// startingMargin is that of the machine's lifetime, or of a tenancy that is shorter. It leaves the command some of the time that is left.
+func startingMargin(tenancy runstore.Tenancy, entry journal.Entry, chosen time.Duration) time.Duration {
+	lifetime := entry.Duration
+	if own := tenancy.Until.Sub(tenancy.Since); own > 0 {
+		lifetime = min(own, cmp.Or(lifetime, own))
+	}
+	margin, left := FetchMargin(lifetime, chosen), workLeft(tenancy, entry)
+	if chosen > 0 {
+		return min(margin, left-left/10)
+	}
+	return min(margin, left/2)
+}
+
 // untilLimit is how long the current attempt's command may still run.
 func untilLimit(record *runstore.Record, entry journal.Entry) time.Duration {
 	return workLeft(record.Current().Tenancy, entry) - margin(record, entry)

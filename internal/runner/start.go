@@ -52,8 +52,7 @@ func (d *driver) prepare(ctx context.Context) error {
 	if err := d.furnish(ctx, code); err != nil {
 		return err
 	}
-	entry := d.machine.Entry()
-	return d.addAttempt(runstore.Attempt{Margin: FetchMargin(entry.Duration, d.record.Plan.FetchMargin), Kept: keeping(entry)})
+	return d.addAttempt(runstore.Attempt{Kept: keeping(d.machine.Entry())})
 }
 
 // prepareTenancy is prepare on a machine that is lent.
@@ -90,12 +89,13 @@ func (d *driver) prepareTenancy(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return d.addAttempt(runstore.Attempt{Margin: tenantMargin(tenancy, d.machine.Entry(), plan.FetchMargin), Tenancy: tenancy})
+	return d.addAttempt(runstore.Attempt{Tenancy: tenancy})
 }
 
 func (d *driver) addAttempt(attempt runstore.Attempt) error {
 	files, entry := d.folder.Files(), d.machine.Entry()
 	attempt.Sandbox, attempt.Provider, attempt.ReadyAt = entry.ID, entry.Provider, time.Now()
+	attempt.Margin = startingMargin(attempt.Tenancy, entry, d.record.Plan.FetchMargin)
 	attempt.Stdout, attempt.Stderr = logtail.Size(files.Stdout()), logtail.Size(files.Stderr())
 	d.record.Attempts = append(d.record.Attempts, attempt)
 	return d.save()

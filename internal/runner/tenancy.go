@@ -16,7 +16,6 @@ import (
 	"github.com/gpudev-go/gpudev/internal/runner/logtail"
 	"github.com/gpudev-go/gpudev/internal/runner/runscript"
 	"github.com/gpudev-go/gpudev/internal/sandbox"
-	"github.com/gpudev-go/gpudev/internal/state/journal"
 	"github.com/gpudev-go/gpudev/internal/state/runstore"
 )
 
@@ -144,16 +143,6 @@ func (d *driver) vacate(news runscript.News, final bool) (again error) {
 		return errors.New("it ran out of GPU memory, perhaps beside other trials")
 	}
 	return nil
-}
-
-// tenantMargin is that of a run with the machine's lifetime, or with its own time if that is shorter.
-func tenantMargin(tenancy runstore.Tenancy, entry journal.Entry, chosen time.Duration) time.Duration {
-	own, left := tenancy.Until.Sub(tenancy.Since), workLeft(tenancy, entry)
-	margin := FetchMargin(min(own, cmp.Or(entry.Duration, own)), chosen)
-	if chosen > 0 {
-		return min(margin, left*9/10)
-	}
-	return min(margin, left/2)
 }
 
 // outOfGPUMemory is what PyTorch, TensorFlow, JAX and the libraries under them say.

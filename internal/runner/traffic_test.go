@@ -72,6 +72,16 @@ func TestADownloadIsStoppedWithMoneyLeftForItsOutputsEvenWithoutAClient(t *testi
 	}
 }
 
+func TestTheMarginAndTheMoneyKeptForOutputsLeaveTimeForTheCommand(t *testing.T) {
+	memory.Test(t, downloader(30), func(t *testing.T, r memory.Rig) {
+		billTraffic(r)
+		r.Cloud.Rate.In, r.Cloud.OutputGB = 0, 0
+		spec := training()
+		spec.Machine.MaxSpend, spec.FetchMargin = money.FromDollars(0.2), time.Hour
+		require.NoError(t, r.Run(t.Context(), spec).Err)
+	})
+}
+
 func TestARestartGetsOnlyWhatTrafficHasLeft(t *testing.T) {
 	program := func(p *memory.Process) int { downloader(100)(p); p.Preempt(); return 0 }
 	memory.Test(t, program, func(t *testing.T, r memory.Rig) {
