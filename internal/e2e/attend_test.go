@@ -77,9 +77,9 @@ func TestAnOrphanThatIsAdoptedWhileReapAsksAfterItIsKept(t *testing.T) {
 	r := newRig(t, source)
 	// It is detached while its new owner reserves, since Reserve reaps too.
 	id := r.leave(func(*journal.Entry) {})
-	adopter, err := journal.Open(r.stateDir).Read(r.reserve(gpudev.Spec{}).ID())
-	require.NoError(t, err)
 	entries := journal.Open(r.stateDir)
+	adopter, err := entries.Read(r.reserve(gpudev.Spec{}).ID())
+	require.NoError(t, err)
 	source.on(callGet, func(context.Context) error {
 		_, err := entries.Update(id, func(e *journal.Entry) error { e.Owner = adopter.Owner; return nil })
 		return err
