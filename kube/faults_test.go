@@ -19,6 +19,7 @@ import (
 
 	"github.com/gpudev-go/gpudev"
 	"github.com/gpudev-go/gpudev/internal/provider/conformance"
+	"github.com/gpudev-go/gpudev/internal/state"
 	"github.com/gpudev-go/gpudev/kube"
 )
 
@@ -195,6 +196,27 @@ func TestADetachedPodEndsItselfAtItsDeadline(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, gpudev.StatusExpired, seen.Info().Status)
 	f.reapOne()
+}
+
+func TestTheAttendantEndsAQueuedPodWhoseOwnerDied(t *testing.T) {
+	t.Parallel()
+	f := onRig(t)
+	owner := conformance.StartOwner(t, f.stateDir, f.env(), gpudev.Spec{GPU: "b200", ReadyTimeout: 5 * patience})
+	f.await("the pod is queued", func() bool { return len(f.podNames()) == 1 })
+	client, err := gpudev.New(gpudev.Config{Providers: []gpudev.Provider{kube.Provider(f.config)}, StateDir: f.stateDir})
+	require.NoError(t, err)
+	defer func() { assert.NoError(t, client.Close()) }()
+	spared, err := client.Reserve(t.Context(), gpudev.Spec{GPU: "b200", Detach: true, NoWait: true})
+	require.NoError(t, err)
+
+	owner.Kill()
+	f.await("the orphan is deleted", func() bool { return len(f.podNames()) == 1 })
+	assert.Equal(t, []string{spared.Info().Instance}, f.podNames())
+	require.NoError(t, spared.Cancel())
+	f.await("the attendant leaves", func() bool {
+		locks, _ := filepath.Glob(filepath.Join(f.stateDir, "attendants", "*.lock"))
+		return len(locks) > 0 && !slices.ContainsFunc(locks, state.Held)
+	})
 }
 
 func TestTheClusterCollectsTheSecretOfADeletedPod(t *testing.T) {

@@ -61,9 +61,10 @@ func taggedConfig(tag string) kube.Config {
 	}
 }
 
+// newClient leaves no attendant, which would race a test to the pods that it means to inspect or reap.
 func newClient(t *testing.T, config kube.Config, stateDir string, onEvent func(gpudev.Event)) *gpudev.Client {
 	t.Helper()
-	client, err := gpudev.New(gpudev.Config{Providers: []gpudev.Provider{kube.Provider(config)}, StateDir: stateDir, OnEvent: onEvent})
+	client, err := gpudev.New(gpudev.Config{Providers: []gpudev.Provider{kube.Provider(config)}, StateDir: stateDir, OnEvent: onEvent, NoAttendant: true})
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, client.Close()) })
 	return client

@@ -26,7 +26,7 @@ func asCLIUser(t *testing.T) *rig {
 }
 
 func (r *rig) open() {
-	client, err := gpudev.New(gpudev.Config{StateDir: r.stateDir})
+	client, err := gpudev.New(gpudev.Config{StateDir: r.stateDir, NoAttendant: true})
 	require.NoError(r.t, err)
 	r.t.Cleanup(func() { _ = client.Close() })
 	r.client = client
