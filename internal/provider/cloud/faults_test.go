@@ -207,8 +207,8 @@ func (r *trial) check(t *testing.T, at site, fault cloudtest.Fault) {
 	assert.NotContains(t, string(output), r.Key)
 	assert.NotContains(t, string(output), "DATA RACE")
 	if !r.struck.Load() {
-		// Which reads are made depends on timing, as when a poll falls within the release.
-		assert.True(t, strings.HasPrefix(at.route, http.MethodGet), "the call was never made")
+		// Whether a poll falls within the release depends on timing.
+		assert.True(t, at.ending && strings.HasPrefix(at.route, http.MethodGet), "the call was never made")
 		t.Log("this owner did without the call")
 	}
 	if fault != cloudtest.TooManyRequests {
