@@ -19,7 +19,7 @@ import (
 
 	"github.com/gpudev-go/gpudev"
 	"github.com/gpudev-go/gpudev/internal/provider/conformance"
-	"github.com/gpudev-go/gpudev/internal/state"
+	"github.com/gpudev-go/gpudev/internal/testkit"
 	"github.com/gpudev-go/gpudev/kube"
 )
 
@@ -213,10 +213,7 @@ func TestTheAttendantEndsAQueuedPodWhoseOwnerDied(t *testing.T) {
 	f.await("the orphan is deleted", func() bool { return len(f.podNames()) == 1 })
 	assert.Equal(t, []string{spared.Info().Instance}, f.podNames())
 	require.NoError(t, spared.Cancel())
-	f.await("the attendant leaves", func() bool {
-		locks, _ := filepath.Glob(filepath.Join(f.stateDir, "attendants", "*.lock"))
-		return len(locks) > 0 && !slices.ContainsFunc(locks, state.Held)
-	})
+	f.await("the attendant leaves", func() bool { return testkit.AttendantHasLeft(f.stateDir) })
 }
 
 func TestTheClusterCollectsTheSecretOfADeletedPod(t *testing.T) {

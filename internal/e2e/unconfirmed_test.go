@@ -14,7 +14,7 @@ import (
 
 	"github.com/gpudev-go/gpudev/internal/provider/cloud/cloudtest"
 	"github.com/gpudev-go/gpudev/internal/provider/vastai/vastaitest"
-	"github.com/gpudev-go/gpudev/internal/state"
+	"github.com/gpudev-go/gpudev/internal/testkit"
 	"github.com/gpudev-go/gpudev/internal/testkit/newcomer"
 )
 
@@ -57,10 +57,8 @@ func TestASecondStopFinishesAReleaseThatWasNotConfirmed(t *testing.T) {
 
 func TestTheAttendantFinishesAReleaseThatWasNotConfirmed(t *testing.T) {
 	run := stopDuringAnOutage(t)
-	require.Eventually(t, func() bool {
-		locks, _ := filepath.Glob(filepath.Join(run.user.Home, ".local/state/gpudev/attendants/*.lock"))
-		return len(locks) > 0 && !slices.ContainsFunc(locks, state.Held)
-	}, 5*time.Minute, 100*time.Millisecond, "the attendant's end")
+	stateDir := filepath.Join(run.user.Home, ".local/state/gpudev")
+	require.Eventually(t, func() bool { return testkit.AttendantHasLeft(stateDir) }, 5*time.Minute, 100*time.Millisecond, "the attendant's end")
 	require.Empty(t, run.cloud.Billing())
 	_, stderr := run.user.Run(run.command, "stop", run.id)
 	require.Contains(t, stderr, "had already ended")

@@ -22,7 +22,6 @@ import (
 	"github.com/gpudev-go/gpudev/internal/provider/hotaisle/hotaisletest"
 	"github.com/gpudev-go/gpudev/internal/provider/runpod/runpodtest"
 	"github.com/gpudev-go/gpudev/internal/provider/vastai/vastaitest"
-	"github.com/gpudev-go/gpudev/internal/state"
 	"github.com/gpudev-go/gpudev/internal/state/journal"
 	"github.com/gpudev-go/gpudev/internal/testkit"
 	"github.com/gpudev-go/gpudev/internal/testkit/machine"
@@ -154,11 +153,6 @@ func eventually(t *testing.T, what string, holds func() bool) {
 	require.Eventually(t, holds, 3*time.Minute, 100*time.Millisecond, what)
 }
 
-func attended(stateDir string) bool {
-	locks, _ := filepath.Glob(filepath.Join(stateDir, "attendants", "*.lock"))
-	return slices.ContainsFunc(locks, state.Held)
-}
-
 func TestAKilledProgramLeavesOnlyItsRunAndWhatItDetached(t *testing.T) {
 	machine.Require(t)
 	for name, open := range clouds {
@@ -197,7 +191,7 @@ func TestAKilledProgramLeavesOnlyItsRunAndWhatItDetached(t *testing.T) {
 				require.Equal(t, spared[1:], c.billing())
 				require.Equal(t, "<nil>", later.ask("cancel "+spared[1]))
 			}
-			eventually(t, "the attendant's end", func() bool { return !attended(stateDir) })
+			eventually(t, "the attendant's end", func() bool { return testkit.AttendantHasLeft(stateDir) })
 			assert.Empty(t, c.billing())
 
 			client, err := gpudev.New(gpudev.Config{StateDir: stateDir})
