@@ -201,6 +201,7 @@ func TestADetachedPodEndsItselfAtItsDeadline(t *testing.T) {
 func TestTheAttendantEndsAQueuedPodWhoseOwnerDied(t *testing.T) {
 	t.Parallel()
 	f := onRig(t)
+	defer testkit.AwaitAttendants(t, f.stateDir)
 	owner := conformance.StartOwner(t, f.stateDir, f.env(), gpudev.Spec{GPU: "b200", ReadyTimeout: 5 * patience})
 	f.await("the pod is queued", func() bool { return len(f.podNames()) == 1 })
 	client, err := gpudev.New(gpudev.Config{Providers: []gpudev.Provider{kube.Provider(f.config)}, StateDir: f.stateDir})
@@ -213,7 +214,6 @@ func TestTheAttendantEndsAQueuedPodWhoseOwnerDied(t *testing.T) {
 	f.await("the orphan is deleted", func() bool { return len(f.podNames()) == 1 })
 	assert.Equal(t, []string{spared.Info().Instance}, f.podNames())
 	require.NoError(t, spared.Cancel())
-	f.await("the attendant leaves", func() bool { return testkit.AttendantHasLeft(f.stateDir) })
 }
 
 func TestTheClusterCollectsTheSecretOfADeletedPod(t *testing.T) {

@@ -27,7 +27,7 @@ func (u *user) withAttendants() *user {
 }
 
 func (u *user) attendantLog() string {
-	text, _ := os.ReadFile(filepath.Join(u.stateDir(), "attendants", "log"))
+	text, _ := os.ReadFile(filepath.Join(u.StateDir(), "attendants", "log"))
 	return string(text)
 }
 
@@ -112,7 +112,7 @@ func TestReapSettlesARunWhoseClientWasKilledBeforeItStarted(t *testing.T) {
 	require.NoError(t, client.cmd.Process.Kill())
 	client.exits(-1)
 	answerAgain()
-	variables := filepath.Join(u.stateDir(), "runs", u.only("runs", "--status", "interrupted")["id"].(string), "env.json")
+	variables := filepath.Join(u.StateDir(), "runs", u.only("runs", "--status", "interrupted")["id"].(string), "env.json")
 	require.FileExists(t, variables)
 
 	u.ok("reap")

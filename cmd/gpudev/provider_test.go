@@ -28,14 +28,14 @@ func TestGPUListShowsOffersOrTypes(t *testing.T) {
 
 func TestWhoamiSaysWhatIsWrong(t *testing.T) {
 	u := newUser(t)
-	require.Regexp(t, `(?s)by default.*✓ local.*SSH keys:.*`+u.stateDir(), u.ok("whoami").stdout)
+	require.Regexp(t, `(?s)by default.*✓ local.*SSH keys:.*`+u.StateDir(), u.ok("whoami").stdout)
 
 	u.Env = append(u.Env, "GPUDEV_PROVIDER=local, Kubernetes,runpod")
 	shown := u.exits(1, "whoami").stdout
 	require.Regexp(t, `by GPUDEV_PROVIDER.*\n  ✓ local.*\n  ✗ kubernetes: .*KUBECONFIG.*\n  ✗ runpod: .*RUNPOD_API_KEY\n`, shown)
 	require.NotContains(t, shown, "Config.")
 	who := decode[record](t, u.ok("whoami", "--json", "--provider", "local").stdout)
-	require.Subset(t, who, record{"chosen_by": "--provider", "state_dir": u.stateDir(), "keys": []any{}})
+	require.Subset(t, who, record{"chosen_by": "--provider", "state_dir": u.StateDir(), "keys": []any{}})
 }
 
 func TestVersionNamesTheBuild(t *testing.T) {

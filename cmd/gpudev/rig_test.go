@@ -58,8 +58,6 @@ func newUser(t *testing.T) *user {
 	return u
 }
 
-func (u *user) stateDir() string { return filepath.Join(u.Home, ".local/state/gpudev") }
-
 func (u *user) write(name, text string) {
 	path := filepath.Join(u.project, name)
 	require.NoError(u.t, os.MkdirAll(filepath.Dir(path), 0o755))

@@ -175,7 +175,7 @@ func TestFollowingReplacesAPreemptedMachineWithoutBeingToldWhere(t *testing.T) {
 		`if [ -e ckpt/step ]; then echo "resumed at $(cat ckpt/step)"; exit 3; fi; echo 5 > ckpt/step; sleep 600`)
 	following := u.start("logs", "-f", id)
 	eventually(t, "the checkpoint", func() bool { return exists(filepath.Join(u.project, "got/ckpt/step")) })
-	require.NoError(t, local.Preempt(u.stateDir(), u.only("list")["id"].(string)))
+	require.NoError(t, local.Preempt(u.StateDir(), u.only("list")["id"].(string)))
 	following.await("resumed at 5")
 	following.exits(3)
 	u.requireNothingRuns()

@@ -70,8 +70,8 @@ def run():
 	for _, call := range cloud.Calls("") {
 		seen += call.Path + call.Body
 	}
-	own := filepath.Join(u.stateDir(), "secrets", "TOKEN")
-	require.NoError(t, filepath.WalkDir(u.stateDir(), func(path string, entry fs.DirEntry, err error) error {
+	own := filepath.Join(u.StateDir(), "secrets", "TOKEN")
+	require.NoError(t, filepath.WalkDir(u.StateDir(), func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && entry.Type().IsRegular() && path != own {
 			text, _ := os.ReadFile(path)
 			seen += string(text)

@@ -113,12 +113,8 @@ func TestFailuresEndASweepAndCanBeRetried(t *testing.T) {
 	require.Equal(t, 3, strings.Count(u.ok(append(sweep, "--retry-failed")...).stdout, " ok\n"))
 }
 
-// attended lets the commands leave an attendant behind.
-func (u *user) attended() { u.Env = append(u.Env, "GPUDEV_NO_ATTENDANT=0") }
-
 func TestADetachedSweepIsListedShownAndAwaited(t *testing.T) {
-	u := newUser(t)
-	u.attended()
+	u := newUser(t).withAttendants()
 	wait, open := u.gate()
 	name := u.id("sweep", "--detach", "--grid", "N=1,2,3", "--parallel", "1", "--maximize", "loss", "[ $N = 1 ] || "+wait+"; "+reportLoss)
 	require.Regexp(t, `^sweep-\w+$`, name)
@@ -134,8 +130,7 @@ func TestADetachedSweepIsListedShownAndAwaited(t *testing.T) {
 }
 
 func TestASweepIsStoppedByItsName(t *testing.T) {
-	u := newUser(t)
-	u.attended()
+	u := newUser(t).withAttendants()
 	require.Equal(t, "long", u.id("sweep", "-d", "--name", "long", "--grid", "N=1,2", "--reuse", "--parallel", "1", "sleep 600"))
 	u.awaitStatus("active")
 	require.Contains(t, u.ok("sweeps", "stop", "long").stderr, resumeLong)

@@ -80,7 +80,7 @@ func TestASecondCtrlCWarnsAndAThirdNamesWhatIsLeft(t *testing.T) {
 		s.press(ctrlC)
 		s.await("Stopping")
 		eventually(t, "the stop to be noted", func() bool {
-			marks, _ := filepath.Glob(filepath.Join(u.stateDir(), "runs/*/stop"))
+			marks, _ := filepath.Glob(filepath.Join(u.StateDir(), "runs/*/stop"))
 			return len(marks) > 0
 		})
 		s.press(ctrlC)

@@ -92,7 +92,7 @@ func TestHelpGoesToStdout(t *testing.T) {
 	require.Contains(t, u.ok("run", "--help").stdout, "--max-spend dollars")
 	require.Contains(t, u.ok("help", "disk").stdout, "clone")
 	require.Contains(t, u.ok("completion", "bash").stdout, "__complete")
-	require.NoDirExists(t, u.stateDir())
+	require.NoDirExists(t, u.StateDir())
 }
 
 func TestAUsersWordsArePrintedUnchanged(t *testing.T) {

@@ -105,6 +105,6 @@ func TestAnotherModuleRunsItWithHomeDevPaths(t *testing.T) {
 
 	output, _ := u.Run(goTool, "run", "-buildvcs=false", ".")
 	requireResults(t, u, output)
-	disks := filepath.Join(u.Home, ".local/state/gpudev/local/disks")
+	disks := filepath.Join(u.StateDir(), "local/disks")
 	require.Equal(t, []string{disks + "/exp-high-lr", disks + "/exp-low-lr", disks + "/llama-finetune", disks + "/my-project"}, u.Leftovers())
 }

@@ -4,11 +4,9 @@ package e2e
 
 import (
 	"net/http"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -57,8 +55,7 @@ func TestASecondStopFinishesAReleaseThatWasNotConfirmed(t *testing.T) {
 
 func TestTheAttendantFinishesAReleaseThatWasNotConfirmed(t *testing.T) {
 	run := stopDuringAnOutage(t)
-	stateDir := filepath.Join(run.user.Home, ".local/state/gpudev")
-	require.Eventually(t, func() bool { return testkit.AttendantHasLeft(stateDir) }, 5*time.Minute, 100*time.Millisecond, "the attendant's end")
+	testkit.AwaitAttendants(t, run.user.StateDir())
 	require.Empty(t, run.cloud.Billing())
 	_, stderr := run.user.Run(run.command, "stop", run.id)
 	require.Contains(t, stderr, "had already ended")

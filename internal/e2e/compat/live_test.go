@@ -43,7 +43,7 @@ func (u upgrader) leave(work string, spec object) *exec.Cmd {
 
 // upgrade opens the folder that the release has chosen by default.
 func (u upgrader) upgrade() *gpudev.Client {
-	return open(u.t, filepath.Join(u.Home, ".local/state/gpudev"))
+	return open(u.t, u.StateDir())
 }
 
 func (u upgrader) requireAllReleased(ctx context.Context, client *gpudev.Client) {

@@ -163,6 +163,7 @@ func TestAKilledProgramLeavesOnlyItsRunAndWhatItDetached(t *testing.T) {
 			t.Cleanup(func() {
 				log, _ := os.ReadFile(filepath.Join(stateDir, "attendants", "log"))
 				t.Logf("the attendant's log:\n%s", log)
+				testkit.AwaitAttendants(t, stateDir)
 			})
 
 			victim := start(t, env)
@@ -176,6 +177,7 @@ func TestAKilledProgramLeavesOnlyItsRunAndWhatItDetached(t *testing.T) {
 			c.stopBooting()
 			booting := victim.ask("booting")
 			require.ElementsMatch(t, append([]string{owned, booting}, spared...), c.billing())
+			require.Len(t, testkit.Attendants(stateDir), 1)
 
 			victim.kill()
 			eventually(t, "the end of what it owned", func() bool {
@@ -191,7 +193,7 @@ func TestAKilledProgramLeavesOnlyItsRunAndWhatItDetached(t *testing.T) {
 				require.Equal(t, spared[1:], c.billing())
 				require.Equal(t, "<nil>", later.ask("cancel "+spared[1]))
 			}
-			eventually(t, "the attendant's end", func() bool { return testkit.AttendantHasLeft(stateDir) })
+			testkit.AwaitAttendants(t, stateDir)
 			assert.Empty(t, c.billing())
 
 			client, err := gpudev.New(gpudev.Config{StateDir: stateDir})

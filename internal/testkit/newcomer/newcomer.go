@@ -31,8 +31,13 @@ type User struct {
 // New returns the user who runs the test, with a new home folder.
 func New(t testing.TB) *User {
 	home := openDir(t)
-	return &User{t: t, Home: home, Env: []string{"HOME=" + home, "PATH=" + os.Getenv("PATH"), "CUDA_VISIBLE_DEVICES="}}
+	u := &User{t: t, Home: home, Env: []string{"HOME=" + home, "PATH=" + os.Getenv("PATH"), "CUDA_VISIBLE_DEVICES="}}
+	t.Cleanup(func() { testkit.AwaitAttendants(t, u.StateDir()) }) // or one may write while the home is removed
+	return u
 }
+
+// StateDir is the user's default state folder.
+func (u *User) StateDir() string { return filepath.Join(u.Home, ".local/state/gpudev") }
 
 // NonRoot is New, but for nobody if the test runs as root.
 func NonRoot(t testing.TB) *User {
@@ -99,7 +104,7 @@ func (u *User) Run(program string, args ...string) (stdout, stderr string) {
 // Leftovers lists the user's local sandboxes and disks, and on Linux the
 // processes that were started for them.
 func (u *User) Leftovers() []string {
-	left, _ := filepath.Glob(filepath.Join(u.Home, ".local/state/gpudev/local/*/*"))
+	left, _ := filepath.Glob(filepath.Join(u.StateDir(), "local/*/*"))
 	processes, _ := filepath.Glob("/proc/[0-9]*/environ")
 	for _, path := range processes {
 		if env, _ := os.ReadFile(path); bytes.Contains(env, []byte(u.Home)) {
