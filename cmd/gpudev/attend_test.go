@@ -21,11 +21,6 @@ import (
 	"github.com/gpudev-go/gpudev/internal/testkit/machine"
 )
 
-func (u *user) withAttendants() *user {
-	u.Env = append(u.Env, "GPUDEV_NO_ATTENDANT=0")
-	return u
-}
-
 func (u *user) attendantLog() string {
 	text, _ := os.ReadFile(filepath.Join(u.StateDir(), "attendants", "log"))
 	return string(text)

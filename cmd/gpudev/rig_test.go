@@ -58,6 +58,11 @@ func newUser(t *testing.T) *user {
 	return u
 }
 
+func (u *user) withAttendants() *user {
+	u.Env = append(u.Env, "GPUDEV_NO_ATTENDANT=0")
+	return u
+}
+
 func (u *user) write(name, text string) {
 	path := filepath.Join(u.project, name)
 	require.NoError(u.t, os.MkdirAll(filepath.Dir(path), 0o755))
