@@ -13,6 +13,7 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"github.com/gpudev-go/gpudev"
+	"github.com/gpudev-go/gpudev/internal/testkit"
 )
 
 // patience is generous, because a live provider or a loaded machine is slow.
@@ -93,6 +94,7 @@ type bench struct {
 
 func newBench(t *testing.T, subject Subject) *bench {
 	b := &bench{Subject: subject, stateDir: t.TempDir()}
+	t.Cleanup(func() { testkit.AwaitAttendants(t, b.stateDir) })
 	t.Cleanup(func() { b.requireNothingBills(t) })
 	b.client = b.newClient(t)
 	return b
