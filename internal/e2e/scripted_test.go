@@ -24,9 +24,10 @@ type script struct {
 	cloud *local.Cloud
 
 	traits  func(*provider.Traits)
-	offers  []provider.Offer              // in place of the cloud's own
-	clone   func(provider.Machines) error // runs before a clone is made
-	machine func(*provider.Machine)       // changes what Create and Get report
+	offers  []provider.Offer                      // in place of the cloud's own
+	clone   func(provider.Machines) error         // runs before a clone is made
+	machine func(*provider.Machine)               // changes what Create and Get report
+	read    func(provider.Ref, *provider.Machine) // changes what Get alone reports
 	access  func(*provider.Access)
 	// rented makes it like a GPU cloud: only the watchdog ends a machine, and its host key is not known.
 	rented   bool
@@ -197,7 +198,11 @@ func (d *scriptedDriver) Get(ctx context.Context, ref provider.Ref) (provider.Ma
 	if err := d.enter(ctx, callGet); err != nil {
 		return provider.Machine{}, err
 	}
-	return d.report(d.scriptedBase.Get(ctx, ref))
+	m, err := d.report(d.scriptedBase.Get(ctx, ref))
+	if err == nil && d.read != nil {
+		d.read(ref, &m)
+	}
+	return m, err
 }
 
 func (d *scriptedDriver) List(ctx context.Context, filter provider.Filter) ([]provider.Machine, error) {

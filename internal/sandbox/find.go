@@ -70,7 +70,7 @@ func (m *Manager) find(ctx context.Context, filter provider.Filter) ([]*Sandbox,
 		machines, err := b.driver.List(ctx, filter)
 		var found []*Sandbox
 		for _, machine := range machines {
-			if strings.HasPrefix(machine.ID, filter.Prefix) {
+			if strings.HasPrefix(machine.ID, filter.Prefix) && !m.needsRead(machine) {
 				found = append(found, m.listedHandle(b, machine))
 			}
 		}
@@ -109,6 +109,15 @@ func (m *Manager) find(ctx context.Context, filter provider.Filter) ([]*Sandbox,
 		return cmp.Or(x.record.snapshot().CreatedAt.Compare(y.record.snapshot().CreatedAt), cmp.Compare(x.id, y.id))
 	})
 	return found, errors.Join(listErr, liveErr, endedErr, refreshErr)
+}
+
+// needsRead holds for news of the end of a journaled machine. A listing lacks the notes that may say why it ended.
+func (m *Manager) needsRead(listed provider.Machine) bool {
+	if !listed.Status.Ended() {
+		return false
+	}
+	entry, err := m.journal.Read(listed.ID)
+	return err == nil && !entry.Released
 }
 
 // listedHandle returns a handle on a machine that a provider has listed.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"time"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
@@ -35,11 +36,10 @@ func (s *Sandbox) refresh(ctx context.Context) error {
 	if s.record.beingRequested() {
 		return nil
 	}
-	machine, err := s.backend.driver.Get(ctx, s.record.ref())
+	machine, err := s.read(ctx)
 	if errors.Is(err, provider.ErrElsewhere) {
 		return s.backend.wrap(err)
 	}
-	s.record.reload()
 	vanished := errors.Is(err, errs.ErrNotFound)
 	if err == nil || vanished {
 		s.readBill(ctx, vanished || machine.Status.Ended())
@@ -60,6 +60,19 @@ func (s *Sandbox) refresh(ctx context.Context) error {
 	}
 	s.record.storeMeter(storeMeterEvery)
 	return s.backend.wrap(err)
+}
+
+// read asks again if a machine has ended and a note was saved meanwhile, since that may say why.
+func (s *Sandbox) read(ctx context.Context) (provider.Machine, error) {
+	for {
+		ref := s.record.ref()
+		machine, err := s.backend.driver.Get(ctx, ref)
+		s.record.reload()
+		ended := machine.Status.Ended() || errors.Is(err, errs.ErrNotFound)
+		if !ended || maps.Equal(ref.Notes, s.record.snapshot().Notes) {
+			return machine, err
+		}
+	}
 }
 
 // startWatching follows the machine from now on, so that its end is noticed.
