@@ -93,12 +93,12 @@ func (d *driver) admit(ctx context.Context, req provider.Request, notes provider
 }
 
 func (d *driver) request(ctx context.Context, r *region, m message, p placement, req provider.Request) error {
-	lastGPUs := p.behindWarmPods(req.Offer)
 	if p.warmFor(req.Want) {
-		if claimed, err := d.claim(ctx, r, m, lastGPUs, req.Notify); claimed || err != nil {
+		if claimed, err := d.claim(ctx, r, m, req.Notify); claimed || err != nil {
 			return err
 		}
-	} else if lastGPUs {
+	}
+	if p.behindWarmPods(req.Offer) {
 		req.Notify("Warm pods may hold the last free " + p.kind.name + " GPUs, and OSDC does not evict them: the request may stay in preparing until others are released")
 	}
 	// The queue may deliver a message twice, and each delivery could take a warm
@@ -106,10 +106,6 @@ func (d *driver) request(ctx context.Context, r *region, m message, p placement,
 	if m.NoDisk && (m.Ref == "" || strings.EqualFold(m.Ref, "master")) {
 		m.Ref = "main"
 	}
-	return d.enqueue(ctx, r, m)
-}
-
-func (d *driver) enqueue(ctx context.Context, r *region, m message) error {
 	err := r.sendOnce(ctx, m)
 	if err == nil || provider.IsRefused(err) {
 		return err
@@ -149,10 +145,7 @@ func readTicket(path string) (ticket, error) {
 // Two claims that overlap can be given one pod, so claims from one state folder
 // take turns. A lock alone would not do: a claim runs on after its reply is
 // lost or its process has died.
-//
-// If warm pods hold the last GPUs, a cold pod could not start. So the queue then
-// makes a claim that the Function URL refuses, although it may make it twice.
-func (d *driver) claim(ctx context.Context, r *region, m message, lastGPUs bool, notify func(string)) (claimed bool, err error) {
+func (d *driver) claim(ctx context.Context, r *region, m message, notify func(string)) (claimed bool, err error) {
 	skip := func(why error) bool {
 		d.logger.Debug("starting cold", "id", m.ReservationID, "reason", why)
 		return false
@@ -176,15 +169,9 @@ func (d *driver) claim(ctx context.Context, r *region, m message, lastGPUs bool,
 	if errors.Is(err, errForbidden) && !d.claimDenied.Swap(true) {
 		notify("OSDC refuses to hand over warm pods, so starts are slower: your AWS role needs lambda:InvokeFunction beside lambda:InvokeFunctionUrl and lambda:GetFunctionUrlConfig")
 	}
-	switch {
-	case err != nil && !provider.IsRefused(err):
+	if err != nil && !provider.IsRefused(err) {
 		unlock()
 		return true, d.adopt(ctx, r, m.ReservationID, err)
-	case err != nil && lastGPUs:
-		if err = d.enqueue(ctx, r, m); provider.IsRefused(err) {
-			_ = os.Remove(path)
-		}
-		return true, err
 	}
 	_ = os.Remove(path)
 	switch {

@@ -58,12 +58,22 @@ func TestAnOfferSaysWhetherItWouldWait(t *testing.T) {
 	}
 }
 
-func TestTheQueueMayGiveTheWarmPodThatHoldsTheLastGPU(t *testing.T) {
+func TestARequestBehindAWarmPodWarnsAndLeavesNoPodIfDeliveredTwice(t *testing.T) {
 	r := start(t, osdctest.Config{NoSSH: true, Warm: 1})
 	r.SetFaults(osdctest.PublishedPolicy)
 	r.SetCapacity(osdctest.Prod, "h100", 1)
-	sb := r.request(gpudev.Spec{GPU: "h100"}, "active")
-	assert.Equal(t, true, r.Item(sb.ID())["warm_claimed"])
+	var told news
+	sb := r.reserve(gpudev.Spec{GPU: "h100", NoWait: true, OnEvent: told.add})
+	r.eventually(func() bool { return r.Item(sb.ID()).Text("status") != "" })
+
+	r.SetCapacity(osdctest.Prod, "h100", 3)
+	r.await(sb.ID(), "active")
+	r.Quiesce()
+	r.redeliver(r.Calls("SendMessage")[0])
+	assert.Len(t, r.Pods(), 1)
+	require.NoError(t, sb.Cancel())
+	assert.Len(t, told.with("Warm pods may hold the last free h100"), 1)
+	r.requireNothingLeft()
 }
 
 func TestARefusedClaimNamesTheMissingRightOnce(t *testing.T) {
