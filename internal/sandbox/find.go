@@ -70,8 +70,11 @@ func (m *Manager) find(ctx context.Context, filter provider.Filter) ([]*Sandbox,
 		machines, err := b.driver.List(ctx, filter)
 		var found []*Sandbox
 		for _, machine := range machines {
-			if strings.HasPrefix(machine.ID, filter.Prefix) && !m.needsRead(machine) {
-				found = append(found, m.listedHandle(b, machine))
+			if !strings.HasPrefix(machine.ID, filter.Prefix) {
+				continue
+			}
+			if s := m.listedHandle(b, machine); s != nil {
+				found = append(found, s)
 			}
 		}
 		return found, b.wrap(err)
@@ -111,20 +114,15 @@ func (m *Manager) find(ctx context.Context, filter provider.Filter) ([]*Sandbox,
 	return found, errors.Join(listErr, liveErr, endedErr, refreshErr)
 }
 
-// needsRead holds for news of the end of a journaled machine. A listing lacks the notes that may say why it ended.
-func (m *Manager) needsRead(listed provider.Machine) bool {
-	if !listed.Status.Ended() {
-		return false
-	}
-	entry, err := m.journal.Read(listed.ID)
-	return err == nil && !entry.Released
-}
-
-// listedHandle returns a handle on a machine that a provider has listed.
+// listedHandle returns a handle on a machine that a provider has listed. It is nil for news of a
+// journaled machine's end, which must be read with its notes, since those may say why.
 func (m *Manager) listedHandle(b *backend, machine provider.Machine) *Sandbox {
 	s := m.handleOn(b, machine.ID)
-	// A listing may lag behind what a handle that is in use knows.
-	if !s.record.snapshot().Released && !m.tracks(s) {
+	switch {
+	case s.record.snapshot().Released:
+	case s.record.journaled() && machine.Status.Ended():
+		return nil
+	case !m.tracks(s): // a listing may lag behind what a handle that is in use knows
 		s.observe(machine)
 	}
 	return s
