@@ -209,6 +209,7 @@ func TestTheAttendantEndsAQueuedPodWhoseOwnerDied(t *testing.T) {
 	defer func() { assert.NoError(t, client.Close()) }()
 	spared, err := client.Reserve(t.Context(), gpudev.Spec{GPU: "b200", Detach: true, NoWait: true})
 	require.NoError(t, err)
+	require.NotEmpty(t, testkit.Attendants(f.stateDir))
 
 	owner.Kill()
 	f.await("the orphan is deleted", func() bool { return len(f.podNames()) == 1 })

@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"net/http"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -55,6 +56,7 @@ func TestASecondStopFinishesAReleaseThatWasNotConfirmed(t *testing.T) {
 
 func TestTheAttendantFinishesAReleaseThatWasNotConfirmed(t *testing.T) {
 	run := stopDuringAnOutage(t)
+	require.FileExists(t, filepath.Join(run.user.StateDir(), "attendants", "log"))
 	testkit.AwaitAttendants(t, run.user.StateDir())
 	require.Empty(t, run.cloud.Billing())
 	_, stderr := run.user.Run(run.command, "stop", run.id)

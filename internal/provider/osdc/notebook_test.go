@@ -19,7 +19,6 @@ func TestTheNotebookRunsUnchangedForAUserOfTheCLI(t *testing.T) {
 	server := osdctest.Start(t, osdctest.Config{Warm: 1})
 	user := newcomer.New(t)
 	user.Env = append(user.Env, server.Env()...)
-	defer testkit.AwaitAttendants(t, filepath.Join(server.Home, ".local/state/gpudev")) // Env has moved the home
 	output, events := user.Run(newcomer.Build(t, "../../../examples/notebook"), "-gpu", "h100", "-count", "4", "-finetune-count", "8", "-spot")
 
 	assert.Contains(t, events, "4× H100 on osdc")

@@ -24,6 +24,7 @@ import (
 	"github.com/gpudev-go/gpudev"
 	"github.com/gpudev-go/gpudev/internal/base/tree"
 	"github.com/gpudev-go/gpudev/internal/provider/osdc"
+	"github.com/gpudev-go/gpudev/internal/testkit"
 	"github.com/gpudev-go/gpudev/internal/testkit/machine"
 )
 
@@ -131,6 +132,7 @@ func Start(t testing.TB, config Config) *Server {
 		}
 		_ = tree.Remove(s.dir)
 	})
+	t.Cleanup(func() { testkit.AwaitAttendants(t, filepath.Join(s.Home, ".local/state/gpudev")) })
 	return s
 }
 
