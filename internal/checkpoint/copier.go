@@ -14,9 +14,14 @@ import (
 	"github.com/gpudev-go/gpudev/internal/remote/filesync"
 )
 
-// Folder is the checkpoint folder on a machine. filesync documents List and Fetch.
-type Folder interface {
+// lister lists the checkpoint folder on a machine, as filesync does.
+type lister interface {
 	List(ctx context.Context) (filesync.Listing, error)
+}
+
+// Folder is the checkpoint folder on a machine. filesync documents Fetch.
+type Folder interface {
+	lister
 	Fetch(ctx context.Context, local string, files []filesync.File) (changed []string, _ error)
 	// Send uploads a local folder's content. With mirror, it then deletes all else.
 	Send(ctx context.Context, local string, mirror bool) error
@@ -24,10 +29,11 @@ type Folder interface {
 
 // Copier moves a checkpoint between one machine and its generations. One goroutine at a time uses it.
 type Copier struct {
-	generations Generations
-	folder      Folder
-	period      time.Duration
-	history     *history
+	storage storage
+	folder  lister
+	notify  event.Listener
+	period  time.Duration
+	history *history
 
 	copiedAt     time.Time
 	waitingSince map[string]time.Time // by the pattern of a save that is not copied; zero once that has been said
@@ -37,18 +43,22 @@ type Copier struct {
 
 // NewCopier touches nothing. A save counts as whole once it has been at rest for period.
 func NewCopier(generations Generations, folder Folder, period time.Duration) *Copier {
+	return newCopier(local{generations, folder}, folder, generations.Notify, period)
+}
+
+func newCopier(storage storage, folder lister, notify event.Listener, period time.Duration) *Copier {
 	return &Copier{
-		generations: generations, folder: folder, period: period, history: newHistory(period),
+		storage: storage, folder: folder, notify: notify, period: period, history: newHistory(period),
 		waitingSince: map[string]time.Time{}, gone: map[string]time.Time{}, viewBehind: true,
 	}
 }
 
 func (c *Copier) compare(ctx context.Context) (comparison, error) {
-	last, err := c.generations.newest()
+	last, intact, err := c.storage.load(ctx)
 	if err != nil {
 		return comparison{}, err
 	}
-	last.saves = c.generations.intact(last)
+	last.saves = intact
 	listing, err := c.folder.List(ctx)
 	if errors.Is(err, fs.ErrNotExist) {
 		listing.Now = c.history.now
@@ -75,7 +85,7 @@ func (c *Copier) Look(ctx context.Context, stillRunning func(context.Context) er
 	again = max(again-rand.N(again/4+1), time.Since(began))
 	next := update{comparison: found, take: newestFirst(whole), settled: c.noteDeleted(found, pending)}
 	if len(whole) == 0 && len(next.dropped(found.last.saves)) == 0 {
-		return again, c.catchUpView(found.last)
+		return again, c.catchUpView(ctx, found.last)
 	}
 	if err := stillRunning(ctx); err != nil {
 		return c.period, err
@@ -97,9 +107,9 @@ func (c *Copier) Look(ctx context.Context, stillRunning func(context.Context) er
 }
 
 // catchUpView finishes what a crash or an error has left undone.
-func (c *Copier) catchUpView(last generation) (err error) {
+func (c *Copier) catchUpView(ctx context.Context, last generation) (err error) {
 	if c.viewBehind {
-		err = c.generations.show(last)
+		err = c.storage.tidy(ctx, last)
 		c.viewBehind = err != nil
 	}
 	return err
@@ -145,8 +155,8 @@ func (c *Copier) warnOfStarvation(waiting map[string]string) {
 			c.waitingSince[key] = time.Now()
 		case !since.IsZero() && time.Since(since) > time.Duration(patience(int64(c.period)))+3*c.period:
 			c.waitingSince[key] = time.Time{}
-			c.generations.Notify(event.New(event.Warning, "%s has been changing for %s, and no whole save of it could be copied. Save less often, or shorten {RunSpec.CheckpointEvery}",
-				filepath.Join(c.generations.Checkpoint, name), human.Duration(time.Since(since))))
+			c.notify(event.New(event.Warning, "%s has been changing for %s, and no whole save of it could be copied. Save less often, or shorten {RunSpec.CheckpointEvery}",
+				filepath.Join(c.storage.names().checkpoint, name), human.Duration(time.Since(since))))
 		}
 	}
 }

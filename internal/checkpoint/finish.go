@@ -3,10 +3,9 @@ package checkpoint
 import (
 	"context"
 	"maps"
-	"path/filepath"
+	"time"
 
 	"github.com/gpudev-go/gpudev/internal/base/event"
-	"github.com/gpudev-go/gpudev/internal/remote/filesync"
 )
 
 // Left says what a command has left in its checkpoint folder.
@@ -23,16 +22,16 @@ func (c *Copier) Finish(ctx context.Context, ending Ending) (Left, error) {
 		if err != nil {
 			return Left{}, err
 		}
-		trusted, doubtful := ending.sort(found, int64(c.period))
-		next := update{comparison: found, take: newestFirst(trusted), settled: func(save) bool { return len(doubtful) == 0 }}
-		if len(next.take) < len(trusted) && triesLeft == 3 {
+		next, doubtful := ending.lastUpdate(found, c.period)
+		trusted := next.take
+		if newest := newestFirst(trusted); len(newest) < len(trusted) && triesLeft == 3 {
 			triesLeft--
+			next.take, next.dropAll = newest, false
 			if _, err := c.apply(ctx, next); err != nil {
 				return Left{}, err
 			}
 			continue
 		}
-		next.take, next.dropAll = trusted, ending.succeeded() && len(doubtful) == 0
 		taken, err := c.apply(ctx, next)
 		if err != nil {
 			return Left{}, err
@@ -46,6 +45,13 @@ func (c *Copier) Finish(ctx context.Context, ending Ending) (Left, error) {
 		}
 		return Left{Nothing: len(found.listed)+len(found.last.saves) == 0, Doubted: len(doubtful) > 0}, c.fetchDoubtful(ctx, doubtful)
 	}
+}
+
+// lastUpdate takes the saves that the ending has left whole.
+func (e Ending) lastUpdate(found comparison, period time.Duration) (_ update, doubtful saves) {
+	trusted, doubtful := e.sort(found, int64(period))
+	noDoubt := len(doubtful) == 0
+	return update{comparison: found, take: trusted, settled: func(save) bool { return noDoubt }, dropAll: noDoubt && e.succeeded()}, doubtful
 }
 
 // sort parts the saves that differ from their copies. One may be doubtful, and yet have a part that is trusted.
@@ -70,22 +76,17 @@ func (c *Copier) fetchDoubtful(ctx context.Context, doubtful saves) error {
 	if len(doubtful) == 0 {
 		return nil
 	}
-	g := c.generations
-	newest, err := g.newest()
-	if err != nil {
+	files := doubtful.files()
+	for i := range files {
+		files[i].Log = true // as much of it as there is
+	}
+	if err := c.storage.putAside(ctx, files); err != nil {
 		return err
 	}
-	aside, copyOf := g.View()+".unverified-"+g.RunID, copiesIn(g.dir(newest), newest.saves)
-	var wanted []filesync.File
-	for _, file := range doubtful.files() {
-		if copied := copyOf(file); copied == "" || share(copied, filepath.Join(aside, file.Path)) != nil {
-			file.Log = true // as much of it as there is
-			wanted = append(wanted, file)
-		}
-	}
-	if _, err := c.folder.Fetch(ctx, aside, wanted); err != nil {
-		return err
-	}
-	g.Notify(event.New(event.Notice, "its end may have cut off a save, which is in %s. Only whole saves are in %s", aside, g.View()))
+	c.notify(c.storage.names().doubt())
 	return nil
+}
+
+func (n names) doubt() event.Event {
+	return event.New(event.Notice, "its end may have cut off a save, which is in %s. Only whole saves are in %s", n.aside, n.view)
 }

@@ -50,25 +50,6 @@ type generation struct {
 
 func (g Generations) dir(of generation) string { return g.path(strconv.Itoa(of.number)) }
 
-// manifest is a generation as it is stored. Its JSON is part of the state format.
-type manifest struct {
-	Number  int          `json:"number"`
-	Files   []storedFile `json:"files"`
-	Claimed bool         `json:"claimed,omitzero"`
-	Retired [][]byte     `json:"retired,omitempty"`
-}
-
-// storedFile is a file's version on the machine. Names are bytes, which JSON cannot mend.
-type storedFile struct {
-	Path      []byte `json:"path"`
-	Link      []byte `json:"link,omitempty"`
-	Size      int64  `json:"size"`
-	Modified  int64  `json:"modified"`
-	Inode     uint64 `json:"inode,omitzero"`
-	Log       bool   `json:"log,omitzero"`
-	Rewritten bool   `json:"rewritten,omitzero"`
-}
-
 // Exist reports whether there is a generation, even an empty one.
 func (g Generations) Exist() bool {
 	_, err := os.Stat(g.path("manifest.json"))
@@ -81,28 +62,11 @@ func (g Generations) newest() (generation, error) {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return generation{}, errs.Errorf("read the checkpoint's copy: %w", err).Hint("delete that file to copy the checkpoint anew")
 	}
-	newest := generation{number: stored.Number, claimed: stored.Claimed, rewritten: map[string]bool{}}
-	files := make([]filesync.File, len(stored.Files))
-	for i, f := range stored.Files {
-		files[i] = filesync.File{Path: string(f.Path), Link: string(f.Link), Size: f.Size, Modified: f.Modified, Inode: f.Inode, Log: f.Log}
-		newest.rewritten[files[i].Path] = f.Rewritten
-	}
-	for _, name := range stored.Retired {
-		newest.retired = append(newest.retired, string(name))
-	}
-	newest.saves = group(files)
-	return newest, nil
+	return stored.generation(), nil
 }
 
 func (g Generations) store(newest generation) error {
-	stored := manifest{Number: newest.number, Claimed: newest.claimed}
-	for _, f := range newest.saves.files() {
-		stored.Files = append(stored.Files, storedFile{[]byte(f.Path), []byte(f.Link), f.Size, f.Modified, f.Inode, f.Log, newest.rewritten[f.Path]})
-	}
-	for _, name := range newest.retired {
-		stored.Retired = append(stored.Retired, []byte(name))
-	}
-	if err := state.WriteJSON(g.path("manifest.json"), stored); err != nil {
+	if err := state.WriteJSON(g.path("manifest.json"), newest.manifest()); err != nil {
 		return err
 	}
 	state.SyncDir(g.path(""))

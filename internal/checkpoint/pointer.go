@@ -1,32 +1,35 @@
 package checkpoint
 
 import (
-	"os"
+	"context"
 	"path"
 	"slices"
 	"strings"
 	"unicode"
-
-	"github.com/gpudev-go/gpudev/internal/remote/filesync"
 )
 
 // largestPointer is the size up to which a file, such as "latest", may name a step's folder.
 const largestPointer = 512
 
-// pointers holds the text of each link and small file of a save that is not a step's. local finds a file's copy.
-func pointers(s save, local func(filesync.File) string) (texts []string) {
-	if s.pattern != s.name {
-		return nil
-	}
-	for _, file := range s.state {
-		if file.Link != "" {
-			texts = append(texts, file.Link)
-		} else if file.Size <= largestPointer {
-			text, _ := os.ReadFile(local(file)) // what is not there points nowhere
-			texts = append(texts, strings.TrimSpace(string(text)))
+// pointers holds the text of each link and small file of the saves that are not a step's.
+func pointers(ctx context.Context, in draft, of ...save) (texts []string, _ error) {
+	for _, s := range of {
+		if s.pattern != s.name {
+			continue
+		}
+		for _, file := range s.state {
+			if file.Link != "" {
+				texts = append(texts, file.Link)
+			} else if file.Size <= largestPointer {
+				text, err := in.read(ctx, file)
+				if err != nil {
+					return nil, err
+				}
+				texts = append(texts, strings.TrimSpace(text))
+			}
 		}
 	}
-	return texts
+	return texts, nil
 }
 
 // pointsTo reports whether one of the texts is a folder's path or its step's number, or names a step's folder among other things.

@@ -2,6 +2,7 @@ package checkpoint
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"os"
 	"path/filepath"
@@ -11,17 +12,20 @@ import (
 	"github.com/gpudev-go/gpudev/internal/remote/filesync"
 )
 
+var errSpoilt = errors.New("a copy is damaged")
+
 // Restore sends the newest generation, and reports whether it holds more than logs.
 // With mirror, the machine is left with nothing else.
 func (c *Copier) Restore(ctx context.Context, mirror bool) (restored bool, _ error) {
-	g := c.generations
-	newest, err := g.newest()
+	newest, intact, err := c.storage.load(ctx)
 	if err != nil {
 		return false, err
 	}
-	if intact := g.intact(newest); len(intact) < len(newest.saves) {
-		g.Notify(event.New(event.Warning, "%d of its saves are not restored: their copies in %s have been changed or removed", len(newest.saves)-len(intact), g.OutputDir))
-		if err := g.add(newest, intact, copiesIn(g.dir(newest), intact)); err != nil {
+	if lost := len(newest.saves) - len(intact); lost > 0 {
+		c.notify(event.New(event.Warning, "%d of its saves are not restored: their copies in %s have been changed or removed", lost, c.storage.names().home))
+		next := c.storage.draft(newest)
+		err := next.commit(ctx, intact)
+		if next.close(); err != nil {
 			return false, err
 		}
 		return c.Restore(ctx, mirror)
@@ -31,7 +35,9 @@ func (c *Copier) Restore(ctx context.Context, mirror bool) (restored bool, _ err
 	}
 	// Logs alone are no reason to delete what came with the code.
 	restored = slices.ContainsFunc(newest.saves.files(), func(file filesync.File) bool { return !file.Log })
-	if err := c.folder.Send(ctx, g.dir(newest), mirror && restored); err != nil {
+	if err := c.storage.send(ctx, newest, mirror && restored); errors.Is(err, errSpoilt) {
+		return c.Restore(ctx, mirror)
+	} else if err != nil {
 		return false, err
 	}
 
@@ -48,17 +54,11 @@ func (c *Copier) Restore(ctx context.Context, mirror bool) (restored bool, _ err
 			}
 		}
 	}
-	return restored, g.store(newest)
+	return restored, c.storage.restamp(ctx, newest)
 }
 
 // Clear empties the machine's folder, for when it holds nothing whole.
-func (c *Copier) Clear(ctx context.Context) error {
-	empty := c.generations.path("empty")
-	if err := os.MkdirAll(empty, 0o777); err != nil {
-		return err
-	}
-	return c.folder.Send(ctx, empty, true)
-}
+func (c *Copier) Clear(ctx context.Context) error { return c.storage.clear(ctx) }
 
 // Adopt makes the first generation of files that are here already: each path in the checkpoint, with where it lies.
 func (g Generations) Adopt(sources map[string]string) error {

@@ -1,9 +1,10 @@
-// Package checkpoint keeps local copies of a trainer's checkpoint folder, as generations of whole saves.
+// Package checkpoint keeps copies of a trainer's checkpoint folder, as generations of whole saves.
 //
 // A save is a step's folder, another top-level folder, or all the top-level files. A
 // Copier lists the folder on the machine, judges which saves are whole (history.go
 // while the command runs, ending.go afterwards), and makes a generation of those
-// and of the last good copies of the others.
+// and of the last good copies of the others. Generations keeps them on the client's
+// disk, and Versions in a bucket.
 package checkpoint
 
 import (

@@ -1,11 +1,9 @@
 package checkpoint
 
 import (
-	"cmp"
 	"context"
 	"maps"
 	"path"
-	"path/filepath"
 	"slices"
 
 	"github.com/gpudev-go/gpudev/internal/remote/filesync"
@@ -49,15 +47,27 @@ func (u update) dropped(content saves) (names []string) {
 // apply fetches what the update takes, and adds a generation if that changes anything.
 // taken lacks the saves that changed on the way, and a pointer to one that is not here.
 func (c *Copier) apply(ctx context.Context, u update) (taken saves, _ error) {
-	g := c.generations
-	incoming, copyOf := g.path("incoming"), copiesIn(g.dir(u.last), u.last.saves)
-	local := func(file filesync.File) string { return cmp.Or(copyOf(file), filepath.Join(incoming, file.Path)) }
+	next := c.storage.draft(u.last)
+	defer next.close()
+	content, taken, err := u.merge(ctx, next)
+	switch {
+	case err != nil:
+		return nil, err
+	case len(taken) == 0 && len(content) == len(u.last.saves):
+		return taken, c.storage.tidy(ctx, u.last)
+	}
+	return taken, next.commit(ctx, content)
+}
+
+// merge returns the saves of the next generation, and those of them that it has taken.
+func (u update) merge(ctx context.Context, next draft) (content, taken saves, _ error) {
+	copyOf := copiesAmong(u.last.saves)
 	isHere := func(file filesync.File) bool { return copyOf(file) != "" }
 	taken = maps.Clone(u.take)
 	if wanted := slices.DeleteFunc(u.take.files(), isHere); len(wanted) > 0 {
-		changed, err := c.folder.Fetch(ctx, incoming, wanted)
+		changed, err := next.fetch(ctx, wanted)
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 		for _, path := range changed {
 			delete(taken, saveOf(path))
@@ -70,18 +80,26 @@ func (c *Copier) apply(ctx context.Context, u update) (taken saves, _ error) {
 			behind = append(behind, name)
 		}
 	}
-	maps.DeleteFunc(taken, func(_ string, s save) bool {
-		texts := pointers(s.without(isHere), local)
-		return len(texts) > 0 && slices.ContainsFunc(behind, func(name string) bool { return pointsTo(texts, name) })
-	})
-	content := maps.Clone(u.last.saves)
+	for name, s := range taken {
+		if len(behind) == 0 {
+			break
+		}
+		texts, err := pointers(ctx, next, s.without(isHere))
+		if err != nil {
+			return nil, nil, err
+		}
+		if len(texts) > 0 && slices.ContainsFunc(behind, func(name string) bool { return pointsTo(texts, name) }) {
+			delete(taken, name)
+		}
+	}
+	content = maps.Clone(u.last.saves)
 	maps.Copy(content, taken)
 	makeWay(content, taken)
 
 	if dropped := u.dropped(content); len(dropped) > 0 {
-		var texts []string
-		for _, s := range content {
-			texts = append(texts, pointers(s, local)...)
+		texts, err := pointers(ctx, next, slices.Collect(maps.Values(content))...)
+		if err != nil {
+			return nil, nil, err
 		}
 		for _, name := range dropped {
 			if u.dropAll || !pointsTo(texts, name) {
@@ -89,10 +107,7 @@ func (c *Copier) apply(ctx context.Context, u update) (taken saves, _ error) {
 			}
 		}
 	}
-	if len(taken) == 0 && len(content) == len(u.last.saves) {
-		return taken, g.show(u.last)
-	}
-	return taken, g.add(u.last, content, local)
+	return content, taken, nil
 }
 
 // makeWay takes out of the older saves a file whose name is now a folder's, and the reverse.
@@ -138,8 +153,8 @@ func newestFirst(whole saves) saves {
 	return whole
 }
 
-// copiesIn returns what finds a version's copy in a generation, also one that the trainer has renamed since; "" if there is none.
-func copiesIn(dir string, copied saves) func(filesync.File) string {
+// copiesAmong returns what finds the path of a version's copy, also of one that the trainer has renamed since; "" if there is none.
+func copiesAmong(copied saves) func(filesync.File) string {
 	files := copied.files()
 	byPath, byVersion := versions(files), map[version]string{}
 	for _, file := range files {
@@ -149,11 +164,8 @@ func copiesIn(dir string, copied saves) func(filesync.File) string {
 	}
 	return func(file filesync.File) string {
 		if known, found := byPath[file.Path]; found && known == versionOf(file) {
-			return filepath.Join(dir, file.Path)
+			return file.Path
 		}
-		if path, found := byVersion[versionOf(file)]; found {
-			return filepath.Join(dir, path)
-		}
-		return ""
+		return byVersion[versionOf(file)]
 	}
 }
