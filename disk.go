@@ -7,7 +7,8 @@ import (
 	"github.com/gpudev-go/gpudev/internal/sandbox"
 )
 
-// Disk is a home folder that outlives sandboxes. [Spec.Disk] creates one.
+// Disk is a home folder that outlives sandboxes. [Client.CreateDisk] makes one,
+// and so does [Spec.Disk] on first use.
 type Disk struct {
 	Name      string
 	Provider  string
@@ -40,6 +41,17 @@ func LastSnapshot() CloneOption { return func(o *cloneOptions) { o.lastSnapshot 
 func (c *Client) Disks(ctx context.Context) ([]Disk, error) {
 	disks, err := call(ctx, c, c.sandboxes.Disks)
 	return convertAll(disks, newDisk), err
+}
+
+// CreateDisk makes an empty disk, of the size that the provider is configured
+// for, and reserves no machine. "location/name" chooses the provider, region
+// or host, and is needed if several enabled providers have disks. A provider
+// that bills disks does so until [Client.DeleteDisk].
+//
+// It returns [ErrDiskExists] for a taken name, and leaves that disk as it is.
+func (c *Client) CreateDisk(ctx context.Context, name string) (Disk, error) {
+	disk, err := call(ctx, c, func(ctx context.Context) (sandbox.Disk, error) { return c.sandboxes.CreateDisk(ctx, name) })
+	return newDisk(disk), err
 }
 
 // CloneDisk makes target a copy of what source holds now, whether or not a

@@ -12,7 +12,8 @@ import (
 )
 
 func (a *app) diskCommand() *cobra.Command {
-	cmd := parentCommand("disk", "List, clone and delete persistent disks", a.diskListCommand(), a.diskCloneCommand(), a.diskDeleteCommand())
+	cmd := parentCommand("disk", "List, create, clone and delete persistent disks",
+		a.diskListCommand(), a.diskCreateCommand(), a.diskCloneCommand(), a.diskDeleteCommand())
 	cmd.Long = `A disk is a home folder that outlives sandboxes. --disk NAME makes one on first use.
 Where a name is ambiguous, write LOCATION/NAME, as "disk list" shows them.`
 	return cmd
@@ -62,6 +63,23 @@ func (r diskRow) cells() []string {
 		holder = cmp.Or(human.ShortID(r.SandboxID), "a sandbox")
 	}
 	return []string{r.Name, r.Provider, r.Location, formatCount(r.SizeGB, " GB"), holder, formatAge(r.CreatedAt)}
+}
+
+func (a *app) diskCreateCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "create NAME",
+		Short: "Make an empty disk",
+		Long:  "Make an empty disk, without a machine. LOCATION/NAME chooses the provider, region or\nhost. Some providers bill it until it is deleted.",
+		Args:  takes(1, 1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			client, err := a.open()
+			if err != nil {
+				return err
+			}
+			_, err = client.CreateDisk(cmd.Context(), args[0])
+			return err
+		},
+	}
 }
 
 func (a *app) diskCloneCommand() *cobra.Command {

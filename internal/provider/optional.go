@@ -71,6 +71,8 @@ type Identifier interface {
 // first use, and answers ErrDiskInUse, or ErrNotFound for Want.RequireDisk.
 type DiskKeeper interface {
 	Disks(ctx context.Context) ([]Disk, error)
+	// CreateDisk answers ErrDiskExists for a taken name, and ErrInvalid for a location that is not this provider's.
+	CreateDisk(ctx context.Context, wanted NewDisk) (Disk, error)
 	CloneDisk(ctx context.Context, clone Clone) (Disk, error)
 	DeleteDisk(ctx context.Context, location, name string) error // location may be ""
 }
@@ -92,6 +94,13 @@ type Disk struct {
 	SizeGB    int
 	Snapshots int
 	CreatedAt time.Time
+}
+
+// NewDisk asks for an empty disk, like the one that Create would make.
+type NewDisk struct {
+	Location string // may be ""
+	Name     string
+	Notify   func(message string)
 }
 
 // Clone asks for a copy of a disk, in the same location.

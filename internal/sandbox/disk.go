@@ -3,6 +3,7 @@ package sandbox
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -53,6 +54,33 @@ func listDisks(ctx context.Context, keepers []*backend) ([]Disk, error) {
 func (b *backend) disk(d provider.Disk) Disk {
 	d.Location = cmp.Or(d.Location, b.name)
 	return Disk{d, b.name}
+}
+
+// CreateDisk makes an empty disk.
+func (m *Manager) CreateDisk(ctx context.Context, reference string) (Disk, error) {
+	location, name, err := splitDisk(errs.Plain("the disk"), reference)
+	if err != nil {
+		return Disk{}, err
+	}
+	places, err := m.backends.placesForNewDisk(location, name)
+	if err != nil {
+		return Disk{}, err
+	}
+	notify := func(message string) { m.group.Post(event.New(event.Notice, "%s", message), nil) }
+	var refusals []error
+	for _, place := range places {
+		made, err := place.keeper.CreateDisk(ctx, provider.NewDisk{Location: place.location, Name: name, Notify: notify})
+		if err == nil {
+			disk := place.backend.disk(made)
+			m.group.Post(event.New(event.Disk, "Created %s/%s", disk.Location, name), nil)
+			return disk, nil
+		}
+		if err = place.backend.wrap(err); !errors.Is(err, errs.ErrInvalid) {
+			return Disk{}, errs.Errorf("create disk %s: %w", name, err)
+		}
+		refusals = append(refusals, err)
+	}
+	return Disk{}, errs.Errorf("create disk %s: %w", name, errors.Join(refusals...))
 }
 
 // CloneDisk makes the target a copy of what the source holds now.

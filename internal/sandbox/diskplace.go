@@ -87,6 +87,27 @@ func (m *Manager) locateDisk(ctx context.Context, what errs.Text, providerName, 
 	return diskPlace{b, keeper, location, name}, err
 }
 
+// placesForNewDisk returns several only for a region or a host, which any of them may be the one to know.
+func (set *backends) placesForNewDisk(location, name string) (places []diskPlace, _ error) {
+	b, err := set.diskProvider(location)
+	if err != nil {
+		return nil, err
+	}
+	if b != nil {
+		keeper, err := b.diskKeeper()
+		return []diskPlace{{b, keeper, "", name}}, err
+	}
+	keepers, err := set.diskKeepers()
+	var forms []string
+	for _, b := range keepers {
+		places, forms = append(places, diskPlace{b, b.driver.(provider.DiskKeeper), location, name}), append(forms, b.name+"/"+name)
+	}
+	if location == "" && len(keepers) > 1 {
+		return nil, errs.Invalid("several providers could keep disk %q", name).Hint("write %s", strings.Join(forms, " or "))
+	}
+	return places, err
+}
+
 // searchDisk lists disks only if there is a choice, since not every account may list them.
 func (m *Manager) searchDisk(ctx context.Context, location, name string) (*backend, error) {
 	keepers, err := m.backends.diskKeepers()

@@ -63,6 +63,7 @@ var tests = []struct {
 	{"ADetachedSandboxOutlivesItsOwner", aDetachedSandboxOutlivesItsOwner},
 	{"ExtendMovesTheDeadline", extendMovesTheDeadline},
 	{"DisksPersistAndClone", disksPersistAndClone},
+	{"ACreatedDiskIsEmptyAndNeverReplaced", aCreatedDiskIsEmptyAndNeverReplaced},
 	{"APreemptionIsNamed", aPreemptionIsNamed},
 	{"ASweepSharesMachinesAndGPUs", aSweepSharesMachinesAndGPUs},
 	{onlyOnStandIns, aSweepMovesMoneyWithinItsLimit},

@@ -67,6 +67,40 @@ func disksPersistAndClone(t *testing.T, b *bench) {
 	require.ErrorIs(t, b.client.DeleteDisk(ctx, base), gpudev.ErrNotFound)
 }
 
+func aCreatedDiskIsEmptyAndNeverReplaced(t *testing.T, b *bench) {
+	ctx, name := t.Context(), unique("empty")
+	created, err := b.client.CreateDisk(ctx, name)
+	if !b.Disks {
+		require.ErrorIs(t, err, errors.ErrUnsupported)
+		return
+	}
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = b.client.DeleteDisk(context.Background(), name) }) // only after a failure is it left
+	listed := b.disk(t, name)
+	assert.Equal(t, name, created.Name)
+	assert.Equal(t, listed.Location, created.Location)
+	assert.Equal(t, listed.SizeGB, created.SizeGB)
+	assert.False(t, listed.InUse)
+	_, err = b.client.CreateDisk(ctx, "a*")
+	require.ErrorIs(t, err, gpudev.ErrInvalid)
+	_, err = b.client.CreateDisk(ctx, "nowhere/"+unique("lost"))
+	require.ErrorIs(t, err, gpudev.ErrInvalid)
+
+	required := func(spec *gpudev.Spec) { spec.Disk, spec.RequireDisk = name, true }
+	sb := b.reserve(t, required)
+	output(t, sb, "echo one >> note")
+	_, err = b.client.CreateDisk(ctx, name)
+	require.ErrorIs(t, err, gpudev.ErrDiskExists, "while it is held")
+	require.NoError(t, sb.Cancel())
+	_, err = b.client.CreateDisk(ctx, name)
+	require.ErrorIs(t, err, gpudev.ErrDiskExists)
+
+	sb = b.reserve(t, required)
+	assert.Equal(t, "one\n", output(t, sb, "cat note"))
+	require.NoError(t, sb.Cancel())
+	require.NoError(t, b.client.DeleteDisk(ctx, name))
+}
+
 // disk returns the listed disk of this name, or the zero one.
 func (b *bench) disk(t *testing.T, name string) gpudev.Disk {
 	t.Helper()

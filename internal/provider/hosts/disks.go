@@ -70,6 +70,10 @@ func noSuchDisk(name string) error {
 	return errs.Errorf("%w: there is no disk %q", errs.ErrNotFound, name).Hint("{Client.Disks} lists them")
 }
 
+func diskExists(name string) error {
+	return errs.Errorf("%w: %s", errs.ErrDiskExists, name).Hint("delete it, or choose another name")
+}
+
 func diskInUse(name, holder string) error {
 	holder, _, _ = strings.Cut(holder, ".")
 	if len(holder) != len("00000000-0000-0000-0000-000000000000") {
@@ -107,12 +111,38 @@ func (d *driver) findDisk(ctx context.Context, location, name string) (*host, []
 	return found[0].host, answers, nil
 }
 
+// CreateDisk takes the first host, once it knows that none has the name.
+func (d *driver) CreateDisk(ctx context.Context, wanted provider.NewDisk) (provider.Disk, error) {
+	hosts, err := d.at(wanted.Location)
+	if err != nil {
+		return provider.Disk{}, err
+	}
+	has := func(a answer) bool { return a.disk(wanted.Name) != nil }
+	answers, missing := d.gather(ctx, hosts, calling(callTimeout, "disks"), func(answers []answer) bool { return slices.ContainsFunc(answers, has) })
+	if slices.ContainsFunc(answers, has) {
+		return provider.Disk{}, diskExists(wanted.Name)
+	}
+	if _, err := having(answers, missing, wanted.Name); err != nil {
+		return provider.Disk{}, err
+	}
+	h := hosts[0]
+	switch result, err := h.callOnce(ctx, "create_disk", wanted.Name); {
+	case err != nil:
+		return provider.Disk{}, err
+	case result.says("exists"):
+		return provider.Disk{}, diskExists(wanted.Name)
+	case !result.says("created"):
+		return provider.Disk{}, errors.New("the host did not say that it is made")
+	}
+	return provider.Disk{Name: wanted.Name, Location: h.name, CreatedAt: time.Now()}, nil
+}
+
 func (d *driver) CloneDisk(ctx context.Context, clone provider.Clone) (provider.Disk, error) {
 	h, all, err := d.findDisk(ctx, clone.Location, clone.Source)
 	if err != nil {
 		return provider.Disk{}, err
 	}
-	exists := errs.Errorf("%w: %s", errs.ErrDiskExists, clone.Target).Hint("delete it, or choose another name")
+	exists := diskExists(clone.Target)
 	if slices.ContainsFunc(all, func(a answer) bool { return a.disk(clone.Target) != nil }) {
 		return provider.Disk{}, exists
 	}

@@ -61,6 +61,14 @@ list_disks() {
 	done
 }
 
+create_disk() {
+	[ ! -d "disks/$1" ] || { echo exists; return; }
+	trap 'remove "$scratch"' EXIT
+	make_home "$scratch/$1/home" && publish_disk "$1" && { echo created; return; }
+	[ -d "disks/$1" ] || fail "nothing can be written in $root"
+	echo exists
+}
+
 # Arguments: the source, the target.
 clone_disk() {
 	[ -d "disks/$1" ] || { echo missing; return; }

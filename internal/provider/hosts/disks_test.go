@@ -97,3 +97,35 @@ func TestADirThatHasTheUsersOwnFilesKeepsThem(t *testing.T) {
 		})
 	}
 }
+
+func TestADiskIsCreatedOnTheFirstHostUnlessOneIsNamed(t *testing.T) {
+	t.Parallel()
+	first, second := startHost(t, 1, sshd.Config{}), startHost(t, 1, sshd.Config{})
+	client := newClient(t, first.alias, second.alias)
+	for reference, want := range map[string]string{"plain": first.alias, second.alias + "/data": second.alias} {
+		disk, err := client.CreateDisk(t.Context(), reference)
+		require.NoError(t, err)
+		assert.Equal(t, want, disk.Location)
+	}
+	_, err := client.CreateDisk(t.Context(), "data")
+	require.ErrorIs(t, err, gpudev.ErrDiskExists)
+
+	second.PowerOff()
+	_, err = client.CreateDisk(t.Context(), "data")
+	require.ErrorContains(t, err, "disk data may be on a host that cannot be asked")
+	assert.NoDirExists(t, filepath.Join(first.Home, ".gpudev-hosts/disks/data"))
+}
+
+func TestANewDiskAmongSeveralProvidersNeedsItsLocation(t *testing.T) {
+	t.Parallel()
+	h := startHost(t, 1, sshd.Config{})
+	client := clientWith(t, gpudev.HostsConfig{Targets: []string{h.alias}}, gpudev.Local(gpudev.LocalConfig{}))
+	_, err := client.CreateDisk(t.Context(), "data")
+	require.ErrorIs(t, err, gpudev.ErrInvalid)
+	require.ErrorContains(t, err, "local/data")
+	for reference, want := range map[string]string{"local/data": "local", "hosts/data": "hosts", h.alias + "/more": "hosts"} {
+		disk, err := client.CreateDisk(t.Context(), reference)
+		require.NoError(t, err)
+		assert.Equal(t, want, disk.Provider)
+	}
+}

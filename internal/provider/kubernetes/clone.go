@@ -101,13 +101,6 @@ func (d *driver) CloneDisk(ctx context.Context, clone provider.Clone) (provider.
 }
 
 func (c *cluster) createTarget(ctx context.Context, clone provider.Clone, source *corev1.PersistentVolumeClaim, byCSI bool) (*corev1.PersistentVolumeClaim, error) {
-	exists := errs.Errorf("%w: %s", errs.ErrDiskExists, clone.Target).Hint("delete it, or choose another name")
-	switch _, err := c.disk(ctx, clone.Target); {
-	case err == nil, errors.Is(err, errs.ErrDiskInUse):
-		return nil, exists
-	case !errors.Is(err, errs.ErrNotFound):
-		return nil, err
-	}
 	claim := c.newClaim(clone.Target)
 	claim.Annotations[annotationCloning] = clone.Source
 	claim.Spec.StorageClassName = source.Spec.StorageClassName
@@ -115,13 +108,7 @@ func (c *cluster) createTarget(ctx context.Context, clone provider.Clone, source
 	if byCSI {
 		claim.Spec.DataSource = &corev1.TypedLocalObjectReference{Kind: "PersistentVolumeClaim", Name: source.Name}
 	}
-	ctx, done := toTheEnd(ctx)
-	defer done()
-	claim, err := create(ctx, c.claims.Create, claim)
-	if apierrors.IsAlreadyExists(err) {
-		return nil, exists
-	}
-	return claim, c.explain("create the claim of disk "+clone.Target, err)
+	return c.createClaim(ctx, clone.Target, claim)
 }
 
 // filler is a pod whose success means that target is whole.

@@ -168,6 +168,39 @@ func holder(pods []corev1.Pod, claim string) *corev1.Pod {
 	return nil
 }
 
+func (d *driver) CreateDisk(ctx context.Context, wanted provider.NewDisk) (provider.Disk, error) {
+	if wanted.Location != "" {
+		return provider.Disk{}, errs.Invalid("Kubernetes has no location %q", wanted.Location).Hint("name the disk alone, and set {kube.Config.Namespace}")
+	}
+	c, err := d.connect()
+	if err != nil {
+		return provider.Disk{}, err
+	}
+	claim, err := c.createClaim(ctx, wanted.Name, c.newClaim(wanted.Name))
+	if err != nil {
+		return provider.Disk{}, err
+	}
+	return describeDisk(claim, nil), nil
+}
+
+// createClaim makes the claim of a disk whose name is free.
+func (c *cluster) createClaim(ctx context.Context, name string, claim *corev1.PersistentVolumeClaim) (*corev1.PersistentVolumeClaim, error) {
+	exists := errs.Errorf("%w: %s", errs.ErrDiskExists, name).Hint("delete it, or choose another name")
+	switch _, err := c.disk(ctx, name); {
+	case err == nil, errors.Is(err, errs.ErrDiskInUse):
+		return nil, exists
+	case !errors.Is(err, errs.ErrNotFound):
+		return nil, err
+	}
+	ctx, done := toTheEnd(ctx)
+	defer done()
+	claim, err := create(ctx, c.claims.Create, claim)
+	if apierrors.IsAlreadyExists(err) {
+		return nil, exists
+	}
+	return claim, c.explain("create the claim of disk "+name, err)
+}
+
 func (d *driver) DeleteDisk(ctx context.Context, location, name string) error {
 	c, err := d.connect()
 	if err = cmp.Or(oneLocation(location), err); err != nil {

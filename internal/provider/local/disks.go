@@ -175,6 +175,24 @@ func (d disks) Disks(ctx context.Context) (all []provider.Disk, err error) {
 	return all, err
 }
 
+func (d disks) CreateDisk(ctx context.Context, wanted provider.NewDisk) (disk provider.Disk, err error) {
+	if wanted.Location != "" {
+		return disk, errs.Invalid("local disks have no location such as %q", wanted.Location).Hint("write %q", wanted.Name)
+	}
+	d.tidy(ctx)
+	err = d.alone(ctx, func() error {
+		if exists(d.folder(wanted.Name)) {
+			return diskExists(wanted.Name)
+		}
+		if err := d.create(wanted.Name); err != nil {
+			return err
+		}
+		disk = d.describe(wanted.Name)
+		return nil
+	})
+	return disk, err
+}
+
 func (d disks) CloneDisk(ctx context.Context, clone provider.Clone) (disk provider.Disk, err error) {
 	if clone.Location != "" {
 		return disk, notFound(clone.Location+"/"+clone.Source, fs.ErrNotExist)

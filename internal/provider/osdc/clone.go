@@ -91,7 +91,7 @@ func (c *cloning) checkTarget(ctx context.Context) (resumed bool, err error) {
 	source, _ := os.ReadFile(c.marker)
 	switch {
 	case record.flag("is_deleted"):
-		return false, errs.Errorf("%w: %s was deleted, and OSDC never frees a disk's name", errs.ErrDiskExists, c.Target).Hint("choose another")
+		return false, nameUsedUp(c.Target)
 	case record != nil && string(source) == c.Source && record.text("cloned_from") == c.Source:
 		return true, c.checkUnused(ctx, record)
 	case record == nil:
@@ -113,9 +113,7 @@ func (c *cloning) checkUnused(ctx context.Context, record row) error {
 	return errors.Join(c.targetExists(), os.Remove(c.marker))
 }
 
-func (c *cloning) targetExists() error {
-	return errs.Errorf("%w: %s in %s", errs.ErrDiskExists, c.Target, c.region.name).Hint("choose another name")
-}
+func (c *cloning) targetExists() error { return diskExists(c.region, c.Target) }
 
 func (c *cloning) run(ctx context.Context, resumed bool) error {
 	if c.LastSnapshot {

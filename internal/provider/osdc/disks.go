@@ -62,10 +62,17 @@ func (d *driver) Disks(ctx context.Context) ([]provider.Disk, error) {
 	})
 }
 
+func (d *driver) checkDiskLocation(location string) error {
+	if location != "" && !slices.Contains(d.regions(), location) {
+		return errs.Invalid("OSDC keeps your disks in %s, not in %q", strings.Join(d.regions(), " and "), location)
+	}
+	return nil
+}
+
 // locateDisk finds the one region that has a disk.
 func (d *driver) locateDisk(ctx context.Context, location, name string) (*region, row, error) {
-	if location != "" && !slices.Contains(d.regions(), location) {
-		return nil, nil, errs.Invalid("OSDC keeps your disks in %s, not in %q", strings.Join(d.regions(), " and "), location)
+	if err := d.checkDiskLocation(location); err != nil {
+		return nil, nil, err
 	}
 	type place struct {
 		region *region

@@ -260,3 +260,15 @@ func TestUnderThePublishedPolicyReservingWorksAndDiskCallsNameTheRight(t *testin
 		assert.Regexp(t, `lacks dynamodb:(Query|GetItem) on pytorch-gpu-dev-disks in us-east-2`, err.Error())
 	}
 }
+
+func TestANameThatOSDCWouldReportAsCreatedIsRefused(t *testing.T) {
+	r := start(t, noSSH)
+	create := func(name string) error { _, err := r.client.CreateDisk(t.Context(), name); return err }
+	require.NoError(t, create("us-east-1/base"))
+	require.ErrorIs(t, create("base"), gpudev.ErrDiskExists, "in the other region")
+	require.NoError(t, create("gone"))
+	require.NoError(t, r.client.DeleteDisk(t.Context(), "gone"))
+	require.ErrorContains(t, create("gone"), "never frees a disk's name")
+	assert.Len(t, r.Calls("create_disk"), 2)
+	assert.Empty(t, r.Calls("reserve"))
+}

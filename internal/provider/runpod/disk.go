@@ -32,6 +32,10 @@ func (v volume) disk() provider.Disk {
 	return provider.Disk{Name: v.Name, Location: v.DataCenter, SizeGB: v.Size}
 }
 
+func (v volume) priceNotice() string {
+	return fmt.Sprintf("Made disk %s in %s: %d GB, billed at $%.2f a month until it is deleted", v.Name, v.DataCenter, v.Size, float64(v.Size)*volumePrice)
+}
+
 func within(location, center string) bool {
 	return location == "" || strings.EqualFold(location, center)
 }
@@ -95,7 +99,7 @@ func (d *driver) volumeFor(ctx context.Context, req provider.Request) (_ volume,
 	if !found {
 		v, err = d.createVolume(ctx, volume{Name: req.Disk, Size: d.diskGB, DataCenter: req.Offer.Location})
 		if err == nil {
-			req.Notify(fmt.Sprintf("Made disk %s in %s: %d GB, billed at $%.2f a month until it is deleted", v.Name, v.DataCenter, v.Size, float64(v.Size)*volumePrice))
+			req.Notify(v.priceNotice())
 		}
 		return v, true, err
 	}
@@ -164,6 +168,51 @@ func (d *driver) Disks(ctx context.Context) ([]provider.Disk, error) {
 		disks = append(disks, disk)
 	}
 	return disks, nil
+}
+
+func (d *driver) CreateDisk(ctx context.Context, wanted provider.NewDisk) (provider.Disk, error) {
+	if strings.HasPrefix(wanted.Name, partialPrefix) { // no listing would show it
+		return provider.Disk{}, errs.Invalid("names that start with %s are kept for unfinished clones", partialPrefix)
+	}
+	center, err := d.centerForDisk(ctx, wanted.Location)
+	if err != nil {
+		return provider.Disk{}, err
+	}
+	unlock, err := d.lock(ctx, "disk", wanted.Name)
+	if err != nil {
+		return provider.Disk{}, err
+	}
+	defer unlock()
+	if err := d.requireAbsent(ctx, wanted.Name); err != nil {
+		return provider.Disk{}, err
+	}
+	v, err := d.createVolume(ctx, volume{Name: wanted.Name, Size: d.diskGB, DataCenter: center})
+	if err != nil {
+		return provider.Disk{}, err
+	}
+	wanted.Notify(v.priceNotice())
+	return v.disk(), nil
+}
+
+// centerForDisk prefers the data centre with the most GPUs in stock, since the disk's pods must be there.
+func (d *driver) centerForDisk(ctx context.Context, location string) (string, error) {
+	centers, err := d.diskCenters(ctx, location)
+	switch {
+	case err != nil:
+		return "", err
+	case len(centers) == 0:
+		return "", errs.Errorf("%w: no data centre has standard disks", errs.ErrNoCapacity)
+	case len(centers) == 1:
+		return centers[0], nil
+	}
+	types, err := d.allTypes(ctx, 1)
+	stock := map[string]int{}
+	for _, t := range types {
+		for _, at := range t.DataCenters {
+			stock[at.ID] += stockByLevel[at.Availability]
+		}
+	}
+	return slices.MaxFunc(centers, func(a, b string) int { return stock[a] - stock[b] }), err
 }
 
 func (d *driver) DeleteDisk(ctx context.Context, location, name string) error {

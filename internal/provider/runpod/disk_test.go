@@ -1,6 +1,7 @@
 package runpod_test
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"sync"
@@ -149,4 +150,24 @@ func TestUnfinishedCloneIsHiddenAndLaterDeleted(t *testing.T) {
 
 	require.NoError(t, u.Must(gpudev.Spec{}).Cancel())
 	assert.Equal(t, []string{"EU-RO-1/work"}, volumeNames(cloud))
+}
+
+func TestCreatedDiskRentsNoPodAndNoNameIsUsedTwice(t *testing.T) {
+	cloud, u := start(t, func(b *behaviour) { b.ListingLag = 200 * time.Millisecond })
+	var both sync.WaitGroup
+	problems := make([]error, 2)
+	for i := range problems {
+		both.Go(func() { _, problems[i] = u.CreateDisk(t.Context(), "US-KS-2/work") })
+	}
+	both.Wait()
+	assert.Contains(t, problems, nil)
+	assert.ErrorIs(t, errors.Join(problems...), gpudev.ErrDiskExists)
+	for reference, want := range map[string]error{
+		"EU-RO-1/work": gpudev.ErrDiskExists, "AP-JP-1/other": gpudev.ErrInvalid, "gpudev-partial-x": gpudev.ErrInvalid,
+	} {
+		_, err := u.CreateDisk(t.Context(), reference)
+		assert.ErrorIs(t, err, want, reference)
+	}
+	assert.Equal(t, []string{"US-KS-2/work"}, volumeNames(cloud))
+	assert.Empty(t, cloud.Billing())
 }

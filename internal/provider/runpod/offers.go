@@ -167,15 +167,20 @@ func (d *driver) site(ctx context.Context, want provider.Want) (site, error) {
 	if found {
 		return site{[]string{existing.DataCenter}, existing.Size, fmt.Sprintf(" in %s, where disk %s is", existing.DataCenter, want.Disk)}, nil
 	}
+	centers, err := d.diskCenters(ctx, want.DiskLocation)
+	return site{centers, d.diskGB, " in a data centre that has disks"}, err
+}
+
+// diskCenters lists where a new disk may go. location may be "".
+func (d *driver) diskCenters(ctx context.Context, location string) (ids []string, _ error) {
 	centers, err := list(ctx, d, "/catalog/datacenters", nil, func(p page) []dataCenter { return p.DataCenters })
-	fresh := site{volumeGB: d.diskGB, words: " in a data centre that has disks"}
 	for _, center := range centers {
-		if slices.Contains(center.NetworkVolumeTypes, standardVolume) && within(want.DiskLocation, center.ID) {
-			fresh.centers = append(fresh.centers, center.ID)
+		if slices.Contains(center.NetworkVolumeTypes, standardVolume) && within(location, center.ID) {
+			ids = append(ids, center.ID)
 		}
 	}
-	if err == nil && want.DiskLocation != "" && len(fresh.centers) == 0 {
-		err = errs.Invalid("RunPod has no data centre %q with standard disks", want.DiskLocation).Hint("leave the location out")
+	if err == nil && location != "" && len(ids) == 0 {
+		err = errs.Invalid("RunPod has no data centre %q with standard disks", location).Hint("leave the location out")
 	}
-	return fresh, err
+	return ids, err
 }
