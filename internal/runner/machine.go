@@ -12,6 +12,7 @@ import (
 	"github.com/gpudev-go/gpudev/internal/runner/tensorboard"
 	"github.com/gpudev-go/gpudev/internal/sandbox"
 	"github.com/gpudev-go/gpudev/internal/state/journal"
+	"github.com/gpudev-go/gpudev/internal/store/direct"
 )
 
 // Source is where a run's machines and disks come from.
@@ -48,10 +49,14 @@ type Machine interface {
 
 	Upload(ctx context.Context, local, remote string, options sandbox.TransferOptions) (filesync.Result, error)
 	UploadStored(ctx context.Context, name, remote string, files []filesync.Stored) error
+	MirrorStored(ctx context.Context, name, remote string, files []filesync.Stored) error
 	Download(ctx context.Context, remote, local string, options sandbox.TransferOptions) (filesync.Result, error)
 	ListFiles(ctx context.Context, remote string, options filesync.Options) (filesync.Listing, error)
 	Fetch(ctx context.Context, remote, local string, files []filesync.File) (changed []string, _ error)
 	Exists(ctx context.Context, path string) (bool, error)
+	// Direct is its own way to a bucket, and Track sends the events of a transfer that goes that way.
+	Direct() *direct.Link
+	Track(from, to string, work sandbox.Copy) (filesync.Result, error)
 	// Job is that of a run that has the machine to itself.
 	Job() Job
 

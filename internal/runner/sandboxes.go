@@ -14,6 +14,7 @@ import (
 	"github.com/gpudev-go/gpudev/internal/runner/workdir"
 	"github.com/gpudev-go/gpudev/internal/sandbox"
 	"github.com/gpudev-go/gpudev/internal/state/journal"
+	"github.com/gpudev-go/gpudev/internal/store/direct"
 )
 
 // Sandboxes is the Source whose machines are sandboxes.
@@ -35,9 +36,14 @@ func asMachine(s *sandbox.Sandbox, err error) (Machine, error) {
 }
 
 // MachineOf lets runs use a sandbox.
-func MachineOf(s *sandbox.Sandbox) Machine { return sandboxMachine{s} }
+func MachineOf(s *sandbox.Sandbox) Machine { return sandboxMachine{s, direct.NewLink(sandboxShell{s})} }
 
-type sandboxMachine struct{ *sandbox.Sandbox }
+type sandboxMachine struct {
+	*sandbox.Sandbox
+	link *direct.Link
+}
+
+func (m sandboxMachine) Direct() *direct.Link { return m.link }
 
 func (m sandboxMachine) Entry() journal.Entry { return m.State().Entry }
 
@@ -111,6 +117,20 @@ func (m sandboxMachine) Make(ctx context.Context, template, dir string) error {
 
 func makeDir(on remote.Facts, template, dir string) string {
 	return workdir.Make(path.Join(on.Home, template), path.Join(on.Home, dir))
+}
+
+// sandboxShell runs programs in the login environment, which has the machine's proxy settings.
+type sandboxShell struct{ *sandbox.Sandbox }
+
+func (s sandboxShell) Pipe(ctx context.Context, args []string, stdin io.Reader, stdout io.Writer) error {
+	done, err := s.Start(ctx, remote.Command{Request: remote.Request{Args: args}, Stdin: stdin, Stdout: stdout})
+	if err == nil {
+		err = <-done
+	}
+	if _, exited := errors.AsType[*sandbox.ExitError](err); exited {
+		return direct.ErrExited // or it would be taken for the exit of the run's command
+	}
+	return err
 }
 
 // script makes shell for one machine.

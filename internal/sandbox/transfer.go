@@ -32,10 +32,19 @@ func (s *Sandbox) Upload(ctx context.Context, local, remote string, options Tran
 
 // UploadStored is Upload for a list of files. name stands for it in events.
 func (s *Sandbox) UploadStored(ctx context.Context, name, remote string, files []filesync.Stored) error {
+	return s.uploadStored(ctx, name, remote, files, filesync.Options{})
+}
+
+// MirrorStored is UploadStored, and then deletes all else in the folder.
+func (s *Sandbox) MirrorStored(ctx context.Context, name, remote string, files []filesync.Stored) error {
+	return s.uploadStored(ctx, name, remote, files, filesync.Options{Mirror: true})
+}
+
+func (s *Sandbox) uploadStored(ctx context.Context, name, remote string, files []filesync.Stored, options filesync.Options) error {
 	upload := func(syncer *filesync.Syncer, ctx context.Context, from, to string, options filesync.Options) (filesync.Result, error) {
 		return syncer.UploadStored(ctx, from, to, files, options)
 	}
-	_, err := s.transfer(ctx, direction{"upload", "local", "remote", upload}, name, remote, TransferOptions{})
+	_, err := s.transfer(ctx, direction{"upload", "local", "remote", upload}, name, remote, TransferOptions{Options: options})
 	return err
 }
 
@@ -68,6 +77,18 @@ func (s *Sandbox) Fetch(ctx context.Context, remote, local string, files []files
 	return changed, err
 }
 
+// Locate returns the absolute path that a transfer would take a remote one for.
+func (s *Sandbox) Locate(ctx context.Context, remote string) (path string, err error) {
+	if err := filesync.CheckPath("remote", remote); err != nil {
+		return "", err
+	}
+	err = s.do(ctx, func(op *operation) (err error) {
+		path, err = op.files.Locate(op.ctx, remote)
+		return err
+	})
+	return path, err
+}
+
 // ReadFile returns a file of the sandbox.
 func (s *Sandbox) ReadFile(ctx context.Context, name string) (data []byte, err error) {
 	if err := filesync.CheckPath("remote", name); err != nil {
@@ -94,21 +115,30 @@ func (s *Sandbox) transfer(ctx context.Context, way direction, from, to string, 
 	if err := cmp.Or(filesync.CheckPath(way.fromSide, from), filesync.CheckPath(way.toSide, to)); err != nil {
 		return result, err
 	}
-	last := event.Event{Kind: event.Transfer, Path: from + " → " + to}
-	if !options.Quiet {
-		options.Progress = func(done, total int64) {
-			last.Bytes, last.TotalBytes = done, total
-			s.emit(last)
-		}
-	}
-	err = s.do(ctx, func(op *operation) (err error) {
-		result, err = way.copy(op.files, op.ctx, from, to, options.Options)
-		return errs.About(way.verb+" "+from+" to "+to, err)
-	})
-	if options.Quiet {
+	work := func(progress func(done, total int64)) (result filesync.Result, err error) {
+		options.Progress = progress
+		err = s.do(ctx, func(op *operation) (err error) {
+			result, err = way.copy(op.files, op.ctx, from, to, options.Options)
+			return errs.About(way.verb+" "+from+" to "+to, err)
+		})
 		return result, err
 	}
+	if options.Quiet {
+		return work(options.Progress)
+	}
+	return s.Track(from, to, work)
+}
 
+// Copy does the work of a transfer. It never makes two calls of progress at once.
+type Copy func(progress func(done, total int64)) (filesync.Result, error)
+
+// Track sends the events of a transfer while it is made.
+func (s *Sandbox) Track(from, to string, work Copy) (filesync.Result, error) {
+	last := event.Event{Kind: event.Transfer, Path: from + " → " + to}
+	result, err := work(func(done, total int64) {
+		last.Bytes, last.TotalBytes = done, total
+		s.emit(last)
+	})
 	s.announceSkipped(from, result.Skipped)
 	last.Done = true
 	if err == nil {

@@ -105,6 +105,12 @@ func (s *Syncer) Download(ctx context.Context, remote, local string, options Opt
 	return s.newTransfer(options).run(ctx, local, remote, func(here, there place) (from, to place) { return there, here })
 }
 
+// Locate returns the absolute path that a remote one stands for.
+func (s *Syncer) Locate(ctx context.Context, remote string) (string, error) {
+	home, err := s.config.Remote.Home(ctx)
+	return remotePlace(remote, home, s.config.HomeAlias).path, err
+}
+
 // WriteFile replaces one file on the sandbox.
 func (s *Syncer) WriteFile(ctx context.Context, name string, data []byte, perm fs.FileMode) error {
 	content := newMemoryFile(data, perm)

@@ -37,8 +37,9 @@ type File struct {
 
 // Listing is what a folder held.
 type Listing struct {
-	Now     int64  // the machine's clock before the walk; what changed later has Changed >= Now
-	Files   []File // sorted by Path; no folders
+	Now     int64    // the machine's clock before the walk; what changed later has Changed >= Now
+	Files   []File   // sorted by Path; no folders
+	Folders []string // parents first
 	Skipped []Skip
 }
 
@@ -98,6 +99,8 @@ func (s *scan) describe() Listing {
 				Path: e.path, Link: e.link, Size: e.size, Modified: e.mtime, Changed: e.changedBy(s.listing.now),
 				Inode: e.inode, Mode: e.perm, Open: e.kind == regular && s.listing.open[s.realPath(e.path)],
 			})
+		} else {
+			result.Folders = append(result.Folders, e.path)
 		}
 	}
 	slices.SortFunc(result.Files, func(a, b File) int { return strings.Compare(a.Path, b.Path) })

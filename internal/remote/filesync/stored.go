@@ -19,6 +19,34 @@ type Stored struct {
 	// Copy is a local file that never changes, and SHA256 the hash of its content.
 	Copy   string
 	SHA256 digest
+	// Open, unless nil, stands in for Copy.
+	Open func(context.Context) Content
+	// OtherHash says that SHA256 tells contents apart, but is not their plain hash.
+	OtherHash bool
+}
+
+// Content is an open Stored file. Its errors end the upload, unless they are fs.ErrNotExist.
+type Content interface {
+	io.ReaderAt
+	io.Closer
+}
+
+func (f Stored) open(ctx context.Context) (Content, error) {
+	if f.Open != nil {
+		return f.Open(ctx), nil
+	}
+	return openForReading(f.Copy)
+}
+
+func (f Stored) read(ctx context.Context) ([]byte, error) {
+	if f.Open == nil {
+		return os.ReadFile(f.Copy)
+	}
+	file := f.Open(ctx)
+	defer closeQuietly(file)
+	data := make([]byte, f.Size)
+	_, err := io.ReadFull(io.NewSectionReader(file, 0, f.Size), data)
+	return data, err
 }
 
 // UploadStored is Upload for a list of files, parents first. name stands for it in messages.
@@ -82,24 +110,27 @@ func (t storedTree) stat(_ context.Context, paths []string) (map[string]*entry, 
 
 func (t storedTree) readFiles(ctx context.Context, files []*entry) ([]content, error) {
 	contents := make([]content, len(files))
-	for i, e := range files {
-		data, err := os.ReadFile(t.files[e.path].Copy)
-		if err != nil {
-			return nil, err
-		}
-		contents[i] = content{data: data, whole: int64(len(data)) == e.size, after: e.stamp}
-	}
-	return contents, ctx.Err()
+	return contents, eachIndex(ctx, localWorkers, len(files), func(ctx context.Context, i int) error {
+		data, err := t.files[files[i].path].read(ctx)
+		contents[i] = content{data: data, whole: int64(len(data)) == files[i].size, after: files[i].stamp}
+		return err
+	})
 }
 
 func (t storedTree) readRange(ctx context.Context, path string, part span) (io.ReadCloser, error) {
-	return (&localTree{root: t.files[path].Copy}).readRange(ctx, ".", part)
+	file, err := t.files[path].open(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return &localRange{ctx, io.NewSectionReader(file, part.offset, part.length), file}, nil
 }
 
 func (t storedTree) hashFiles(_ context.Context, files []*entry) (map[string]digest, error) {
 	sums := make(map[string]digest, len(files))
 	for _, e := range files {
-		sums[e.path] = t.files[e.path].SHA256
+		if file := t.files[e.path]; !file.OtherHash {
+			sums[e.path] = file.SHA256
+		}
 	}
 	return sums, nil
 }

@@ -20,6 +20,7 @@ import (
 	"github.com/gpudev-go/gpudev/internal/runner/runscript"
 	"github.com/gpudev-go/gpudev/internal/sandbox"
 	"github.com/gpudev-go/gpudev/internal/state/journal"
+	"github.com/gpudev-go/gpudev/internal/store/direct"
 )
 
 // Machine is a runner.Machine. Its cloud's lock guards it.
@@ -37,6 +38,7 @@ type Machine struct {
 	watched, cancelled bool
 	inodes             uint64
 	traffic            money.Micros // as the cloud has billed it
+	link               *direct.Link
 }
 
 type file struct {
@@ -186,20 +188,6 @@ func (m *Machine) Upload(ctx context.Context, local, remote string, options sand
 	return filesync.Result{}, err
 }
 
-// UploadStored implements runner.Machine.
-func (m *Machine) UploadStored(ctx context.Context, _, remote string, files []filesync.Stored) error {
-	for _, file := range files {
-		if file.Mode.IsRegular() {
-			text, err := os.ReadFile(file.Copy)
-			if err != nil {
-				return err
-			}
-			m.write(path.Join(remote, file.Path), string(text))
-		}
-	}
-	return m.usable(ctx)
-}
-
 // Download implements runner.Machine.
 func (m *Machine) Download(ctx context.Context, remote, local string, options sandbox.TransferOptions) (result filesync.Result, err error) {
 	m.transfer(m.cloud.OutputGB, m.cloud.Rate.Out)
@@ -226,7 +214,7 @@ func (m *Machine) ListFiles(ctx context.Context, remote string, options filesync
 	for _, name := range slices.Sorted(maps.Keys(files)) {
 		if f := files[name]; !excluded(sandbox.TransferOptions{Options: options}, name) {
 			at := f.modified.UnixNano()
-			listing.Files = append(listing.Files, filesync.File{Path: name, Size: int64(len(f.text)), Modified: at, Changed: at, Inode: f.inode})
+			listing.Files = append(listing.Files, filesync.File{Path: name, Size: int64(len(f.text)), Modified: at, Changed: at, Inode: f.inode, Mode: 0o644})
 		}
 	}
 	return listing, m.usable(ctx)
