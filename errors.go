@@ -5,6 +5,7 @@ import (
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/sandbox"
+	"github.com/gpudev-go/gpudev/internal/store"
 )
 
 // Match these with [errors.Is]. What a provider cannot do is
@@ -14,7 +15,7 @@ var (
 	ErrInvalid = errs.ErrInvalid
 	// ErrAuth means that an API key, a credential or an SSH key is missing or was refused.
 	ErrAuth = errs.ErrAuth
-	// ErrNotFound means that there is no such sandbox, disk, job or run.
+	// ErrNotFound means that there is no such sandbox, disk, job, run, model or stored file.
 	ErrNotFound = errs.ErrNotFound
 	// ErrNoCapacity means that the provider has no such machine, and no queue for one.
 	ErrNoCapacity = errs.ErrNoCapacity
@@ -26,7 +27,7 @@ var (
 	ErrFailed = errs.ErrFailed
 	// ErrUnconfirmed means that a machine may still be running. [Client.Reap] tries again.
 	ErrUnconfirmed = errs.ErrUnconfirmed
-	// ErrDiskExists means that a clone's target name is taken.
+	// ErrDiskExists means that a new disk's name is taken.
 	ErrDiskExists = errs.ErrDiskExists
 	// ErrDiskInUse means that a sandbox, or a clone, needs the disk.
 	ErrDiskInUse = errs.ErrDiskInUse
@@ -40,6 +41,8 @@ var (
 	ErrPreempted = errs.ErrPreempted
 	// ErrSpendLimit means that a MaxSpend was reached, or would be.
 	ErrSpendLimit = errs.ErrSpendLimit
+	// ErrDamaged means that something stored is missing, or no longer matches its hash.
+	ErrDamaged = store.ErrDamaged
 )
 
 // Error is a failure of a [Client], or of a handle from one. A call that fails

@@ -19,12 +19,14 @@
 package gpudev
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"log/slog"
 	"maps"
+	"os"
 	"sync"
 	"time"
 
@@ -38,6 +40,7 @@ import (
 	"github.com/gpudev-go/gpudev/internal/runner"
 	"github.com/gpudev-go/gpudev/internal/sandbox"
 	"github.com/gpudev-go/gpudev/internal/state/runstore"
+	"github.com/gpudev-go/gpudev/internal/store/artifact"
 	"github.com/gpudev-go/gpudev/internal/sweep"
 )
 
@@ -55,6 +58,10 @@ type Config struct {
 	// StateDir holds the journal, runs and local disks, with mode 0700. ""
 	// means $GPUDEV_STATE_DIR, else ~/.local/state/gpudev.
 	StateDir string
+	// Store is a bucket for models, stored files, and the outputs and checkpoints of
+	// runs, as "s3://bucket/prefix". It is reached with the usual AWS settings, and a
+	// team can share it. "" means $GPUDEV_STORE, else a folder in StateDir.
+	Store string
 	// Signers are the SSH keys to log in with. Nil means those of ssh-agent
 	// and ~/.ssh, and one that is made in StateDir.
 	Signers []ssh.Signer
@@ -87,7 +94,7 @@ type Client struct {
 }
 
 // New makes a client, and its state folder if need be. It touches no network.
-// An unknown provider or a nil signer is [ErrInvalid].
+// An unknown provider, a nil signer or a Store that is no bucket is [ErrInvalid].
 func New(config Config) (*Client, error) {
 	names := names(maps.Clone(config.Names))
 	group := lifecycle.New(names.listener(config.OnEvent))
@@ -97,6 +104,10 @@ func New(config Config) (*Client, error) {
 	}
 	store := runstore.Open(sandboxes.StateDir())
 	runs := runner.New(runner.Sandboxes{Manager: sandboxes}, runner.FileStore{Store: store}, group)
+	runs.Artifacts, err = artifact.Open(sandboxes.StateDir(), cmp.Or(config.Store, os.Getenv("GPUDEV_STORE")))
+	if err != nil {
+		return nil, names.public(errors.Join(errs.Errorf("{Config.Store}: %w", err), sandboxes.Close()))
+	}
 	runs.LeaveAttendant = config.attendant(sandboxes.StateDir())
 	sandboxes.LeaveAttendant = runs.LeaveAttendant
 	return &Client{
@@ -112,7 +123,7 @@ func (config Config) attendant(stateDir string) func() error {
 	if config.NoAttendant || len(config.Signers) > 0 || !rebuildable || !standbyToo {
 		return nil
 	}
-	order := attendant.Order{StateDir: stateDir, Providers: providers, Standby: standby, Names: maps.Clone(config.Names)}
+	order := attendant.Order{StateDir: stateDir, Store: config.Store, Providers: providers, Standby: standby, Names: maps.Clone(config.Names)}
 	return func() error { return attendant.Leave(order) }
 }
 

@@ -49,7 +49,7 @@ func init() {
 		public := func(handle provider.Handle) Provider { return Provider(handle) }
 		return New(Config{
 			Providers: convertAll(providers, public), Standby: convertAll(standby, public),
-			StateDir: order.StateDir, Names: order.Names, OnEvent: Progress(os.Stderr), NoAttendant: true,
+			StateDir: order.StateDir, Store: order.Store, Names: order.Names, OnEvent: Progress(os.Stderr), NoAttendant: true,
 		})
 	})
 }

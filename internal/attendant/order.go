@@ -20,7 +20,7 @@ import (
 
 // Order describes a client. gpudev.Config documents the fields.
 type Order struct {
-	StateDir           string
+	StateDir, Store    string
 	Providers, Standby []Recipe
 	Names              map[string]string
 }
@@ -55,6 +55,7 @@ var providerVariable = regexp.MustCompile(`^((GPUDEV|GPU_DEV|AWS|RUNPOD|VAST|HOT
 func (o Order) file(extension string) string {
 	variables := slices.DeleteFunc(os.Environ(), func(entry string) bool { return !providerVariable.MatchString(entry) })
 	slices.Sort(variables)
+	variables = append(variables, o.Store)
 	recipes, _ := json.Marshal([][]Recipe{o.Providers, o.Standby}) // they were JSON before
 	sum := sha256.Sum256(append(recipes, strings.Join(variables, "\x00")...))
 	return filepath.Join(o.StateDir, "attendants", hex.EncodeToString(sum[:8])+extension)

@@ -21,6 +21,7 @@ import (
 	"github.com/gpudev-go/gpudev/internal/sandbox"
 	"github.com/gpudev-go/gpudev/internal/state/secrets"
 	"github.com/gpudev-go/gpudev/internal/store"
+	"github.com/gpudev-go/gpudev/internal/store/artifact"
 )
 
 // Runner starts runs and finds them again.
@@ -34,13 +35,18 @@ type Runner struct {
 	callers sync.Map // holds each *caller whose run has a template
 	turns   turns    // at reading an input, and at setting a machine up
 
+	stores sync.Map // the *artifact.Store of each location
+
+	// Artifacts, which may be replaced before the first call, is the client's store.
+	Artifacts *artifact.Store
 	// LeaveAttendant, if set before the first call, is called whenever a run is left going.
 	LeaveAttendant func() error
 }
 
 // New touches nothing. The callers of the Runner's methods have entered group; those of a Run's need not.
 func New(source Source, records Store, group *lifecycle.Group) *Runner {
-	return &Runner{source: source, store: records, group: group, files: store.Open(records.Root()), secrets: secrets.Open(records.Root())}
+	root := records.Root()
+	return &Runner{source: source, store: records, group: group, files: store.Open(root), secrets: secrets.Open(root), Artifacts: artifact.OpenFolder(root)}
 }
 
 // Source is where its machines come from.

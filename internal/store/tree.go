@@ -24,6 +24,7 @@ type Entry struct {
 	ModTime int64 // of a file, in Unix nanoseconds
 	Content Hash
 	Link    string
+	Pieces  []Piece // of a file in a blob store
 }
 
 // storedEntry is a line of a stored Tree. Its JSON is part of the state format.
@@ -34,6 +35,7 @@ type storedEntry struct {
 	ModTime int64       `json:"mod_time,omitzero"`
 	Content Hash        `json:"content,omitzero"`
 	Link    rawText     `json:"link,omitzero"`
+	Pieces  []Piece     `json:"pieces,omitempty"`
 }
 
 // rawText has Go's escapes, since JSON would mend a name that is not UTF-8.
@@ -90,16 +92,38 @@ func (t Tree) Find(name string) (_ Entry, found bool) {
 	return Entry{}, false
 }
 
-// AddTree stores a tree whose files have been added.
-func (w *Writer) AddTree(tree Tree) (Hash, error) {
+// Encode gives the text that a tree is stored as.
+func (t Tree) Encode() ([]byte, error) {
 	var text bytes.Buffer
 	lines := json.NewEncoder(&text)
-	for _, e := range tree {
-		if err := lines.Encode(storedEntry{rawText(e.Path), e.Mode, e.Size, e.ModTime, e.Content, rawText(e.Link)}); err != nil {
-			return Hash{}, err
+	for _, e := range t {
+		if err := lines.Encode(storedEntry{rawText(e.Path), e.Mode, e.Size, e.ModTime, e.Content, rawText(e.Link), e.Pieces}); err != nil {
+			return nil, err
 		}
 	}
-	return w.Add(text.Bytes())
+	return text.Bytes(), nil
+}
+
+// DecodeTree reads what Encode gave.
+func DecodeTree(text []byte) (Tree, error) {
+	tree := Tree{}
+	for line := range bytes.Lines(text) {
+		var e storedEntry
+		if err := json.Unmarshal(line, &e); err != nil {
+			return nil, err
+		}
+		tree = append(tree, Entry{string(e.Path), e.Mode, e.Size, e.ModTime, e.Content, string(e.Link), e.Pieces})
+	}
+	return tree, nil
+}
+
+// AddTree stores a tree whose files have been added.
+func (w *Writer) AddTree(tree Tree) (Hash, error) {
+	text, err := tree.Encode()
+	if err != nil {
+		return Hash{}, err
+	}
+	return w.Add(text)
 }
 
 // ReadTree returns what AddTree stored.
@@ -108,13 +132,9 @@ func (s Store) ReadTree(hash Hash) (Tree, error) {
 	if err != nil {
 		return nil, err
 	}
-	tree := Tree{}
-	for line := range bytes.Lines(text) {
-		var e storedEntry
-		if err := json.Unmarshal(line, &e); err != nil {
-			return nil, errs.Errorf("%s %w: %w", s.Path(hash), ErrDamaged, err)
-		}
-		tree = append(tree, Entry{string(e.Path), e.Mode, e.Size, e.ModTime, e.Content, string(e.Link)})
+	tree, err := DecodeTree(text)
+	if err != nil {
+		return nil, errs.Errorf("%s %w: %w", s.Path(hash), ErrDamaged, err)
 	}
 	return tree, nil
 }

@@ -54,6 +54,10 @@ type Record struct {
 	// OutputsLost says that the sandbox went before they were fetched.
 	OutputsLost bool             `json:"outputs_lost,omitzero"`
 	Problem     *journal.Failure `json:"problem,omitempty"` // what went wrong after the outcome
+	// InBucket says that Plan.Bucket holds outputs or a checkpoint of the run.
+	InBucket bool `json:"in_bucket,omitzero"`
+	// OutputsLocal says that Plan.Bucket did not take the outputs, which were fetched to OutputDir instead.
+	OutputsLocal bool `json:"outputs_local,omitzero"`
 	// Unconfirmed is a release that failed. It holds only while the journal has one of Sandboxes as live.
 	Unconfirmed *journal.Failure `json:"unconfirmed,omitempty"`
 
@@ -90,6 +94,9 @@ type Plan struct {
 	Setup    string            `json:"setup,omitempty"`
 	Inputs   map[string]Input  `json:"inputs,omitempty"` // by their paths in the working folder
 
+	Bucket     Bucket      `json:"bucket,omitzero"`
+	Evaluation *Evaluation `json:"evaluation,omitempty"`
+
 	// SpendCeiling is how far its sweep may raise Machine.MaxSpend.
 	SpendCeiling money.Micros `json:"spend_ceiling,omitzero"`
 	// LentBy says whose machines it runs on; "": its own.
@@ -111,13 +118,6 @@ type Plan struct {
 // HasOutputs reports whether it names files to fetch.
 func (p Plan) HasOutputs() bool { return len(p.Outputs) > 0 || p.Checkpoint != "" }
 
-// Input is a local file or folder, as it was when the run was planned.
-type Input struct {
-	Source string `json:"source"`
-	Stamp  string `json:"stamp"`
-	Digest string `json:"digest"`
-}
-
 // Code is a snapshot of a folder.
 type Code struct {
 	Snapshot string     `json:"snapshot"`
@@ -138,6 +138,8 @@ type Attempt struct {
 	ReadyAt time.Time `json:"ready_at,omitzero"` // when its machine had the code
 	// Tenancy is set on a machine that is not the run's own, which Record.Sandboxes then leaves out.
 	Tenancy Tenancy `json:"tenancy,omitzero"`
+
+	Staging Staging `json:"staging,omitzero"`
 
 	// Margin is how long before its sandbox's deadline the command is stopped.
 	Margin time.Duration `json:"margin,omitzero"`
