@@ -20,9 +20,8 @@ const pinLife = 7 * 24 * time.Hour
 // Whoever wants a version's objects writes a pin first, and then sees that the version is not deleted.
 // So a sweep finds the version or the pin.
 type pin struct {
-	Upload  string      `json:"upload,omitempty"` // all objects under it
-	Tree    store.Piece `json:"tree,omitzero"`    // and those of this version
-	Lasting bool        `json:"lasting,omitzero"` // it does not expire
+	Upload string      `json:"upload,omitempty"` // all objects under it
+	Tree   store.Piece `json:"tree,omitzero"`    // and those of this version
 }
 
 func (s *Store) writePin(ctx context.Context, key string, p pin) error {

@@ -112,7 +112,7 @@ func (s *Store) livePins(ctx context.Context, name Name) (pins []pin, _ error) {
 		switch {
 		case errors.Is(err, fs.ErrNotExist):
 			continue
-		case (err == nil || errors.Is(err, store.ErrDamaged)) && !found.Lasting && expired(object):
+		case (err == nil || errors.Is(err, store.ErrDamaged)) && expired(object):
 			err = s.blobs.Delete(ctx, object.Key)
 		case err == nil:
 			pins = append(pins, found)

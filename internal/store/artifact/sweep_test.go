@@ -122,3 +122,12 @@ func TestAnUploadThatNobodyResumesIsFreedAfterAWeek(t *testing.T) {
 	require.NoError(t, p.SweepAbandoned(t.Context(), artifact.Model))
 	assert.Zero(t, p.storedBytes(t))
 }
+
+func TestAFailedPublishDoesNotKeepADeletedVersion(t *testing.T) {
+	p := inFolder(t)
+	version := p.publish(t, files{"w": "1"})
+	_, err := publish(t.Context(), p.Store, filepath.Join(t.TempDir(), "absent"))
+	require.ErrorIs(t, err, fs.ErrNotExist)
+	require.NoError(t, p.Delete(t.Context(), version))
+	assert.Zero(t, p.storedBytes(t))
+}
