@@ -138,6 +138,12 @@ func TestOnlyChangedFilesMoveAndOldGenerationsArePruned(t *testing.T) {
 		b.move("last", "best")
 		assert.Equal(t, content{"best/base": "frozen", "best/adapter": "2"}, b.after(3))
 		assert.Equal(t, []string{"last/adapter"}, b.fetched)
+		if b.versions != nil {
+			kept, err := b.versions.Artifacts.Versions(b.t.Context(), b.versions.name())
+			require.NoError(t, err)
+			assert.Len(t, kept, 1)
+			return
+		}
 		kept, err := os.ReadDir(b.generations.path(""))
 		require.NoError(t, err)
 		assert.Len(t, kept, 2, "one generation and its manifest")
@@ -156,7 +162,7 @@ func TestAGenerationCountsOnlyOnceAllOfItHasArrived(t *testing.T) {
 }
 
 func TestWhatLayInTheViewIsKeptApartAndNotRestored(t *testing.T) {
-	onBench(t, func(b *bench) {
+	onDisk(t, func(b *bench) {
 		earlier := content{"step-99/model": "another run's", "model": "its too"}
 		folders.Write(t, b.generations.View(), earlier)
 		assert.Equal(t, earlier, b.after(2), "while this run has saved nothing")
@@ -168,7 +174,7 @@ func TestWhatLayInTheViewIsKeptApartAndNotRestored(t *testing.T) {
 }
 
 func TestARestoreNeedsNoViewAndLeavesOutACopyThatWasCut(t *testing.T) {
-	onBench(t, func(b *bench) {
+	onDisk(t, func(b *bench) {
 		b.write("a/model", "1", "a/state", "1", "b/caf\xe9", "2")
 		b.after(2)
 		require.NoError(t, os.Truncate(filepath.Join(b.generations.View(), "a/model"), 0))

@@ -156,6 +156,7 @@ type bench struct {
 	*machine
 	t           *testing.T
 	generations Generations
+	versions    *Versions // unless nil, the generations are kept there instead
 	copier      *Copier
 	stopCopying func()
 
@@ -163,7 +164,15 @@ type bench struct {
 	events   string
 }
 
+// onBench runs body with each kind of storage.
 func onBench(t *testing.T, body func(*bench)) {
+	onDisk(t, body)
+	inBucket(t, body)
+}
+
+func onDisk(t *testing.T, body func(*bench)) { withBench(t, func(*bench) {}, body) }
+
+func withBench(t *testing.T, prepare, body func(*bench)) {
 	synctest.Test(t, func(t *testing.T) {
 		b := &bench{t: t}
 		b.generations = Generations{OutputDir: t.TempDir(), Checkpoint: "ckpt", RunID: "run-test", Notify: func(news event.Event) {
@@ -171,10 +180,18 @@ func onBench(t *testing.T, body func(*bench)) {
 			defer b.eventsMu.Unlock()
 			b.events += news.Message.String() + "\n"
 		}}
+		prepare(b)
 		b.replaceMachine(0)
 		defer func() { b.stopCopying() }()
 		body(b)
 	})
+}
+
+func (b *bench) copierFor(m *machine) *Copier {
+	if b.versions != nil {
+		return NewBucketCopier(*b.versions, bucketMachine{m, b}, period)
+	}
+	return NewCopier(b.generations, m, period)
 }
 
 // replaceMachine is a preemption and a restart. It returns what was restored.
@@ -184,7 +201,7 @@ func (b *bench) replaceMachine(fetchTime time.Duration) folders.Content {
 	}
 	b.machine = newMachine()
 	b.fetchTime = fetchTime
-	b.copier = NewCopier(b.generations, b.machine, period)
+	b.copier = b.copierFor(b.machine)
 	_, err := b.copier.Restore(b.t.Context(), true)
 	require.NoError(b.t, err)
 	b.stopCopying = wait.Alongside(b.t.Context(), func(ctx context.Context) {
@@ -208,6 +225,9 @@ func (b *bench) after(periods float64) folders.Content {
 }
 
 func (b *bench) beside(suffix string) folders.Content {
+	if b.versions != nil {
+		return b.stored(suffix)
+	}
 	if _, err := os.Stat(b.generations.View() + suffix); err != nil {
 		return nil
 	}

@@ -3,9 +3,6 @@ package checkpoint
 import (
 	"context"
 	"errors"
-	"maps"
-	"os"
-	"path/filepath"
 	"slices"
 
 	"github.com/gpudev-go/gpudev/internal/base/event"
@@ -59,22 +56,6 @@ func (c *Copier) Restore(ctx context.Context, mirror bool) (restored bool, _ err
 
 // Clear empties the machine's folder, for when it holds nothing whole.
 func (c *Copier) Clear(ctx context.Context) error { return c.storage.clear(ctx) }
-
-// Adopt makes the first generation of files that are here already: each path in the checkpoint, with where it lies.
-func (g Generations) Adopt(sources map[string]string) error {
-	var files []filesync.File
-	for _, path := range slices.Sorted(maps.Keys(sources)) {
-		info, err := os.Lstat(sources[path])
-		if err != nil {
-			return err
-		}
-		link, _ := os.Readlink(sources[path]) // "" for a file
-		files = append(files, filesync.File{
-			Path: path, Link: filepath.ToSlash(link), Size: info.Size(), Modified: info.ModTime().UnixNano(), Log: filesync.IsLog(path),
-		})
-	}
-	return g.add(generation{}, group(files), func(file filesync.File) string { return sources[file.Path] })
-}
 
 // WholeSaves leaves out of paths each save that has one of the spoilt paths.
 func WholeSaves(paths, spoilt []string) []string {

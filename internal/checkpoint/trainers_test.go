@@ -42,7 +42,7 @@ func TestAFolderThatIsBeingDeletedDoesNotReplaceItsCopy(t *testing.T) {
 }
 
 func TestFilesThatOthersPutInTheViewAreNeverDeleted(t *testing.T) {
-	onBench(t, func(b *bench) {
+	onDisk(t, func(b *bench) {
 		b.write("step-1/model", "1", "config", "mine")
 		b.after(2)
 		require.NoError(t, os.Remove(filepath.Join(b.generations.View(), "config")))
@@ -143,7 +143,7 @@ func TestLogsAloneAreNoCheckpoint(t *testing.T) {
 		b.stopCopying()
 		next := newMachine()
 		next.write("seed/model", "came with the code")
-		restored, err := NewCopier(b.generations, next, period).Restore(t.Context(), true)
+		restored, err := b.copierFor(next).Restore(b.t.Context(), true)
 		require.NoError(t, err)
 		assert.False(t, restored)
 		assert.Len(t, next.content(), 2)
