@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
+	"github.com/gpudev-go/gpudev/internal/model"
 	"github.com/gpudev-go/gpudev/internal/runner"
 	"github.com/gpudev-go/gpudev/internal/sandbox"
 	"github.com/gpudev-go/gpudev/internal/state/journal"
@@ -92,10 +93,11 @@ func everyFieldComesOut[Engine, Public any](t *testing.T, convert func(Engine) P
 }
 
 func TestEveryPublicFieldIsConverted(t *testing.T) {
-	everyFieldGoesIn(t, Config.engine, "OnEvent", "Names", "NoAttendant") // the root keeps these
+	everyFieldGoesIn(t, Config.engine, "OnEvent", "Names", "NoAttendant", "Store") // the root keeps these
 	everyFieldGoesIn(t, func(spec Spec) sandbox.Spec { return spec.engine(nil) })
 	everyFieldGoesIn(t, func(spec RunSpec) runner.Spec { return spec.engine(nil) })
 	everyFieldGoesIn(t, func(spec SweepSpec) sweep.Spec { return spec.engine(nil) })
+	everyFieldGoesIn(t, func(spec EvalSpec) model.EvalSpec { return spec.engine(nil) })
 	everyFieldGoesIn(t, RunResult.engine)
 	everyFieldGoesIn(t, Event.engine)
 
@@ -110,6 +112,9 @@ func TestEveryPublicFieldIsConverted(t *testing.T) {
 	everyFieldComesOut(t, newSweepInfo)
 	everyFieldComesOut(t, newDisk)
 	everyFieldComesOut(t, newTransfer)
+	everyFieldComesOut(t, describedModel)
+	everyFieldComesOut(t, newOrigin)
+	everyFieldComesOut(t, newEvaluation)
 	everyFieldComesOut(t, func(offer sandbox.Offer) Offer {
 		offer.GPUCount = 1
 		return newOffer(offer)

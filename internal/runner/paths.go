@@ -74,3 +74,20 @@ var patternEscapes = strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `
 
 // literalPattern is the .gitignore line for one path under the source.
 func literalPattern(name string) string { return "/" + patternEscapes.Replace(name) }
+
+// LocalPath makes a path that a user gave absolute, and refuses "".
+func LocalPath(name string) (string, error) {
+	if name == "" {
+		return "", errs.Invalid("the local path is empty").Hint(`give a file or folder, such as "."`)
+	}
+	return absolutePath(name)
+}
+
+// WorkPath cleans a path that must lie under the working folder.
+func WorkPath(field errs.Name, name string) (string, error) { return workPath(field, name) }
+
+// LiteralPattern is the .gitignore line for one path under a folder.
+func LiteralPattern(name string) string { return literalPattern(name) }
+
+// SourceDir is the folder that a spec takes its code from, or "".
+func (spec Spec) SourceDir() (string, error) { return spec.sourceDir() }
