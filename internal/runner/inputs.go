@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/remote/filesync"
@@ -27,16 +28,12 @@ func (r *Runner) planInputs(ctx context.Context, spec Spec, plan *runstore.Plan)
 				return errs.Invalid("%q and %q of {RunSpec.Inputs} overlap", other, name)
 			}
 		}
-		source, err := absolutePath(spec.Inputs[given])
-		if err != nil || source == "" {
-			return errs.Invalid("%.80q of {RunSpec.Inputs} needs a local file or folder", given)
-		}
-		if home, err := absolutePath("~"); err == nil && Holds(source, home) != "" || Holds(source, r.store.Root()) != "" {
-			return errs.Invalid("%s of {RunSpec.Inputs} holds your home or state folder, where keys are kept", source)
-		}
-		input, err := r.readInput(ctx, source, spec.KnownInputs[name])
+		input, err := r.planInput(ctx, name, spec.Inputs[given], spec.KnownInputs[name])
 		if err != nil {
-			return errs.Invalid("%s of {RunSpec.Inputs}: %w", name, err)
+			return err
+		}
+		if strings.HasPrefix(input.Source, modelSource) && !strings.Contains(input.Source, "@") {
+			r.Notice(spec.Machine.OnEvent, "Input %s is the model %v", name, versionOf(input.Stored.Versions[0]))
 		}
 		if plan.Inputs == nil {
 			plan.Inputs = map[string]runstore.Input{}
@@ -44,6 +41,26 @@ func (r *Runner) planInputs(ctx context.Context, spec Spec, plan *runstore.Plan)
 		plan.Inputs[name] = input
 	}
 	return nil
+}
+
+func (r *Runner) planInput(ctx context.Context, name, given string, known runstore.Input) (input runstore.Input, err error) {
+	if isStoredSource(given) {
+		if input, err = r.planStoredInput(ctx, given, known); err != nil {
+			return input, errs.Errorf("%s of {RunSpec.Inputs}: %w", name, err)
+		}
+		return input, nil
+	}
+	source, err := absolutePath(given)
+	if err != nil || source == "" {
+		return input, errs.Invalid("%.80q of {RunSpec.Inputs} needs a local file or folder", name).Hint(`or write "model:NAME" or "storage:NAME"`)
+	}
+	if home, err := absolutePath("~"); err == nil && Holds(source, home) != "" || Holds(source, r.store.Root()) != "" {
+		return input, errs.Invalid("%s of {RunSpec.Inputs} holds your home or state folder, where keys are kept", source)
+	}
+	if input, err = r.readInput(ctx, source, known); err != nil {
+		return input, errs.Invalid("%s of {RunSpec.Inputs}: %w", name, err)
+	}
+	return input, nil
 }
 
 func overlap(a, b string) bool { return inside(a, b) != "" || inside(b, a) != "" }
@@ -68,8 +85,8 @@ func (r *Runner) readInput(ctx context.Context, source string, known runstore.In
 	return input, err
 }
 
-// sendInput looks at the source afterwards, which also covers a change during the upload.
-func (r *Runner) sendInput(ctx context.Context, machine Machine, input runstore.Input, to string, mirror bool) error {
+// sendLocalInput looks at the source afterwards, which also covers a change during the upload.
+func (r *Runner) sendLocalInput(ctx context.Context, machine Machine, input runstore.Input, to string, mirror bool) error {
 	options := sandbox.TransferOptions{Options: filesync.Options{FollowLinks: true, Mirror: mirror}}
 	if _, err := machine.Upload(ctx, input.Source, "./"+to, options); err != nil {
 		return err

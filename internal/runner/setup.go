@@ -16,6 +16,7 @@ import (
 	"github.com/gpudev-go/gpudev/internal/runner/mask"
 	"github.com/gpudev-go/gpudev/internal/sandbox"
 	"github.com/gpudev-go/gpudev/internal/state/runstore"
+	"github.com/gpudev-go/gpudev/internal/store/artifact"
 )
 
 // Setup is the work that a plan needs done once on each machine.
@@ -39,7 +40,14 @@ func (r *Runner) MakeTemplate(ctx context.Context, machine Machine, setup Setup)
 	for _, name := range slices.Sorted(maps.Keys(plan.Inputs)) {
 		key = append(key, name, plan.Inputs[name].Digest)
 	}
-	template, made, err := findTemplate(ctx, machine, key)
+	inHome, folder := plan.Dir == "" && plan.LentBy == runstore.ByCaller && len(plan.Inputs) > 0, runsFolder
+	if inHome {
+		folder = homeTemplates
+	}
+	template, made, err := findTemplate(ctx, machine, folder, key)
+	if err == nil && !made && inHome {
+		err = persist(ctx, func(ctx context.Context) error { return machine.Clear(ctx, path.Base(folder), folder) })
+	}
 	if made || err != nil {
 		return template, err
 	}
@@ -66,11 +74,14 @@ func (r *Runner) MakeTemplate(ctx context.Context, machine Machine, setup Setup)
 	return template, errs.About("record the folder that trials start from", err)
 }
 
+// homeTemplates holds only the latest of the templates whose inputs lie in the home folder itself, since it may have replaced the others'.
+const homeTemplates = runsFolder + "/home-inputs"
+
 // spoiltMark follows the name of a template whose shared files have been written into. That stays, for the runs that still have it.
 const spoiltMark = ".spoilt"
 
 // findTemplate names the first of a key's templates that is not spoilt.
-func findTemplate(ctx context.Context, machine Machine, key []string) (template string, made bool, err error) {
+func findTemplate(ctx context.Context, machine Machine, folder string, key []string) (template string, made bool, err error) {
 	exists := func(name string) (found bool) {
 		err = persist(ctx, func(ctx context.Context) (err error) {
 			found, err = machine.Exists(ctx, "./"+name)
@@ -79,7 +90,7 @@ func findTemplate(ctx context.Context, machine Machine, key []string) (template 
 		return found && err == nil
 	}
 	for ; ; key = append(key, spoiltMark) {
-		template = path.Join(runsFolder, "template-"+runstore.Key(key...))
+		template = path.Join(folder, "template-"+runstore.Key(key...))
 		if made = exists(template); !made || !exists(template+spoiltMark) {
 			return template, made, err
 		}
@@ -100,7 +111,15 @@ func (r *Runner) send(ctx context.Context, machine Machine, plan runstore.Plan, 
 		if cached {
 			to = path.Join(runsFolder, "input-"+runstore.Key(input.Digest))
 		}
-		err := r.sendInput(ctx, machine, input, to, cached)
+		var err error
+		if input.Stored == nil {
+			err = r.sendLocalInput(ctx, machine, input, to, cached)
+		} else {
+			var sent artifact.Contents
+			if sent, err = r.sendStoredInput(ctx, machine, input, to, cached); err == nil && plan.Dir == "" && !sent.Single {
+				r.warnOfStrayFiles(ctx, machine, sent.Tree, to)
+			}
+		}
 		if err == nil && cached {
 			err = machine.Place(ctx, to, path.Join(dir, name))
 		}
