@@ -33,9 +33,10 @@ func NewBucketCopier(versions Versions, folder BucketFolder, period time.Duratio
 // bucket is the storage that no file reaches through the client's disk.
 type bucket struct {
 	Versions
-	folder BucketFolder
-	last   Stored                // as load found it
-	texts  map[store.Hash]string // of the small files that have been read
+	folder   BucketFolder
+	last     Stored                // as load found it
+	loadedAt time.Time             // zero once last may be outdated
+	texts    map[store.Hash]string // of the small files that have been read
 }
 
 const mostTexts = 20_000
@@ -44,7 +45,10 @@ func (b *bucket) names() names {
 	return names{b.Checkpoint, b.Artifacts.Location(), b.View(), b.shown(unverified(b.Checkpoint, b.RunID))}
 }
 
-func (b *bucket) load(ctx context.Context) (generation, saves, error) {
+func (b *bucket) load(ctx context.Context, maxAge time.Duration) (generation, saves, error) {
+	if time.Since(b.loadedAt) < maxAge {
+		return b.last.generation, b.last.intact, nil
+	}
 	found, err := b.newest(ctx, b.last)
 	if err != nil {
 		return generation{}, nil, err
@@ -52,7 +56,7 @@ func (b *bucket) load(ctx context.Context) (generation, saves, error) {
 	if len(found.unreadable) > len(b.last.unreadable) {
 		b.notify(event.New(event.Warning, "the newest copy of its checkpoint, in %s, is damaged and cannot be used", b.View()))
 	}
-	b.last = found
+	b.last, b.loadedAt = found, time.Now()
 	return found.generation, found.intact, nil
 }
 
@@ -62,7 +66,7 @@ func (b *bucket) send(ctx context.Context, newest generation, mirror bool) error
 	files := newest.saves.files()
 	err := b.folder.SendStored(ctx, placed(".", only(files, b.last.copies)), linksAmong(files), mirror)
 	if errors.Is(err, store.ErrDamaged) || errors.Is(err, fs.ErrNotExist) {
-		if now, intact, loadErr := b.load(ctx); loadErr == nil && len(intact) < len(now.saves) {
+		if now, intact, loadErr := b.load(ctx, 0); loadErr == nil && len(intact) < len(now.saves) {
 			return errSpoilt
 		}
 	}
@@ -79,7 +83,7 @@ func (b *bucket) restamp(ctx context.Context, newest generation) error {
 }
 
 func (b *bucket) putAside(ctx context.Context, files []filesync.File) error {
-	last, intact, err := b.load(ctx)
+	last, intact, err := b.load(ctx, 0)
 	if err != nil {
 		return err
 	}
@@ -123,6 +127,7 @@ func (b *bucket) newDraft(last generation) *bucketDraft {
 }
 
 func (d *bucketDraft) begin(ctx context.Context) (err error) {
+	d.bucket.loadedAt = time.Time{}
 	if d.upload == nil {
 		d.upload, err = d.bucket.begin(ctx)
 	}
@@ -173,7 +178,7 @@ func (d *bucketDraft) read(ctx context.Context, file filesync.File) (string, err
 	}
 	text, err := io.ReadAll(d.bucket.Artifacts.OpenFile(ctx, entry))
 	if err != nil {
-		d.discard = nil
+		d.discard, d.bucket.loadedAt = nil, time.Time{}
 		return "", err
 	}
 	if d.bucket.texts == nil || len(d.bucket.texts) >= mostTexts {

@@ -76,7 +76,7 @@ func TestWhatABucketLosesWhileTheCommandRunsIsCopiedAgain(t *testing.T) {
 			b.write("model", "1")
 			first := b.after(2)
 			require.NoError(t, b.blobs().Delete(b.t.Context(), object(b.newest())))
-			assert.Equal(t, first, b.after(3), name)
+			assert.Equal(t, first, b.after(9), name)
 			assert.Equal(t, first, b.replaceMachine(0), name)
 		})
 	}

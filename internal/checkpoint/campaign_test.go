@@ -130,8 +130,12 @@ func TestNoRestoreIsMixedPartialOrOld(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			rng := rand.New(rand.NewPCG(uint64(len(name)), 12))
-			for range testkit.Samples(*rounds) {
-				onBench(t, func(b *bench) {
+			for round := range testkit.Samples(*rounds) {
+				run := onDisk
+				if round%4 == 1 {
+					run = inBucket
+				}
+				run(t, func(b *bench) {
 					step := 0
 					for range 4 {
 						step = preemptOnce(b, rng, save, step)

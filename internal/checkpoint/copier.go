@@ -53,8 +53,8 @@ func newCopier(storage storage, folder lister, notify event.Listener, period tim
 	}
 }
 
-func (c *Copier) compare(ctx context.Context) (comparison, error) {
-	last, intact, err := c.storage.load(ctx)
+func (c *Copier) compare(ctx context.Context, maxAge time.Duration) (comparison, error) {
+	last, intact, err := c.storage.load(ctx, maxAge)
 	if err != nil {
 		return comparison{}, err
 	}
@@ -68,11 +68,14 @@ func (c *Copier) compare(ctx context.Context) (comparison, error) {
 	return compare(last, c.history.observe(listing, last.saves)), nil
 }
 
+// recheckEvery spares a bucket, which bills each request, from being asked at every look.
+const recheckEvery = time.Minute
+
 // Look copies the saves that a running command has finished, and says when to look again.
 // stillRunning is asked before any is trusted, since a writer that has died leaves its files closed too.
 func (c *Copier) Look(ctx context.Context, stillRunning func(context.Context) error) (again time.Duration, _ error) {
 	began := time.Now()
-	found, err := c.compare(ctx)
+	found, err := c.compare(ctx, recheckEvery)
 	if err != nil {
 		return c.period, err
 	}

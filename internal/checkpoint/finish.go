@@ -18,7 +18,7 @@ type Left struct {
 func (c *Copier) Finish(ctx context.Context, ending Ending) (Left, error) {
 	// Something that the command started may still be writing.
 	for triesLeft := 3; ; {
-		found, err := c.compare(ctx)
+		found, err := c.compare(ctx, 0)
 		if err != nil {
 			return Left{}, err
 		}

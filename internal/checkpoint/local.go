@@ -5,6 +5,7 @@ import (
 	"context"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/gpudev-go/gpudev/internal/remote/filesync"
 )
@@ -19,7 +20,7 @@ func (l local) names() names {
 	return names{l.Checkpoint, l.OutputDir, l.View(), unverified(l.View(), l.RunID)}
 }
 
-func (l local) load(context.Context) (generation, saves, error) {
+func (l local) load(context.Context, time.Duration) (generation, saves, error) {
 	newest, err := l.newest()
 	return newest, l.intact(newest), err
 }

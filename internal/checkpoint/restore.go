@@ -14,7 +14,7 @@ var errSpoilt = errors.New("a copy is damaged")
 // Restore sends the newest generation, and reports whether it holds more than logs.
 // With mirror, the machine is left with nothing else.
 func (c *Copier) Restore(ctx context.Context, mirror bool) (restored bool, _ error) {
-	newest, intact, err := c.storage.load(ctx)
+	newest, intact, err := c.storage.load(ctx, 0)
 	if err != nil {
 		return false, err
 	}

@@ -2,6 +2,7 @@ package checkpoint
 
 import (
 	"context"
+	"time"
 
 	"github.com/gpudev-go/gpudev/internal/remote/filesync"
 )
@@ -9,7 +10,8 @@ import (
 // storage keeps a run's generations, and moves their files from and to one machine.
 type storage interface {
 	// load returns the newest generation, which is empty if there is none, and those of its saves whose copies are still whole.
-	load(ctx context.Context) (newest generation, intact saves, _ error)
+	// The answer may be as old as maxAge, unless a draft has been used since.
+	load(ctx context.Context, maxAge time.Duration) (newest generation, intact saves, _ error)
 	// draft starts the generation after last, which load has just returned.
 	draft(last generation) draft
 	// tidy finishes what adding the newest generation may have left undone.

@@ -17,11 +17,55 @@ import (
 
 func viewOf(plan runstore.Plan) string { return filepath.Join(plan.OutputDir, plan.Checkpoint) }
 
+// generations holds the checkpoint of a run without a bucket.
 func (d *driver) generations() checkpoint.Generations {
-	return checkpoint.Generations{
-		OutputDir: d.record.Plan.OutputDir, Checkpoint: d.record.Plan.Checkpoint, RunID: d.id,
-		Notify: func(news event.Event) { d.emit(news.Kind, "%s: %v", d.title(), news.Message) },
+	return checkpoint.Generations{OutputDir: d.record.Plan.OutputDir, Checkpoint: d.record.Plan.Checkpoint, RunID: d.id, Notify: d.passOn}
+}
+
+func (d *driver) passOn(news event.Event) { d.emit(news.Kind, "%s: %v", d.title(), news.Message) }
+
+// newCopier is for the driver's machine. It is nil if the run's bucket has no valid location, which versions reports.
+func (d *driver) newCopier() *checkpoint.Copier {
+	folder, period := d.checkpointFolder(), d.record.Plan.CheckpointEvery
+	if !checkpointInBucket(d.record.Plan) {
+		return checkpoint.NewCopier(d.generations(), folder, period)
 	}
+	versions, err := d.versions()
+	if err != nil {
+		return nil
+	}
+	notice := func(text errs.Text) { d.emit(event.Notice, "%s: %v", d.title(), text) }
+	return checkpoint.NewBucketCopier(versions, bucketFolder{folder, transfer{machine: d.machine, artifacts: versions.Artifacts, notice: notice}}, period)
+}
+
+// hasGeneration counts an empty one too.
+func (d *driver) hasGeneration(ctx context.Context) (bool, error) {
+	if !checkpointInBucket(d.record.Plan) {
+		return d.generations().Exist(), nil
+	}
+	versions, err := d.versions()
+	if err != nil {
+		return false, err
+	}
+	newest, err := versions.Newest(ctx)
+	return newest.Exists(), err
+}
+
+// mayHaveCheckpoint leaves a bucket's failure for the restore to deal with.
+func (d *driver) mayHaveCheckpoint(ctx context.Context) bool {
+	has, err := d.hasGeneration(ctx)
+	return has || err != nil
+}
+
+// dropCheckpoint deletes every generation.
+func (d *driver) dropCheckpoint(ctx context.Context) error {
+	if !checkpointInBucket(d.record.Plan) {
+		return d.generations().Remove()
+	}
+	return d.outlastBucket(ctx, "drop its checkpoint", collectPatience, func() error {
+		versions, _ := d.versions() // outlastBucket has checked it
+		return versions.Remove(ctx)
+	})
 }
 
 // checkpointFolder is a checkpoint.Folder.
@@ -51,6 +95,10 @@ var errCommandOver = errors.New("the command is over")
 
 // lookAtCheckpoint leaves a command's last saves to the collector, even if the news of its end is late.
 func (d *driver) lookAtCheckpoint(ctx context.Context) (again time.Duration, err error) {
+	if d.copier == nil {
+		_, err = d.versions()
+		return d.record.Plan.CheckpointEvery, err
+	}
 	again, err = d.copier.Look(ctx, func(ctx context.Context) error {
 		status, err := d.machine.Job().Status(ctx)
 		if err == nil && (status.State != runscript.Running || status.StoppedAt != 0 || d.lock.Lost()) {
@@ -68,11 +116,19 @@ func (d *driver) finishCheckpoint(ctx context.Context, status runscript.Status) 
 	if d.record.Plan.Checkpoint == "" || status.State == runscript.Absent {
 		return nil
 	}
-	left, err := d.copier.Finish(ctx, endingOf(status))
+	left, err := d.copyLastSaves(ctx, status, collectPatience)
 	if left.Nothing && status.State == runscript.Succeeded {
 		d.emit(event.Warning, "%s saved nothing in %q, which {RunSpec.Checkpoint} names", d.title(), d.record.Plan.Checkpoint)
 	}
 	return err
+}
+
+func (d *driver) copyLastSaves(ctx context.Context, status runscript.Status, patience time.Duration) (left checkpoint.Left, err error) {
+	err = d.outlastBucket(ctx, "copy its last checkpoint", patience, func() (err error) {
+		left, err = d.copier.Finish(ctx, endingOf(status))
+		return err
+	})
+	return left, err
 }
 
 func endingOf(status runscript.Status) checkpoint.Ending {
@@ -96,7 +152,7 @@ func (d *driver) salvageCheckpoint(ctx context.Context) (doubted bool, _ error) 
 	if err != nil {
 		return false, err
 	}
-	left, err := d.copier.Finish(ctx, endingOf(status))
+	left, err := d.copyLastSaves(ctx, status, restorePatience)
 	return left.Doubted, err
 }
 
@@ -117,10 +173,14 @@ func (d *driver) restoreCheckpoint(ctx context.Context, doubted bool) error {
 	}
 	// What a disk's own folder held before the run has no copy here.
 	usersOwn := (plan.Machine.Disk != "" || plan.LentBy == runstore.ByCaller) && workDir(&d.record) == "." && !restarting
-	restored, err := d.copier.Restore(ctx, !usersOwn)
-	if err == nil && !restored && doubted {
-		err = d.copier.Clear(ctx)
-	}
+	restored := false
+	err := d.outlastBucket(ctx, "restore its checkpoint", restorePatience, func() (err error) {
+		restored, err = d.copier.Restore(ctx, !usersOwn)
+		if err == nil && !restored && doubted {
+			err = d.copier.Clear(ctx)
+		}
+		return err
+	})
 	if err == nil && !restored && restarting {
 		d.emit(event.Notice, "%s has saved no whole checkpoint yet, so none is restored", d.title())
 	}

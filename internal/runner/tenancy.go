@@ -163,7 +163,7 @@ func endsOutOfMemory(log string, start int64) bool {
 func (d *driver) retry(ctx context.Context, cause error) {
 	d.emit(event.Notice, "%s is run again: %v", d.title(), cause)
 	if errors.Is(cause, ErrTainted) && d.record.Plan.Checkpoint != "" {
-		if err := d.generations().Remove(); err != nil {
+		if err := d.dropCheckpoint(ctx); err != nil {
 			d.fail(errs.Errorf("%v, and its checkpoint cannot be dropped: %w", cause, err))
 			return
 		}

@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"context"
 	"io/fs"
 	"os"
 	"path"
@@ -20,7 +21,7 @@ func (d *driver) upgrade() error {
 		return nil
 	}
 	if d.record.Plan.Checkpoint != "" && !d.generations().Exist() {
-		if err := d.adopt(append(slices.Clone(d.record.Continues), d.id)); err != nil {
+		if err := d.adopt(context.Background(), append(slices.Clone(d.record.Continues), d.id)); err != nil {
 			return err
 		}
 	}
