@@ -56,8 +56,7 @@ func (b *Bucket) connect(ctx context.Context) (*connection, error) {
 	c.s3 = s3.NewFromConfig(settings, func(o *s3.Options) {
 		o.Region, o.HTTPClient, o.Credentials, o.Retryer = c.region, c.http, c.keys, b.retryer()
 		o.UsePathStyle = o.BaseEndpoint != nil
-		// Many servers refuse the SDK's own checksums. TLS protects an upload, and
-		// without TLS the SDK signs the body's SHA-256. Readers check hashes themselves.
+		// Many servers refuse the SDK's own checksums. See protectBody for uploads; readers check hashes themselves.
 		o.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired
 		o.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenRequired
 	})

@@ -9,7 +9,10 @@ import (
 	"net/url"
 	"strings"
 
+	"github.com/aws/aws-sdk-go-v2/aws"
+	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
 )
@@ -24,9 +27,18 @@ const (
 // Put implements blob.Store.
 func (b *Bucket) Put(ctx context.Context, key string, data []byte) error {
 	return b.call(ctx, "write", key, func(client *s3.Client) error {
-		_, err := client.PutObject(ctx, &s3.PutObjectInput{Bucket: &b.name, Key: b.fullKey(key), Body: bytes.NewReader(data)})
+		_, err := client.PutObject(ctx, &s3.PutObjectInput{Bucket: &b.name, Key: b.fullKey(key), Body: bytes.NewReader(data)}, protectBody)
 		return err
 	})
+}
+
+// protectBody has the server check an upload that TLS does not protect. The SDK would
+// sign the body's SHA-256, which SeaweedFS does not check. Every server checks Content-MD5.
+func protectBody(o *s3.Options) {
+	if !strings.HasPrefix(aws.ToString(o.BaseEndpoint), "http://") {
+		return
+	}
+	o.APIOptions = append(o.APIOptions, smithyhttp.AddContentChecksumMiddleware, v4.SwapComputePayloadSHA256ForUnsignedPayloadMiddleware)
 }
 
 // Create implements blob.Store.
@@ -61,7 +73,7 @@ func (b *Bucket) putIfAbsent(ctx context.Context, key string, data []byte, write
 		_, err := client.PutObject(ctx, &s3.PutObjectInput{
 			Bucket: &b.name, Key: b.fullKey(key), Body: bytes.NewReader(data),
 			IfNoneMatch: new("*"), Metadata: map[string]string{writerTag: writer},
-		})
+		}, protectBody)
 		return err
 	})
 }

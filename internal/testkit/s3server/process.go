@@ -83,7 +83,7 @@ func (p *Process) start(weed string, first int, claim *os.File) (output io.Reade
 	args := []string{
 		"-c", supervise, "supervise", p.dir, strconv.Itoa(first), strconv.Itoa(first + blockSize - 1),
 		weed, "server", "-dir=" + p.dir, "-ip=127.0.0.1", "-ip.bind=127.0.0.1",
-		"-master.peers=none", "-master.telemetry=false", "-master.volumeSizeLimitMB=1024", "-master.electionTimeout=1s",
+		"-master.peers=none", "-master.telemetry=false", "-master.volumeSizeLimitMB=1024",
 		"-volume.max=100", "-volume.minFreeSpace=64MiB", "-filer.localSocket=" + filepath.Join(p.dir, "filer.sock"),
 		"-s3", "-s3.config=s3.json", "-s3.port.iceberg=0", "-s3.localSocket=" + filepath.Join(p.dir, "s3.sock"),
 	}
@@ -112,11 +112,14 @@ func (p *Process) waitUntilReady(ctx context.Context) error {
 			return aws.Credentials{AccessKeyID: p.owner.id, SecretAccessKey: p.owner.secret}, nil
 		}),
 	})
+	put := func() error {
+		_, err := client.PutObject(ctx, &s3.PutObjectInput{Bucket: new(bucket), Key: new("ready"), Body: strings.NewReader(strings.Repeat("x", 4096))})
+		return err
+	}
 	for {
 		_, createErr := client.CreateBucket(ctx, &s3.CreateBucketInput{Bucket: new(bucket)})
-		// The gateway answers before a volume can take data.
-		body := strings.NewReader(strings.Repeat("x", 4096))
-		_, err := client.PutObject(ctx, &s3.PutObjectInput{Bucket: new(bucket), Key: new("ready"), Body: body})
+		// SeaweedFS 4.18 takes one write, and then holds all others until it is 15 s old.
+		err := errors.Join(put(), put())
 		if err == nil {
 			return nil
 		}

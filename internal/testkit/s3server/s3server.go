@@ -29,7 +29,7 @@ var weed, errNoWeed = exec.LookPath("weed")
 
 var shared = sync.OnceValues(func() (*Process, error) { return Launch(weed) })
 
-// Start returns a fresh prefix on the one server of this test binary. The first call takes a few seconds.
+// Start returns a fresh prefix on the one server of this test binary. The first call takes 16 s.
 func Start(t testing.TB) *Server {
 	t.Helper()
 	if !supported {
