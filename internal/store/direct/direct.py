@@ -177,6 +177,13 @@ def call(url: str, headers: Dict[str, str], body: Optional[Iterable[bytes]] = No
     raise Failure("network" if passing else "refused", text)
 
 
+def in_slices(data: bytes) -> Iterator[bytes]:
+    """A socket's timeout is for all of one write, so a slow link needs small ones."""
+    step = 256 << 10
+    for start in range(0, len(data), step):
+        yield data[start : start + step]
+
+
 def put_body(url: str, size: int, body: Iterable[bytes], timeout: float = SOCKET_TIMEOUT) -> None:
     call(url, {"Content-Length": str(size), "Content-Type": "application/octet-stream"}, body, timeout).close()
 
@@ -208,7 +215,7 @@ def persist(attempt: Callable[[], Result], tries: int = TRIES) -> Result:
 
 def put_bytes(url: str, data: bytes) -> None:
     """Stores one small object, or raises Failure."""
-    persist(lambda: put_body(url, len(data), [data]))
+    persist(lambda: put_body(url, len(data), in_slices(data)))
 
 
 def probe(url: str, verb: str) -> None:
@@ -404,6 +411,7 @@ class Download:
                 if digest(data) != piece.hash:
                     raise Failure("damaged", "it does not match its hash")
                 self.deliver(piece, data)
+                del data  # or two pieces would be in memory
                 pieces.pop()
 
     def deliver(self, piece: Piece, data: bytes) -> None:
@@ -464,17 +472,17 @@ def get(order: "Order", progress: Progress) -> List[Target]:
 
 
 def remove_extras(root: bytes, folders: List[Target], files: List[Target]) -> None:
-    wanted = {target.path for target in folders + files}
-    for folder in [root] + [target.path for target in folders]:
-        with on_disk(os.path.relpath(folder, root)):
-            listed = {os.path.join(folder, name) for name in os.listdir(folder)}
-            extras = listed - wanted
-            if extras:
-                # Where a file system ignores case or accents, a wanted file may be listed under an old spelling.
-                respelled = {os.lstat(path).st_ino for path in wanted - listed if os.path.dirname(path) == folder}
-                for path in extras:
-                    if os.lstat(path).st_ino not in respelled:
-                        remove(path)
+    wanted: Dict[bytes, Set[bytes]] = {name: set() for name in [b""] + [target.name for target in folders]}
+    for target in folders + files:
+        wanted[os.path.dirname(target.name)].add(target.path)
+    for folder, paths in wanted.items():
+        with on_disk(folder):
+            listed = {os.path.join(root, folder, name) for name in os.listdir(os.path.join(root, folder))}
+            # Where a file system ignores case or accents, a wanted file may be listed under an old spelling.
+            respelled = {os.lstat(path).st_ino for path in paths - listed}
+            for path in listed - paths:
+                if os.lstat(path).st_ino not in respelled:
+                    remove(path)
 
 
 # To the bucket
@@ -615,12 +623,17 @@ class Upload:
         lost: Set[str] = set()
         counted: Set[str] = set()
 
+        def content(piece: str) -> bytes:
+            for reading, index in self.places[piece]:
+                data = reading.read_again(index)
+                if data:
+                    return data
+            lost.add(piece)
+            return bytes(self.size_of(piece))  # the length was promised
+
         def body() -> Iterator[bytes]:
             for piece in pieces:
-                data = next(filter(None, (reading.read_again(index) for reading, index in self.places[piece])), None)
-                if data is None:
-                    lost.add(piece)
-                yield data or bytes(self.size_of(piece))  # the length was promised
+                yield from in_slices(content(piece))
                 if piece not in counted:
                     counted.add(piece)
                     self.progress(self.size_of(piece))

@@ -17,6 +17,7 @@ const (
 	ledgerEvery   = 5 * time.Second
 	ledgerTimeout = 5 * time.Second
 	largestPage   = 256 << 20
+	worthNoting   = 1 << 20
 )
 
 // ledger notes, among an upload's objects, which pieces they hold, so that a later call need not send them again.
@@ -32,21 +33,34 @@ func newLedger(blobs blob.Store, prefix string) *ledger {
 	return &ledger{blobs: blobs, prefix: prefix, writtenAt: time.Now()}
 }
 
+// sizes has those of an upload's objects, by key.
+type sizes map[string]int64
+
+func (s sizes) hold(piece store.Piece) bool {
+	return piece.Size > 0 && piece.Offset >= 0 && piece.Offset <= s[piece.Object]-piece.Size
+}
+
+func (l *ledger) list(ctx context.Context) (sizes, error) {
+	objects, err := l.blobs.List(ctx, l.prefix)
+	found := sizes{}
+	for _, object := range objects {
+		found[object.Key] = object.Size
+	}
+	return found, err
+}
+
 // read leaves out pieces whose objects have gone.
 func (l *ledger) read(ctx context.Context) (map[store.Hash]store.Piece, error) {
-	objects, err := l.blobs.List(ctx, l.prefix)
+	objects, err := l.list(ctx)
 	if err != nil {
 		return nil, err
 	}
-	sizes, pieces := map[string]int64{}, map[store.Hash]store.Piece{}
-	for _, object := range objects {
-		sizes[object.Key] = object.Size
-	}
-	for _, object := range objects {
-		if !strings.HasPrefix(object.Key, l.prefix+ledgerPrefix) {
+	pieces := map[store.Hash]store.Piece{}
+	for key := range objects {
+		if !strings.HasPrefix(key, l.prefix+ledgerPrefix) {
 			continue
 		}
-		text, err := blob.ReadAll(ctx, l.blobs, object.Key, largestPage)
+		text, err := blob.ReadAll(ctx, l.blobs, key, largestPage)
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return nil, err
 		}
@@ -55,7 +69,7 @@ func (l *ledger) read(ctx context.Context) (map[store.Hash]store.Piece, error) {
 			continue // its pieces are sent again
 		}
 		for _, piece := range page {
-			if piece.Size > 0 && piece.Offset >= 0 && piece.Offset <= sizes[piece.Object]-piece.Size {
+			if objects.hold(piece) {
 				pieces[piece.Hash] = piece
 			}
 		}

@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/store"
@@ -63,8 +64,11 @@ func (l *Link) Put(ctx context.Context, to *artifact.Store, upload *artifact.Upl
 		known := slices.AppendSeq([]store.Hash{}, maps.Keys(pieces))
 		return order{Verb: "put", Files: files, URLs: urls[:len(slots)], Probe: urls[len(slots)], Known: known}, nil
 	}
-	if _, err := l.carryOut(ctx, t); err != nil {
-		p.ledger.write(ctx)
+	_, err = l.carryOut(ctx, t)
+	if err != nil || t.total >= worthNoting {
+		p.ledger.write(ctx) // the upload may yet be interrupted before its commit
+	}
+	if err != nil {
 		return Report{}, err
 	}
 	_ = to.Blobs().Delete(ctx, probe) // else a sweep frees it
@@ -101,6 +105,8 @@ func (p *putting) hear(ctx context.Context, said line) error {
 		if _, found := p.asked[string(said.Changed)]; !found {
 			return errs.Errorf("%w: %.200q was not asked for", errReport, said.Changed)
 		}
+	case said.End != nil:
+		return p.checkArrived(ctx)
 	}
 	if err := p.receipt.add(said); err != nil {
 		return err
@@ -113,5 +119,21 @@ func (p *putting) hear(ctx context.Context, said line) error {
 		}
 	}
 	p.ledger.writeIfDue(ctx)
+	return nil
+}
+
+// checkArrived asks the bucket, since a proxy may have answered for it. What is not there is sent again.
+func (p *putting) checkArrived(ctx context.Context) error {
+	objects, err := p.ledger.list(ctx)
+	if err != nil {
+		return err
+	}
+	before := len(p.receipt.pieces)
+	maps.DeleteFunc(p.receipt.pieces, func(_ store.Hash, piece store.Piece) bool {
+		return strings.HasPrefix(piece.Object, p.ledger.prefix) && !objects.hold(piece)
+	})
+	if len(p.receipt.pieces) < before {
+		return &failure{Kind: refused, Text: "what it sends does not arrive"}
+	}
 	return nil
 }
