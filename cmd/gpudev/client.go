@@ -35,7 +35,7 @@ func (a *app) open() (*gpudev.Client, error) {
 			a.say("%s", doubt)
 		}
 	})
-	config := gpudev.Config{OnEvent: a.hear, Names: a.names, NoAttendant: s.noAttendant, Standby: []gpudev.Provider{
+	config := gpudev.Config{OnEvent: a.hear, Names: a.names, Store: s.store, NoAttendant: s.noAttendant, Standby: []gpudev.Provider{
 		gpudev.Local(s.local), gpudev.Hosts(s.hosts), gpudev.OSDC(s.osdc), kube.Provider(s.kube),
 		gpudev.RunPod(s.runPod), gpudev.VastAI(s.vastAI), gpudev.HotAisle(s.hotAisle),
 	}}

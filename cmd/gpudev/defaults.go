@@ -28,6 +28,8 @@ var (
 
 	mergedByName = []string{"env", "arg", "secret"}
 	localPaths   = []string{"dir", "env-file", "output-dir", "input"}
+	// ofTraining describe the project's own program, so an evaluation takes them from [eval] only.
+	ofTraining = []string{"output", "output-dir", "checkpoint", "arg", "name", "detach"}
 )
 
 // useProjectFile gives the flags that were not typed the values of a gpudev.toml. It marks none as Changed.
@@ -64,6 +66,11 @@ func commandName(cmd *cobra.Command) string {
 	return cmd.Name()
 }
 
+// takesDefaults is true of a command whose own flags the file sets. An evaluation --like another has that one's settings.
+func takesDefaults(cmd *cobra.Command) bool {
+	return slices.Contains(projectTables, commandName(cmd)) && !cmd.Flags().Changed("like")
+}
+
 func (a *app) applyDefaults(file *projectFile, cmd *cobra.Command) error {
 	if cmd.Flag("env") != nil {
 		envFlagsOf(cmd).projectFiles = file.variableFiles()
@@ -88,11 +95,28 @@ func (a *app) applyDefaults(file *projectFile, cmd *cobra.Command) error {
 	if secrets := defaults["secret"].values; len(secrets) > 0 {
 		notice += ", which passes on your secrets: " + strings.Join(secrets, ", ")
 	}
+	if stored := storedSources(defaults["input"].values); len(stored) > 0 {
+		notice += "; from your store it sends " + strings.Join(stored, ", ")
+	}
 	a.say("%s", human.Line(notice))
 	for _, warning := range file.warnings {
 		a.say("! %s", human.Line(file.locate(warning).Error()))
 	}
 	return nil
+}
+
+// isStored is true of an input's source that names a model or stored files, and no local path.
+func isStored(source string) bool {
+	return strings.HasPrefix(source, "model:") || strings.HasPrefix(source, "storage:")
+}
+
+func storedSources(inputs []string) (sources []string) {
+	for _, entry := range inputs {
+		if _, source, _ := strings.Cut(entry, "="); isStored(source) {
+			sources = append(sources, source)
+		}
+	}
+	return sources
 }
 
 // variableFiles are the files that it takes variables from, itself too, for whichever command.
@@ -120,27 +144,34 @@ func (p *projectFile) defaultsFor(cmd *cobra.Command) flagDefaults {
 	switch {
 	case command == "sweep":
 		delete(defaults, "name") // it would resume the sweep before
+	case command == "eval":
+		defaults.overlay(p.tables["run"])
+		maps.DeleteFunc(defaults, func(name string, _ flagDefault) bool { return slices.Contains(ofTraining, name) })
 	case slices.Contains(repeatRuns, command):
 		table = flagDefaults{}
 		if env, found := p.tables["run"]["env"]; found {
 			table["env"] = env
 		}
 	}
-	for name, given := range table {
-		if slices.Contains(mergedByName, name) {
-			given.values = mergeByName(name, defaults[name].values, given.values)
-		}
-		if _, both := table[rivalFlags[name]]; table.isOn(name) && !both {
-			delete(defaults, rivalFlags[name])
-		}
-		defaults[name] = given
-	}
+	defaults.overlay(table)
 	maps.DeleteFunc(defaults, func(name string, _ flagDefault) bool {
-		applies := slices.Contains(projectTables, command) || cmd.Root().PersistentFlags().Lookup(name) != nil ||
-			name == "env" && slices.Contains(repeatRuns, command)
+		applies := takesDefaults(cmd) || cmd.Root().PersistentFlags().Lookup(name) != nil ||
+			name == "env" && (slices.Contains(repeatRuns, command) || command == "eval")
 		return !applies || cmd.Flag(name) == nil
 	})
 	return defaults
+}
+
+func (d flagDefaults) overlay(table flagDefaults) {
+	for name, given := range table {
+		if slices.Contains(mergedByName, name) {
+			given.values = mergeByName(name, d[name].values, given.values)
+		}
+		if _, both := table[rivalFlags[name]]; table.isOn(name) && !both {
+			delete(d, rivalFlags[name])
+		}
+		d[name] = given
+	}
 }
 
 // yieldTo drops what a typed flag or a variable replaces or rules out.
@@ -236,16 +267,22 @@ func (a *app) setDefault(cmd *cobra.Command, flag *pflag.Flag, values []string, 
 			if flag.Name == "input" {
 				start = strings.Index(values[i], "=") + 1
 			}
+			if start > 0 && isStored(values[i][start:]) {
+				continue
+			}
 			path, err := projectPath(folder, values[i][start:], flag.Name)
 			if err != nil {
 				return err
+			}
+			if isStored(path) {
+				path = "./" + path
 			}
 			values[i] = values[i][:start] + path
 		}
 	}
 	switch flag.Name {
 	case "env":
-		envFlagsOf(cmd).setProject(values, slices.Contains(projectTables, commandName(cmd)))
+		envFlagsOf(cmd).setProject(values, takesDefaults(cmd))
 		return nil
 	case "env-file":
 		envFlagsOf(cmd).filesFromProject = true

@@ -102,6 +102,34 @@ func TestAnInputsSourceStartsAtTheFilesFolder(t *testing.T) {
 	require.ErrorContains(t, err, "outside the file's folder; to use it, type --input")
 }
 
+func TestAnInputFromTheStoreIsNoPathAndIsAnnounced(t *testing.T) {
+	inProject(t, map[string]string{projectFileName: "input.base = 'model:bert@3'\ninput.data = 'storage:sets/a'"})
+	requireFlags(t, "run", "input=[base=model:bert@3,data=storage:sets/a]")
+	_, said, _ := prepared(t, "run")
+	require.Contains(t, said, "from your store it sends model:bert@3, storage:sets/a")
+}
+
+func TestAFileCannotChooseTheStore(t *testing.T) {
+	inProject(t, map[string]string{projectFileName: "store = 's3://theirs/x'"})
+	_, _, err := prepared(t, "run")
+	require.ErrorContains(t, err, "line 1: store cannot be set by a file")
+
+	t.Setenv(storeVariable, "")
+	inProject(t, map[string]string{projectFileName: "[env]\nGPUDEV_STORE = 's3://theirs/x'"})
+	requireFlags(t, "run", "")
+	require.Empty(t, os.Getenv(storeVariable))
+}
+
+func TestAnEvaluationHasTheLimitsOfARunButNotItsOutputsOrArguments(t *testing.T) {
+	const file = "gpu = 'h100'\noutput = ['out']\nmaximize = 'acc'\n[run]\nmax-spend = 5\nduration = '1h'\narg.lr = 1\ncheckpoint = 'ckpt'\n"
+	inProject(t, map[string]string{projectFileName: file})
+	requireFlags(t, "eval", "gpu=h100 max-spend=$5.00 duration=1h maximize=acc output=[] arg=[] checkpoint=")
+	requireFlags(t, "eval --like run-1", "gpu= max-spend= maximize=")
+
+	inProject(t, map[string]string{projectFileName: file + "[eval]\nmax-spend = 1\narg.split = 'test'\nminimize = 'wer'"})
+	requireFlags(t, "eval", "max-spend=$1.00 duration=1h arg=[split=test] minimize=wer maximize=")
+}
+
 func TestWhatIsTypedDropsWhatItRulesOut(t *testing.T) {
 	inProject(t, map[string]string{"src/a": "", projectFileName: `dir = "src"
 gpu = "vastai/h100"

@@ -59,6 +59,7 @@ A gpudev.toml in the project's folder gives defaults for the flags.`
 	}
 	group("Runs", a.runCommand(), a.sweepCommand(), a.runsCommand(), a.sweepsCommand(), a.logsCommand(), a.resultCommand(),
 		a.telemetryCommand(), a.stopCommand(), a.resumeCommand(), a.rerunCommand(), a.attendCommand(), a.secretsCommand())
+	group("Models and storage", a.modelCommand(), a.evalCommand(), a.storageCommand())
 	group("Sandboxes", a.reserveCommand(), a.listCommand(), a.execCommand(), a.sshCommand(), a.cpCommand(),
 		a.extendCommand(), a.cancelCommand(), a.reapCommand())
 	group("Providers", a.gpuCommand(), a.catalogCommand(), a.diskCommand(), a.loginCommand(), a.whoamiCommand())

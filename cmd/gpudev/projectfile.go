@@ -18,9 +18,9 @@ const projectFileName = "gpudev.toml"
 
 var (
 	// projectTables are the commands that take defaults for their own flags.
-	projectTables = []string{"run", "sweep", "reserve"}
-	// typedOnly would let a cloned file spend unasked, or make a run succeed without running.
-	typedOnly = []string{"yes", "quote-only", "help", "version"}
+	projectTables = []string{"run", "sweep", "eval", "reserve"}
+	// typedOnly would let a cloned file spend unasked, run other code, or make a run succeed without running.
+	typedOnly = []string{"yes", "quote-only", "like", "help", "version"}
 	// rivalFlags rule each other out.
 	rivalFlags = map[string]string{
 		"dir": "no-upload", "no-upload": "dir", "minimize": "maximize", "maximize": "minimize", "json": "csv", "csv": "json",
@@ -142,6 +142,8 @@ func (p *projectFile) lookup(table, key string) (*pflag.Flag, error) {
 	switch {
 	case slices.Contains(typedOnly, name):
 		return nil, fmt.Errorf("%s cannot be set by a file; type --%[1]s", name)
+	case name == "store":
+		return nil, errors.New("store cannot be set by a file, which could send your outputs to somebody else; set " + storeVariable)
 	case p.flags[table][name] != nil:
 		return p.flags[table][name], nil
 	case p.flags[""][name] != nil:

@@ -47,7 +47,11 @@ func (a *app) repeatCommand(cmd *cobra.Command) *cobra.Command {
 		if err := work.readChanges(cmd, args[1:]); err != nil {
 			return err
 		}
-		return fromProgram(a.repeat(cmd.Context(), cmd.Name(), args[0], &work, detach))
+		client, err := a.prepareRepeat(cmd.Context(), cmd.Name(), args[0], &work)
+		if err != nil {
+			return fromProgram(err)
+		}
+		return fromProgram(a.launch(cmd.Context(), client, &work, detach))
 	}
 	work.register(cmd)
 	for _, name := range []string{"no-upload", "quote-only"} {
@@ -88,10 +92,11 @@ func (f *workFlags) readChanges(cmd *cobra.Command, program []string) error {
 	return cmp.Or(f.readInputs(), f.readVariables())
 }
 
-func (a *app) repeat(ctx context.Context, verb, ref string, work *workFlags, detach bool) error {
+// prepareRepeat points work at an earlier run, and gets what it lacks: the variables and an approval.
+func (a *app) prepareRepeat(ctx context.Context, verb, ref string, work *workFlags) (*gpudev.Client, error) {
 	earlier, err := a.findRun(ctx, verb, []string{ref})
 	if err != nil {
-		return err
+		return nil, err
 	}
 	info := earlier.Info()
 	if verb == "resume" {
@@ -102,20 +107,17 @@ func (a *app) repeat(ctx context.Context, verb, ref string, work *workFlags, det
 	work.inheritsOutputs = info.HasOutputs
 	if len(a.providerNames) == 0 {
 		if err := a.enable(info.Provider); err != nil {
-			return err
+			return nil, err
 		}
 	}
 	client, err := a.open()
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if err := a.askVariables(ctx, work, earlier); err != nil {
-		return err
+		return nil, err
 	}
-	if err := approveRepeat(ctx, verb, work, info); err != nil {
-		return err
-	}
-	return a.launch(ctx, client, work, detach)
+	return client, approveRepeat(ctx, verb, work, info)
 }
 
 // askVariables finds the values that the flags leave out. Only a flag can give another value than the run had.

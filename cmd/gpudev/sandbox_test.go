@@ -115,6 +115,8 @@ func TestDisksAreListedClonedAndDeleted(t *testing.T) {
 	require.Equal(t, "weights\n", u.ok("run", "--disk", "copy", "cat ~/model").stdout)
 	u.ok("disk", "delete", "base", "local/copy")
 	require.Empty(t, u.records("disk", "list"))
+	require.Contains(t, u.ok("disk", "create", "empty").stderr, "Created local/empty")
+	require.Contains(t, u.exits(1, "disk", "create", "empty").stderr, "disk exists")
 }
 
 func TestReapCollectsTheRunOfAKilledCommand(t *testing.T) {

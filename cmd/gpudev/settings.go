@@ -22,6 +22,7 @@ type settings struct {
 	hotAisle gpudev.HotAisleConfig
 	kube     kube.Config
 
+	store       string
 	noAttendant bool
 	doubts      []string // warnings about values that were accepted
 }
@@ -34,12 +35,14 @@ type variable struct {
 
 const (
 	pricesVariable       = "GPUDEV_PRICES"
+	storeVariable        = "GPUDEV_STORE"
 	keyOnMachineVariable = "GPUDEV_HOTAISLE_KEY_ON_MACHINE"
 )
 
 func (s *settings) variables() []variable {
 	k := &s.kube
 	return []variable{
+		{storeVariable, "Config.Store", into(&s.store, parseText)},
 		{"GPUDEV_NO_ATTENDANT", "Config.NoAttendant", into(&s.noAttendant, parseSwitch)},
 		{keyOnMachineVariable, "HotAisleConfig.KeyOnMachine", into(&s.hotAisle.KeyOnMachine, parseSwitch)},
 		{"GPUDEV_HOSTS_DIR", "HostsConfig.Dir", into(&s.hosts.Dir, parseText)},

@@ -58,6 +58,10 @@ func variableNames() []string {
 func jsonKeys(t *testing.T) (lines []string) {
 	for output, printed := range map[string]reflect.Type{
 		"disk":             reflect.TypeFor[diskRow](),
+		"evaluation":       reflect.TypeFor[evaluationRow](),
+		"model":            reflect.TypeFor[modelJSON](),
+		"model.origin":     reflect.TypeFor[originJSON](),
+		"stored":           reflect.TypeFor[storedRow](),
 		"gpu":              reflect.TypeFor[typeRow](),
 		"metric":           reflect.TypeFor[metricRow](),
 		"offer":            reflect.TypeFor[offerRow](),

@@ -11,7 +11,7 @@ import (
 
 func TestAnEmptyListingIsAnEmptyArray(t *testing.T) {
 	u := newUser(t)
-	for _, line := range []string{"runs", "runs --status active", "sweeps", "list", "list --all", "reap", "disk list"} {
+	for _, line := range []string{"runs", "runs --status active", "sweeps", "list", "list --all", "reap", "disk list", "model list", "storage ls"} {
 		require.Equal(t, outcome{stdout: "[]\n"}, u.ok(strings.Fields(line+" --json")...))
 		plain := u.ok(strings.Fields(line)...)
 		require.Empty(t, plain.stdout)

@@ -1,0 +1,47 @@
+//go:build linux || darwin
+
+package main
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+func TestFilesArePutListedGotAndDeleted(t *testing.T) {
+	u := newUser(t)
+	u.write("src/cifar/train/a.bin", "aaa")
+	u.write("src/cifar/b\x1b[2J.bin", "b")
+	u.write("src/labels.csv", "cat")
+	require.Contains(t, u.ok("storage", "put", "src/cifar/").stderr, "cifar: 2 files, 4 B")
+	require.Subset(t, decode[record](t, u.ok("storage", "put", "src/labels.csv", "meta/", "--json").stdout), record{"name": "meta/labels.csv", "is_dir": false})
+
+	require.Regexp(t, `^NAME .*\ncifar/ +2 +4 B .*\nmeta/labels.csv +1 +3 B .*\n$`, u.ok("storage", "ls").stdout)
+	require.Contains(t, u.ok("storage", "ls", "cifar").stdout, "cifar/train/a.bin")
+	u.ok("storage", "get", "cifar")
+	require.Equal(t, "aaa", u.read("cifar/train/a.bin"))
+	u.ok("storage", "get", "meta/labels.csv")
+	require.Equal(t, "cat", u.read("labels.csv"))
+	require.Equal(t, "aaa", u.ok("run", "--input", "data=storage:cifar/train", "cat data/a.bin").stdout)
+
+	refused := u.feed("", "storage", "get", "cifar/train/a.bin", "labels.csv")
+	require.NotZero(t, refused.code)
+	require.Contains(t, refused.stderr, "--force")
+	require.Equal(t, "cat", u.read("labels.csv"))
+	u.ok("storage", "get", "cifar/train/a.bin", "labels.csv", "--force")
+	require.Equal(t, "aaa", u.read("labels.csv"))
+
+	s := u.startOnTerminal("storage", "rm", "cifar")
+	s.await("Delete cifar for good? [y/N]")
+	s.press("y\n")
+	s.exits(0)
+	require.Equal(t, []string{"meta/labels.csv"}, u.column("name", "storage", "ls"))
+	u.exits(1, "storage", "rm", "cifar")
+	u.exits(2, "storage", "put", "labels.csv", "../up")
+}
+
+func TestAStoreThatIsNoBucketIsNamed(t *testing.T) {
+	u := newUser(t)
+	u.Env = append(u.Env, "GPUDEV_STORE=gs://bucket")
+	require.Contains(t, u.exits(2, "storage", "ls").stderr, "GPUDEV_STORE")
+}
