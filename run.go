@@ -40,7 +40,9 @@ type RunSpec struct {
 	Setup string
 	// Inputs maps a path in the working folder to a local file or folder, which
 	// is sent once for each machine, before Setup. Unlike Dir it is not stored,
-	// so it must stay as it is until the run has ended.
+	// so it must stay as it is until the run has ended. A value "model:NAME[@3]" or
+	// "storage:NAME[/path]" takes it from the store, as it is when the run or sweep
+	// begins; a model always arrives as a folder. "./model:x" is a local file.
 	Inputs map[string]string
 	// Args fills Entry's parameters by name, each converted by its annotation or
 	// default. They are stored with the run.
@@ -58,6 +60,8 @@ type RunSpec struct {
 	// of what the command wrote is fetched instead, and the error says where to.
 	Outputs []string
 	// OutputDir is a local folder. "" means one in the state folder: see RunResult.OutputDir.
+	// With a bucket in Config.Store, the outputs and the checkpoint go there instead,
+	// and are also downloaded after the release if this is set: see RunResult.Stored.
 	OutputDir string
 
 	// Checkpoint is a folder under the working folder. Its whole saves are copied
@@ -325,8 +329,9 @@ type RunInfo struct {
 	Status     RunStatus
 	Command    string // RunSpec.Command or Entry
 	Code       Code
-	OutputDir  string
-	HasOutputs bool // it has Outputs or a Checkpoint
+	OutputDir  string // as in RunResult
+	Stored     string // as in RunResult
+	HasOutputs bool   // it has Outputs or a Checkpoint
 
 	SandboxID     string // the latest
 	Provider, GPU string
@@ -339,9 +344,10 @@ type RunInfo struct {
 
 func newRunInfo(info runner.Info) RunInfo {
 	record, plan, on := info.Record, info.Record.Plan, info.Hardware
+	outputDir, stored := runner.OutputPlaces(&record)
 	return RunInfo{
 		ID: record.ID, Name: record.Name, Sweep: record.Sweep, Status: RunStatus(info.Status),
-		Command: cmp.Or(plan.Entry, plan.Command), Code: newCode(plan.Code), OutputDir: plan.OutputDir, HasOutputs: plan.HasOutputs(),
+		Command: cmp.Or(plan.Entry, plan.Command), Code: newCode(plan.Code), OutputDir: outputDir, Stored: stored, HasOutputs: plan.HasOutputs(),
 		SandboxID: on.Sandbox, Provider: on.Provider, GPU: on.GPU, GPUCount: on.GPUCount, Attempts: len(record.Attempts),
 		CreatedAt: record.CreatedAt, EndedAt: record.EndedAt, Spent: usd(info.Spent), MaxSpend: usd(plan.Machine.MaxSpend),
 	}
@@ -369,22 +375,27 @@ type RunResult struct {
 	Metrics        []json.RawMessage
 	MetricsThinned bool
 
+	// OutputDir is the local folder of the outputs and the checkpoint. With a bucket it is "",
+	// unless RunSpec.OutputDir was set, or the bucket failed and the outputs were fetched instead.
 	OutputDir string
-	Disk      string        // the disk that it ran on, unless that was deleted
-	Spent     USD           // over all attempts, with traffic and clones; in a sweep, over all the trial's runs
-	Took      time.Duration // from the request to the release
-	Waited    time.Duration // the part of Took before the command was first started
-	Attempts  int           // how often the command was started
+	// Stored is their name in the bucket, as "runs/run-k4t9", for [Client.GetStorage]; "" if it has none.
+	Stored string
 
-	stored runner.MetricFiles
+	Disk     string        // the disk that it ran on, unless that was deleted
+	Spent    USD           // over all attempts, with traffic and clones; in a sweep, over all the trial's runs
+	Took     time.Duration // from the request to the release
+	Waited   time.Duration // the part of Took before the command was first started
+	Attempts int           // how often the command was started
+
+	metricFiles runner.MetricFiles
 }
 
 func (c *Client) result(r runner.Result) RunResult {
 	return RunResult{
 		ID: r.ID, Name: r.Name, Params: r.Params, Code: newCode(r.Code), ExitCode: r.ExitCode, Err: c.names.public(r.Err),
 		Value: r.Value, Metrics: r.Metrics, MetricsThinned: r.Thinned,
-		OutputDir: r.OutputDir, Disk: r.Disk, Spent: usd(r.Spent), Took: r.Took, Attempts: r.Attempts,
-		Stopped: r.Stopped, Waited: r.Waited, stored: r.Stored,
+		OutputDir: r.OutputDir, Stored: r.Stored, Disk: r.Disk, Spent: usd(r.Spent), Took: r.Took, Attempts: r.Attempts,
+		Stopped: r.Stopped, Waited: r.Waited, metricFiles: r.MetricFiles,
 	}
 }
 
@@ -398,8 +409,8 @@ func (r RunResult) engine() runner.Result {
 		ID: r.ID, Name: r.Name, Params: r.Params, ExitCode: r.ExitCode, Err: r.Err,
 		Code:  runstore.Code{Snapshot: r.Code.Snapshot, Commit: r.Code.Commit, Dirty: r.Code.Dirty},
 		Value: r.Value, Metrics: r.Metrics, Thinned: r.MetricsThinned,
-		OutputDir: r.OutputDir, Disk: r.Disk, Spent: r.Spent.micros(), Took: r.Took, Attempts: r.Attempts,
-		Stopped: r.Stopped, Waited: r.Waited, Stored: r.stored,
+		OutputDir: r.OutputDir, Stored: r.Stored, Disk: r.Disk, Spent: r.Spent.micros(), Took: r.Took, Attempts: r.Attempts,
+		Stopped: r.Stopped, Waited: r.Waited, MetricFiles: r.metricFiles,
 	}
 }
 

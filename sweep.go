@@ -278,7 +278,7 @@ func WriteCSV(w io.Writer, results []RunResult, metrics ...string) error {
 }
 
 // WriteJSON writes the results as an array of objects, with the keys id, name,
-// params, exit_code, error, value, metrics, output_dir, disk, spent_usd, seconds,
+// params, exit_code, error, value, metrics, output_dir, stored, disk, spent_usd, seconds,
 // waited_seconds, stopped, metrics_thinned, attempts, snapshot, commit and dirty.
 func WriteJSON(w io.Writer, results []RunResult) error {
 	return report.WriteJSON(w, convertAll(results, RunResult.engine))

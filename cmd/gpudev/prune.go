@@ -18,7 +18,8 @@ func (a *app) pruneCommand() *cobra.Command {
 		Short: "Delete old runs, and the stored code that no run names",
 		Long: `Delete the runs that ended long ago, with their logs and results, and print their
 ids. Then delete the stored code that no run names. A named sweep goes whole or
-not at all. Folders of outputs outside the state folder are never touched.`,
+not at all. Folders of outputs outside the state folder are never touched,
+and neither is a bucket: "gpudev storage rm runs/RUN" deletes from that.`,
 		Example: "  gpudev runs prune --older-than 1w --dry-run",
 		Args:    takes(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {

@@ -35,7 +35,7 @@ fetched, and its machine is released. The exit status is 1 unless it succeeded.`
 			if err != nil {
 				return err
 			}
-			a.sayOutputs(result.OutputDir)
+			a.sayOutputs(result)
 			if len(args) == 1 && !asJSON {
 				a.sayCode(result.Code)
 			}

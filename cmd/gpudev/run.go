@@ -112,7 +112,7 @@ func (a *app) handOver(ctx context.Context, run *gpudev.Run) error {
 
 func (a *app) sayResult(result gpudev.RunResult) {
 	const longest = 500
-	a.sayOutputs(result.OutputDir)
+	a.sayOutputs(result)
 	var value bytes.Buffer
 	if json.Compact(&value, result.Value) != nil {
 		return

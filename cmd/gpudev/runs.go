@@ -70,6 +70,7 @@ type runRow struct {
 	Status    gpudev.RunStatus `json:"status"`
 	Command   string           `json:"command"`
 	OutputDir string           `json:"output_dir"`
+	Stored    string           `json:"stored,omitempty"`
 	SandboxID string           `json:"sandbox_id"`
 	Provider  string           `json:"provider"`
 	GPU       string           `json:"gpu"`
@@ -86,7 +87,7 @@ type runRow struct {
 
 func newRunRow(info gpudev.RunInfo) runRow {
 	return runRow{
-		ID: info.ID, Name: info.Name, Sweep: info.Sweep, Status: info.Status, Command: info.Command, OutputDir: info.OutputDir,
+		ID: info.ID, Name: info.Name, Sweep: info.Sweep, Status: info.Status, Command: info.Command, OutputDir: info.OutputDir, Stored: info.Stored,
 		SandboxID: info.SandboxID, Provider: info.Provider, GPU: info.GPU, GPUCount: info.GPUCount, Attempts: info.Attempts,
 		CreatedAt: info.CreatedAt, EndedAt: info.EndedAt, Spent: info.Spent, MaxSpend: info.MaxSpend,
 		Snapshot: info.Code.Snapshot, Commit: info.Code.Commit, Dirty: info.Code.Dirty,
@@ -211,7 +212,7 @@ func (a *app) stop(ctx context.Context, run *gpudev.Run) error {
 	}
 	// Half a stop would leave the machine billing.
 	result, err := run.Stop(context.WithoutCancel(ctx))
-	a.sayOutputs(result.OutputDir)
+	a.sayOutputs(result)
 	if err != nil {
 		return fmt.Errorf("stop %s: %w", run.ID(), err)
 	}

@@ -44,7 +44,8 @@ func (a *app) showRanked(results []gpudev.RunResult, metric string, order gpudev
 	default:
 		a.say("Ranked by %s, lowest first.", metric)
 	}
-	switch ranked := briefResults(gpudev.Rank(results, metric, order)); {
+	ranked := briefResults(gpudev.Rank(results, metric, order))
+	switch {
 	case format.asJSON:
 		err = gpudev.WriteJSON(a.stdout, ranked)
 	case format.asCSV:
@@ -53,8 +54,9 @@ func (a *app) showRanked(results []gpudev.RunResult, metric string, order gpudev
 		err = gpudev.WriteTable(a.stdout, ranked)
 	}
 	for _, dir := range outputFolders(results) {
-		a.sayOutputs(dir)
+		a.sayFolder(dir)
 	}
+	a.sayStoredTrials(ranked)
 	return err
 }
 

@@ -3,14 +3,11 @@ package main
 import (
 	"cmp"
 	"errors"
-	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -44,13 +41,13 @@ func (f *workFlags) register(cmd *cobra.Command) {
 	flags.StringVar(&f.run.Dir, "dir", ".", "the code's `folder`")
 	flags.BoolVar(&f.noUpload, "no-upload", false, "upload nothing, and work in the home folder")
 	flags.StringArrayVar(&f.setup, "setup", nil, "a shell `line` to run before the program, once for each machine; repeatable")
-	flags.StringArrayVar(&f.inputs, "input", nil, "send a file or folder once for each machine, as `PATH=SOURCE`; repeatable")
+	flags.StringArrayVar(&f.inputs, "input", nil, "send a file, a folder, model:NAME@3 or storage:NAME once for each machine, as `PATH=SOURCE`; repeatable")
 	flags.StringArrayVarP(&f.run.Outputs, "output", "o", nil, "fetch this `path` or pattern at the end, however the run ends; repeatable")
 	flags.StringVar(&f.run.Checkpoint, "checkpoint", "", "copy this `folder`'s whole saves here, and restore them after a preemption")
 	flags.Var((*durationFlag)(&f.run.CheckpointEvery), "checkpoint-every", "copy a save once it has been at rest this long (default 10s)")
 	flags.Var((*durationFlag)(&f.run.StopGrace), "stop-grace", "give a stopped program this long to save (default 30s)")
 	flags.Var((*durationFlag)(&f.run.FetchMargin), "fetch-margin", "stop the program this long before a limit, to fetch the outputs (default up to 5m)")
-	flags.StringVar(&f.run.OutputDir, "output-dir", "", "the `folder` for the outputs and the checkpoint (default: a new one in ./"+outputsFolder+")")
+	flags.StringVar(&f.run.OutputDir, "output-dir", "", "the `folder` for the outputs and the checkpoint (default: a new one in ./"+outputsFolder+"; with a bucket, none)")
 	flags.Var(countFlag{&f.run.Restarts, 0}, "restarts", "how many preempted machines to replace")
 	flags.Var((*durationFlag)(&f.run.CollectWithin), "collect-within", "keep the machine this long if nobody collects the run (default: as long as it ran, at least 1h)")
 	cmd.Annotations = wrapping
@@ -208,7 +205,7 @@ func (f *workFlags) readEntry(args []string) error {
 var bareScript = regexp.MustCompile(`^[\w.-]+\.py$`)
 
 func (f *workFlags) readCommand(cmd *cobra.Command, args []string) error {
-	if err := checkCommand(args, cmd.ArgsLenAtDash() == 0); err != nil {
+	if err := checkCommand(args, cmd.ArgsLenAtDash() == cmd.Flags().NArg()-len(args)); err != nil {
 		return err
 	}
 	if bareScript.MatchString(args[0]) {
@@ -256,56 +253,4 @@ func quoteWord(word string) string {
 func exists(path string) bool {
 	_, err := os.Stat(path)
 	return err == nil
-}
-
-const outputsFolder = "gpudev-outputs"
-
-var unfitForFolder = regexp.MustCompile(`[^\pL\pN_=,-]+`)
-
-// placeOutputs gives the outputs a folder of their own, so that no run replaces
-// another's. tidy removes it again if it is empty.
-func (f *workFlags) placeOutputs() (tidy func(), err error) {
-	if f.run.OutputDir != "" || len(f.run.Outputs) == 0 && f.run.Checkpoint == "" && !f.inheritsOutputs {
-		return func() {}, nil
-	}
-	name := time.Now().Format("2006-01-02_150405")
-	if f.spec.Name != "" {
-		name += "_" + unfitForFolder.ReplaceAllString(f.spec.Name, "-")
-	}
-	if f.run.OutputDir, err = newOutputFolder(name); err != nil {
-		return nil, fmt.Errorf("make a folder for the outputs (--output-dir sets another): %w", err)
-	}
-	return func() { _ = os.Remove(f.run.OutputDir) }, nil
-}
-
-func newOutputFolder(name string) (string, error) {
-	if err := os.MkdirAll(outputsFolder, 0o777); err != nil {
-		return "", err
-	}
-	// This keeps earlier outputs out of later uploads, and out of git.
-	if ignore := filepath.Join(outputsFolder, ".gitignore"); !exists(ignore) {
-		if err := os.WriteFile(ignore, []byte("*\n"), 0o666); err != nil {
-			return "", err
-		}
-	}
-	path := filepath.Join(outputsFolder, name)
-	for n := 2; ; n++ {
-		if err := os.Mkdir(path, 0o777); !errors.Is(err, fs.ErrExist) {
-			return path, err
-		}
-		path = filepath.Join(outputsFolder, fmt.Sprintf("%s_%d", name, n))
-	}
-}
-
-// sayOutputs names a folder, unless nothing has arrived in it.
-func (a *app) sayOutputs(dir string) {
-	if entries, _ := os.ReadDir(dir); len(entries) == 0 {
-		return
-	}
-	if here, err := os.Getwd(); err == nil {
-		if relative, err := filepath.Rel(here, dir); err == nil && filepath.IsLocal(relative) {
-			dir = relative
-		}
-	}
-	a.say("Outputs: %s", dir)
 }

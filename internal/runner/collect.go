@@ -115,7 +115,7 @@ func (c collector) fetchAll(ctx context.Context) (err error) {
 	} else if status, err = job.Status(ctx); err != nil {
 		return err
 	}
-	missing, outputsErr := c.fetchOutputs(ctx)
+	missing, outputsErr := c.keepOutputs(ctx)
 	checkpointErr := c.finishCheckpoint(ctx, status)
 	if err := errors.Join(newsErr, outputsErr, checkpointErr); err != nil {
 		return err
@@ -136,9 +136,13 @@ func (c collector) fetchAll(ctx context.Context) (err error) {
 	return nil
 }
 
-// fetchOutputs ends what the command left running, if that is still writing one of them.
-func (c collector) fetchOutputs(ctx context.Context) (missing []string, err error) {
-	missing, err = c.workspace().fetchOutputs(ctx, c.record.Plan)
+func (c collector) fetchOutputs(ctx context.Context) (missing []string, _ error) {
+	return c.fetchOutputsInto(ctx, folderSink{c.workspace(), c.record.Plan.OutputDir})
+}
+
+// fetchOutputsInto ends what the command left running, if that is still writing one of them.
+func (c collector) fetchOutputsInto(ctx context.Context, to outputSink) (missing []string, err error) {
+	missing, err = c.workspace().fetchOutputs(ctx, c.record.Plan, to)
 	if !errors.Is(err, filesync.ErrChanged) {
 		return missing, err
 	}
@@ -146,7 +150,7 @@ func (c collector) fetchOutputs(ctx context.Context) (missing []string, err erro
 	if err := c.stopCommand(ctx); err != nil {
 		return nil, err
 	}
-	return c.workspace().fetchOutputs(ctx, c.record.Plan)
+	return c.workspace().fetchOutputs(ctx, c.record.Plan, to)
 }
 
 func (c collector) stopCommand(ctx context.Context) error {

@@ -28,7 +28,7 @@ const (
 )
 
 // findOrCreate refuses all that it can before it stores the run. The lock is nil if the spec's key has a run already.
-func (r *Runner) findOrCreate(ctx context.Context, spec Spec, how launch) (*Run, *runstore.Lock, error) {
+func (r *Runner) findOrCreate(ctx context.Context, spec Spec, how launch) (_ *Run, created *runstore.Lock, _ error) {
 	fingerprint, err := spec.fingerprint()
 	if err != nil {
 		return nil, nil, err
@@ -49,11 +49,21 @@ func (r *Runner) findOrCreate(ctx context.Context, spec Spec, how launch) (*Run,
 	if err != nil {
 		return nil, nil, err
 	}
-	release, err := r.StoreCode(ctx, &planned.Plan, r.reuseOf(&wanted), spec.Machine.OnEvent)
+	reuse := r.reuseOf(&wanted)
+	reuse.Outputs = append(reuse.Outputs, spec.NotCode...)
+	release, err := r.StoreCode(ctx, &planned.Plan, reuse, spec.Machine.OnEvent)
 	if err != nil {
 		return nil, nil, err
 	}
 	defer release()
+	if err := r.holdRunInputs(ctx, &planned.Plan, spec.Machine.OnEvent); err != nil {
+		return nil, nil, err
+	}
+	defer func() {
+		if created == nil {
+			r.releaseRunInputs(ctx, planned.Plan)
+		}
+	}()
 	if spec.Resume != "" {
 		// Pruning spares the earlier run once this one is stored, and until then waits for an open writer.
 		writer, err := r.files.Write(ctx)
@@ -61,7 +71,7 @@ func (r *Runner) findOrCreate(ctx context.Context, spec Spec, how launch) (*Run,
 			return nil, nil, err
 		}
 		defer writer.Close()
-		if _, err := r.resumable(wanted.earlier.ID); err != nil {
+		if err := r.checkResumable(ctx, wanted.earlier); err != nil {
 			return nil, nil, err
 		}
 	}
@@ -145,6 +155,9 @@ func (r *Runner) Create(record runstore.Record, env map[string]string, trial boo
 	record.Format, record.CreatedAt = state.Format, time.Now()
 	env = noteVariables(&record, env, trial)
 	record.Plan.OutputDir = cmp.Or(record.Plan.OutputDir, folder.Files().Outputs())
+	if record.Plan.Bucket.Location != "" {
+		record.Plan.Bucket.Name = record.ID + randomSuffix()
+	}
 	lock, err := folder.TryLock()
 	if lock == nil {
 		return nil, nil, errs.About("store the run", cmp.Or(err, errTaken))

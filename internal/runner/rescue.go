@@ -40,6 +40,12 @@ func (c collector) reportMissing(ctx context.Context, missing []string, status r
 	} else if err != nil {
 		rescued = errs.Sprintf("What it wrote instead could not be fetched (%v)", err)
 	}
+	c.noteMissing(missing, rescued)
+	return nil
+}
+
+// noteMissing fails a run that has succeeded otherwise.
+func (d *driver) noteMissing(missing []string, rescued errs.Text) {
 	quoted := make([]string, len(missing))
 	for i, name := range missing {
 		quoted[i] = strconv.Quote(name)
@@ -48,12 +54,11 @@ func (c collector) reportMissing(ctx context.Context, missing []string, status r
 	if slices.ContainsFunc(missing, func(name string) bool { return strings.Contains(name, ",") }) {
 		problem = problem.Hint("give each output by itself, not parted by commas")
 	}
-	if outcomeError(&c.record) == nil {
-		c.addProblem(problem)
+	if outcomeError(&d.record) == nil {
+		d.addProblem(problem)
 	} else {
-		c.emit(event.Notice, "%s: %v", c.title(), problem)
+		d.emit(event.Notice, "%s: %v", d.title(), problem)
 	}
-	return nil
 }
 
 // rescue fetches the files that were written since the start and are not here, newest first, and says where they are.
@@ -87,11 +92,30 @@ func (c collector) rescue(ctx context.Context, startedAt int64) (errs.Text, erro
 			chosen, size = append(chosen, file), size+file.Size
 		}
 	}
-	dir := filepath.Join(plan.OutputDir, "rescued-"+c.id)
-	changed, err := c.machine.Fetch(ctx, work.path("."), dir, chosen)
-	text := errs.Sprintf("What it wrote instead (%s) is in %s", human.Bytes(size), dir)
-	if left := len(written) - len(chosen) + len(changed); left > 0 {
-		text = errs.Sprintf("%v, except for %d of its %d files: the limit is %s and %d files", text, left, len(written), human.Bytes(maxRescuedSize), maxRescuedFiles)
+	if plan.Bucket.Location != "" && !c.record.OutputsLocal {
+		changed, err := c.storeRescued(ctx, chosen)
+		if err == nil || !c.worthFetching(ctx, err) {
+			return c.rescuedText(size, len(written)-len(chosen)+len(changed), len(written)), err
+		}
+		c.emit(event.Warning, "%s could not put what it wrote in %s, and fetches that instead: %v", c.title(), plan.Bucket.Location, err)
 	}
-	return text, err
+	dir := filepath.Join(plan.OutputDir, rescueFolder(c.id))
+	changed, err := c.machine.Fetch(ctx, work.path("."), dir, chosen)
+	return describeRescue(dir, size, len(written)-len(chosen)+len(changed), len(written)), err
+}
+
+// rescueFolder lies among a run's outputs.
+func rescueFolder(id string) string { return "rescued-" + id }
+
+// rescuedText describes a rescue into the bucket, which has left out some of the files that were written.
+func (d *driver) rescuedText(size int64, left, written int) errs.Text {
+	return describeRescue("the store, as "+storedPlace(d.id)+"/"+rescueFolder(d.id), size, left, written)
+}
+
+func describeRescue(place string, size int64, left, written int) errs.Text {
+	text := errs.Sprintf("What it wrote instead (%s) is in %s", human.Bytes(size), place)
+	if left > 0 {
+		text = errs.Sprintf("%v, except for %d of its %d files: the limit is %s and %d files", text, left, written, human.Bytes(maxRescuedSize), maxRescuedFiles)
+	}
+	return text
 }

@@ -17,22 +17,23 @@ import (
 
 // Result is a gpudev.RunResult, which documents the fields.
 type Result struct {
-	ID, Name  string
-	Params    map[string]string
-	Code      runstore.Code
-	ExitCode  int
-	Err       error
-	Value     json.RawMessage
-	Metrics   []json.RawMessage
-	Thinned   bool
-	Stored    MetricFiles // set if they hold more than Metrics, and a run's own result would too
-	OutputDir string
-	Disk      string
-	Spent     money.Micros
-	Took      time.Duration
-	Waited    time.Duration
-	Stopped   bool
-	Attempts  int
+	ID, Name    string
+	Params      map[string]string
+	Code        runstore.Code
+	ExitCode    int
+	Err         error
+	Value       json.RawMessage
+	Metrics     []json.RawMessage
+	Thinned     bool
+	MetricFiles MetricFiles // set if they hold more than Metrics, and a run's own result would too
+	OutputDir   string
+	Stored      string
+	Disk        string
+	Spent       money.Micros
+	Took        time.Duration
+	Waited      time.Duration
+	Stopped     bool
+	Attempts    int
 }
 
 // Refused is the result of a run that was never stored.
@@ -62,7 +63,7 @@ func (r *Run) ResultWithin(metricsSize int64) Result {
 		result.Err = errors.Join(result.Err, errs.About("read the metrics of "+r.id, err))
 	}
 	if result.Thinned && metricsSize < MaxMetricsSize {
-		result.Stored = files
+		result.MetricFiles = files
 	}
 	return result
 }
@@ -72,9 +73,10 @@ func (r *Run) Outcome() Result {
 	record := r.Record()
 	result := Result{
 		ID: record.ID, Name: record.Name, Params: maps.Clone(record.Params), Code: record.Plan.Code, ExitCode: -1, Err: errorOf(&record),
-		OutputDir: record.Plan.OutputDir, Spent: r.usage(&record).spent, Attempts: len(record.Attempts),
+		Spent: r.usage(&record).spent, Attempts: len(record.Attempts),
 		Took: r.took(&record), Stopped: record.Outcome != nil && record.Outcome.Early,
 	}
+	result.OutputDir, result.Stored = OutputPlaces(&record)
 	if len(record.Attempts) == 0 {
 		result.Waited = result.Took
 	} else if ready := record.Attempts[0].ReadyAt; !ready.IsZero() {
@@ -151,8 +153,8 @@ func outcomeError(record *runstore.Record) error {
 
 // Whole returns the result with all its metrics, if a sweep has thinned them and they are still stored.
 func (r Result) Whole() Result {
-	if metrics, thinned, err := r.Stored.Read(MaxMetricsSize); err == nil && len(metrics) > 0 {
-		r.Metrics, r.Thinned, r.Stored = metrics, thinned, MetricFiles{}
+	if metrics, thinned, err := r.MetricFiles.Read(MaxMetricsSize); err == nil && len(metrics) > 0 {
+		r.Metrics, r.Thinned, r.MetricFiles = metrics, thinned, MetricFiles{}
 	}
 	return r
 }

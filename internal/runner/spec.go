@@ -44,6 +44,10 @@ type Spec struct {
 	Code runstore.Code
 	// KnownInputs spares reading again what an earlier plan has read.
 	KnownInputs map[string]runstore.Input
+	// Evaluation, if set, has the result kept with a version of a model.
+	Evaluation *runstore.Evaluation
+	// NotCode lists local paths that stay out of a new snapshot.
+	NotCode []string
 
 	lent bool // the caller has the machine
 }
@@ -106,6 +110,12 @@ func (r *Runner) Plan(ctx context.Context, spec Spec, unattended bool) (p Planne
 			return p, errs.Invalid("{RunSpec.OutputDir} cannot take the outputs: %w", err)
 		}
 	}
+	p.Bucket.Location = r.Artifacts.Location()
+	if p.Bucket.Location != "" && p.HasOutputs() {
+		if err := r.checkBucket(ctx); err != nil {
+			return p, err
+		}
+	}
 	return p, r.planInputs(ctx, spec, &p.Plan)
 }
 
@@ -132,7 +142,7 @@ func (spec Spec) plan() (plan runstore.Plan, err error) {
 		Restarts: max(cmp.Or(spec.Restarts, defaultRestarts), 0), FetchMargin: spec.FetchMargin,
 		CheckpointEvery: cmp.Or(spec.CheckpointEvery, defaultCheckpointEvery),
 		CollectWithin:   spec.CollectWithin, StopGrace: spec.StopGrace,
-		Code: spec.Code, Args: maps.Clone(spec.Args), Secrets: slices.Compact(slices.Sorted(slices.Values(spec.Secrets))),
+		Code: spec.Code, Evaluation: spec.Evaluation, Args: maps.Clone(spec.Args), Secrets: slices.Compact(slices.Sorted(slices.Values(spec.Secrets))),
 	}
 	plan.Machine.Duration = cmp.Or(plan.Machine.Duration, defaultDuration)
 	for _, output := range spec.Outputs {

@@ -49,23 +49,29 @@ func (w workspace) lacks(ctx context.Context, name string) (bool, error) {
 	return err == nil && !exists, err
 }
 
-// fetch tells a path that the command never made from a failure on this side.
-// Its files reach the local disk, since their source may be about to be destroyed.
-func (w workspace) fetch(ctx context.Context, name, to string, options sandbox.TransferOptions) (_ filesync.Result, absent bool, _ error) {
+// outputSink is where outputs go.
+type outputSink interface {
+	// take copies a file or folder of the working folder. matched says whether options.Select found anything.
+	take(ctx context.Context, name string, options filesync.Options) (matched bool, _ error)
+}
+
+// folderSink is a local folder.
+type folderSink struct {
+	work workspace
+	dir  string
+}
+
+// take has its files reach the local disk, since their source may be about to be destroyed.
+func (s folderSink) take(ctx context.Context, name string, options filesync.Options) (matched bool, _ error) {
 	options.Durable = true
-	result, err := w.machine.Download(ctx, w.path(name), to, options)
-	if errors.Is(err, fs.ErrNotExist) {
-		if absent, _ := w.lacks(ctx, name); absent { // without an answer, err stands
-			return filesync.Result{}, true, nil
-		}
-	}
-	return result, false, err
+	result, err := s.work.machine.Download(ctx, s.work.path(name), filepath.Join(s.dir, name), sandbox.TransferOptions{Options: options})
+	return result.Matched > 0, err
 }
 
 // fetchOutputs leaves the checkpoint out, which has rules of its own.
-func (w workspace) fetchOutputs(ctx context.Context, plan runstore.Plan) (missing []string, problems error) {
+func (w workspace) fetchOutputs(ctx context.Context, plan runstore.Plan, to outputSink) (missing []string, problems error) {
 	for _, name := range plan.Outputs {
-		absent, err := w.fetchOutput(ctx, plan, name)
+		absent, err := w.fetchOutput(ctx, plan, name, to)
 		if absent {
 			missing = append(missing, name)
 		}
@@ -74,9 +80,10 @@ func (w workspace) fetchOutputs(ctx context.Context, plan runstore.Plan) (missin
 	return missing, problems
 }
 
-func (w workspace) fetchOutput(ctx context.Context, plan runstore.Plan, output string) (absent bool, _ error) {
+// fetchOutput tells a path that the command never made from a failure on this side.
+func (w workspace) fetchOutput(ctx context.Context, plan runstore.Plan, output string, to outputSink) (absent bool, _ error) {
 	name, pattern := splitPattern(output)
-	options := sandbox.TransferOptions{Options: filesync.Options{FollowLinks: true, Select: pattern}}
+	options := filesync.Options{FollowLinks: true, Select: pattern}
 	if path.Join(w.dir, name) == "." {
 		options.Exclude = []string{literalPattern(keptFolder)}
 	}
@@ -87,10 +94,15 @@ func (w workspace) fetchOutput(ctx context.Context, plan runstore.Plan, output s
 	if holdsCheckpoint {
 		options.Exclude = append(options.Exclude, literalPattern(inside(name, plan.Checkpoint)))
 	}
-	result, absent, err := w.fetch(ctx, name, filepath.Join(plan.OutputDir, name), options)
+	matched, err := to.take(ctx, name, options)
+	if errors.Is(err, fs.ErrNotExist) {
+		if absent, _ := w.lacks(ctx, name); absent { // without an answer, err stands
+			return true, nil
+		}
+	}
 	switch {
-	case err != nil || absent || pattern == "" || result.Matched > 0:
-		return absent, err
+	case err != nil || pattern == "" || matched:
+		return false, err
 	case holdsCheckpoint:
 		return w.lacksInCheckpoint(ctx, plan, output)
 	}

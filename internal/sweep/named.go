@@ -228,6 +228,7 @@ func (w Sweeps) Stop(ctx context.Context, name string) error {
 	err = errors.Join(err, w.closeMachines(ctx, memory))
 	if settings, readErr := memory.Settings(); readErr == nil && settings.EndedAt.IsZero() {
 		settings.Halt = failureOf(errStopped)
+		w.Runner.ReleaseSweepInputs(ctx, settings.Plan)
 		return errors.Join(err, markEnded(memory, settings))
 	}
 	return errors.Join(err, memory.Undetach(), memory.RequestStop(false), settleActive(memory))

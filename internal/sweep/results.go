@@ -6,11 +6,11 @@ import (
 	"math"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/runner"
 	"github.com/gpudev-go/gpudev/internal/state/runstore"
+	reports "github.com/gpudev-go/gpudev/internal/sweep/report"
 )
 
 // score is a trial's last value of the objective.
@@ -114,18 +114,9 @@ func (s *sweep) checkMetric() error {
 	if s.settings.Metric == "" || s.curves.reported || s.counts[succeeded] == 0 {
 		return nil
 	}
-	const listed = 30
 	all := map[string]float64{}
 	for _, t := range s.trials {
 		maps.Copy(all, t.result.FinalMetrics())
 	}
-	err := errs.OfKind(errs.ErrInvalid, "no trial reported %.80q", s.settings.Metric)
-	if len(all) == 0 {
-		return err.Hint("they reported no number at all: return one, or append it to $GPUDEV_METRICS")
-	}
-	names := slices.Sorted(maps.Keys(all))
-	if len(names) > listed {
-		names = append(names[:listed], "and "+strconv.Itoa(len(names)-listed)+" more")
-	}
-	return err.Hint("they reported %.2000s, of which {SweepSpec.Metric} can name one", strings.Join(names, ", "))
+	return reports.NotReported("trial", "SweepSpec.Metric", s.settings.Metric, all)
 }

@@ -94,7 +94,9 @@ func (s *sweep) reuseCode(past []pastRun, template *runner.Spec) runner.Reuse {
 		case template.Code.Snapshot == "" || record.CreatedAt.After(latest):
 			template.Code, template.Withhold, reuse.Dir, latest = was.Code, was.Withhold, was.Dir, record.CreatedAt
 		}
-		template.KnownInputs = record.Plan.Inputs
+		if binds(&record) {
+			template.KnownInputs = record.Plan.Inputs
+		}
 	}
 	if unknown {
 		s.runner.Notice(template.Machine.OnEvent, "%s has trials from a release that stored neither their code nor {RunSpec.Env}, so a change to those is not noticed", reuse.Who)

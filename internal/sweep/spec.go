@@ -10,6 +10,7 @@ import (
 	"github.com/gpudev-go/gpudev/internal/runner"
 	"github.com/gpudev-go/gpudev/internal/sandbox"
 	"github.com/gpudev-go/gpudev/internal/state/runstore"
+	reports "github.com/gpudev-go/gpudev/internal/sweep/report"
 	"github.com/gpudev-go/gpudev/search"
 )
 
@@ -39,7 +40,7 @@ type Spec struct {
 
 const (
 	defaultParallel = 4
-	defaultMetric   = "loss"
+	defaultMetric   = reports.DefaultMetric
 	maxTrials       = 100_000
 	maxTrialsPerGPU = 100
 )

@@ -158,8 +158,13 @@ func (s *sweep) prepare(ctx context.Context, detach bool) (release func(), _ err
 	if release, err = s.runner.StoreCode(ctx, &s.plan.Plan, reuse, template.Machine.OnEvent); err != nil {
 		return nil, err
 	}
+	if err := s.runner.HoldSweepInputs(ctx, &s.plan.Plan, template.Machine.OnEvent); err != nil {
+		release()
+		return nil, err
+	}
 	if err := s.storeCall(detach); err != nil {
 		release()
+		s.runner.ReleaseSweepInputs(ctx, s.plan.Plan)
 		return nil, errs.About("store the sweep", err)
 	}
 	return release, nil
@@ -263,6 +268,9 @@ func (s *sweep) run(ctx context.Context, owns bool) ([]runner.Result, error) {
 		s.runner.Notice(s.spec.Run.Machine.OnEvent, "The search ends, since %v of %v may not see another trial through", s.ledger.free(), s.ledger.limit)
 	}
 	s.handOverClones()
+	if s.kept == 0 { // else a trial that goes on may need another machine
+		s.runner.ReleaseSweepInputs(ctx, s.plan.Plan)
+	}
 	if s.named() {
 		s.storeEnd(halt, problem)
 	}

@@ -18,6 +18,7 @@ func WriteJSON(w io.Writer, results []runner.Result) error {
 		Value     json.RawMessage   `json:"value,omitempty"`
 		Metrics   []json.RawMessage `json:"metrics,omitempty"`
 		OutputDir string            `json:"output_dir,omitempty"`
+		Stored    string            `json:"stored,omitempty"`
 		Disk      string            `json:"disk,omitempty"`
 		Spent     float64           `json:"spent_usd"`
 		Seconds   float64           `json:"seconds"`
@@ -32,7 +33,7 @@ func WriteJSON(w io.Writer, results []runner.Result) error {
 	rows := make([]row, len(results))
 	for i, r := range results {
 		rows[i] = row{
-			r.ID, r.Name, r.Params, r.ExitCode, errorText(r.Err), r.Value, r.Metrics, r.OutputDir, r.Disk, r.Spent.Dollars(), r.Took.Seconds(), r.Attempts,
+			r.ID, r.Name, r.Params, r.ExitCode, errorText(r.Err), r.Value, r.Metrics, r.OutputDir, r.Stored, r.Disk, r.Spent.Dollars(), r.Took.Seconds(), r.Attempts,
 			r.Code.Snapshot, r.Code.Commit, nil, r.Waited.Seconds(), r.Stopped, r.Thinned,
 		}
 		if r.Code.Commit != "" || r.Code.Dirty {
