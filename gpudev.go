@@ -112,7 +112,10 @@ func New(config Config) (*Client, error) {
 	sandboxes.LeaveAttendant = runs.LeaveAttendant
 	return &Client{
 		names: names, group: group, sandboxes: sandboxes, store: store, runs: runs, sweeps: sweep.Sweeps{Runner: runs, Store: sweep.FileStore{Store: store}},
-		close: sync.OnceValue(func() error { return names.public(group.Shutdown(sandboxes.ReleaseAll, sandboxes.Close)) }),
+		close: sync.OnceValue(func() error {
+			defer runs.Close()
+			return names.public(group.Shutdown(sandboxes.ReleaseAll, sandboxes.Close))
+		}),
 	}, nil
 }
 

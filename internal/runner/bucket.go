@@ -25,3 +25,11 @@ func (r *Runner) artifactsAt(location string) (*artifact.Store, error) {
 	first, _ := r.stores.LoadOrStore(location, opened)
 	return first.(*artifact.Store), nil
 }
+
+// Close ends the idle connections to buckets.
+func (r *Runner) Close() {
+	r.Artifacts.Close()
+	for _, opened := range r.stores.Range {
+		opened.(*artifact.Store).Close()
+	}
+}

@@ -69,7 +69,7 @@ var mayImport = map[string]string{
 	"search":     "",
 	"store":      "state",
 	"direct":     "store remote filesync",
-	"model":      "state runstore store project snapshot runner sweep",
+	"model":      "state runstore store checkpoint project snapshot runner sweep",
 	"secrets":    "state",
 	"filesync":   "ssh remote project",
 	"driver":     "state contract keys ssh remote",

@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"math/rand/v2"
 	"slices"
 	"time"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
+	"github.com/gpudev-go/gpudev/internal/base/wait"
 	"github.com/gpudev-go/gpudev/internal/store"
 )
 
@@ -62,14 +64,14 @@ func (u *Upload) checkArrived(ctx context.Context, tree store.Tree) error {
 
 // createRecord takes the first number that nobody else has.
 func (s *Store) createRecord(ctx context.Context, version Version) (Version, error) {
-	records, err := s.list(ctx, version.Name)
-	if err != nil {
-		return version, err
-	}
-	for _, record := range records {
-		version.Number = max(version.Number, record.number)
-	}
-	for {
+	for spread := 100 * time.Millisecond; ; spread = min(2*spread, 2*time.Second) {
+		records, err := s.list(ctx, version.Name)
+		if err != nil {
+			return version, err
+		}
+		for _, record := range records {
+			version.Number = max(version.Number, record.number)
+		}
 		version.Number++
 		text, err := version.encode()
 		if err == nil {
@@ -78,10 +80,9 @@ func (s *Store) createRecord(ctx context.Context, version Version) (Version, err
 		if !errors.Is(err, fs.ErrExist) {
 			return version, err
 		}
-		// A request that is repeated after a lost answer meets its own record.
-		winner, err := s.readRecord(ctx, version.Name, version.Number)
-		if winner.Tree == version.Tree || unlessUnusable(err) != nil {
-			return version, err
+		// Some servers make the losers of a race wait for seconds, so they had better not meet again.
+		if !wait.Sleep(ctx, rand.N(spread), nil) {
+			return version, ctx.Err()
 		}
 	}
 }

@@ -32,6 +32,18 @@ func (s *Store) writePin(ctx context.Context, key string, p pin) error {
 	return s.blobs.Put(ctx, key, text)
 }
 
+// createPin also shows, before any data is sent, a bucket that cannot keep publishers apart.
+func (s *Store) createPin(ctx context.Context, key string, p pin) error {
+	text, err := json.Marshal(p)
+	if err == nil {
+		err = s.blobs.Create(ctx, key, text)
+	}
+	if errors.Is(err, fs.ErrExist) {
+		return s.blobs.Put(ctx, key, text)
+	}
+	return err
+}
+
 func (s *Store) readPin(ctx context.Context, key string) (p pin, _ error) {
 	text, err := blob.ReadAll(ctx, s.blobs, key, maxRecordSize)
 	if err == nil && json.Unmarshal(text, &p) != nil {

@@ -163,7 +163,7 @@ func (p place) requireHolds(t *testing.T, version artifact.Version, want files) 
 }
 
 func (p place) storedBytes(t *testing.T) (size int64) {
-	objects, err := p.Objects(t.Context(), net)
+	objects, err := p.Blobs().List(t.Context(), "objects/")
 	require.NoError(t, err)
 	for _, object := range objects {
 		size += object.Size

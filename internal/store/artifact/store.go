@@ -12,6 +12,7 @@ package artifact
 
 import (
 	"context"
+	"io"
 	"path/filepath"
 	"strings"
 	"time"
@@ -66,14 +67,20 @@ func (s *Store) Presigner() (blob.Presigner, bool) {
 	return presigner, can
 }
 
-// Objects lists all of a name's.
-func (s *Store) Objects(ctx context.Context, name Name) ([]blob.Info, error) {
+// Close ends a bucket's idle connections. The store stays usable.
+func (s *Store) Close() {
+	if closer, has := s.blobs.(io.Closer); has {
+		_ = closer.Close()
+	}
+}
+
+func (s *Store) objects(ctx context.Context, name Name) ([]blob.Info, error) {
 	return s.blobs.List(ctx, name.under("objects"))
 }
 
 // IntactSizes has the size of each of a name's objects that no reader has found damaged.
 func (s *Store) IntactSizes(ctx context.Context, name Name) (map[string]int64, error) {
-	objects, err := s.Objects(ctx, name)
+	objects, err := s.objects(ctx, name)
 	return intactSizes(objects, "", time.Time{}), err
 }
 

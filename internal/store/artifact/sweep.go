@@ -13,13 +13,17 @@ import (
 	"github.com/gpudev-go/gpudev/internal/store/blob"
 )
 
-// sweepTries bounds the looks of one sweep. Whoever has spoilt the last one by a delete sweeps next.
-const sweepTries = 5
+const (
+	// sweepTries bounds the looks of one sweep. Whoever has spoilt the last one by a delete sweeps next.
+	sweepTries = 5
+	// keptTombstones bounds those of a checkpoint, which gets thousands of versions a day from one writer.
+	keptTombstones = 100
+)
 
 // Sweep frees the objects of a name that no version and no pin names. Others may publish and delete meanwhile.
 func (s *Store) Sweep(ctx context.Context, name Name) error {
 	// Objects first: an upload writes its pin before any of them.
-	objects, err := s.Objects(ctx, name)
+	objects, err := s.objects(ctx, name)
 	if err != nil {
 		return err
 	}
@@ -34,23 +38,24 @@ func (s *Store) Sweep(ctx context.Context, name Name) error {
 			return err
 		}
 		// A version that went meanwhile may have handed its objects to a pin that was not seen.
-		if deleted := deletedNumbers(after); slices.Equal(deletedNumbers(before), deleted) {
+		if !deletedBetween(before, after) {
 			if lookErr != nil {
 				return lookErr
 			}
-			return s.free(ctx, name, objects, needed, deleted)
+			return s.free(ctx, name, objects, needed, after)
 		}
 	}
 	return nil
 }
 
-func deletedNumbers(records []listed) (numbers []int) {
-	for _, record := range records {
-		if record.deleted {
-			numbers = append(numbers, record.number)
-		}
-	}
-	return numbers
+func deletedBetween(before, after []listed) bool {
+	return slices.ContainsFunc(live(before), func(was listed) bool { return !has(after, was.number, false) }) ||
+		slices.ContainsFunc(after, func(is listed) bool { return is.deleted && !has(before, is.number, true) })
+}
+
+func has(records []listed, number int, deleted bool) bool {
+	at, found := slices.BinarySearchFunc(records, number, func(record listed, number int) int { return record.number - number })
+	return found && records[at].deleted == deleted
 }
 
 // needs has the keys of objects, and the prefixes of uploads, that must stay.
@@ -126,7 +131,7 @@ func (s *Store) livePins(ctx context.Context, name Name) (pins []pin, _ error) {
 
 func expired(pin blob.Info) bool { return time.Since(pin.ModTime) > pinLife }
 
-func (s *Store) free(ctx context.Context, name Name, objects []blob.Info, needed needs, deleted []int) error {
+func (s *Store) free(ctx context.Context, name Name, objects []blob.Info, needed needs, records []listed) error {
 	var keys []string
 	prefix := name.under("objects")
 	for _, object := range objects {
@@ -138,8 +143,13 @@ func (s *Store) free(ctx context.Context, name Name, objects []blob.Info, needed
 	notes, err := s.blobs.List(ctx, name.under("notes"))
 	for _, note := range notes {
 		version, _ := parseListed(blob.Info{Key: path.Dir(note.Key)})
-		if _, gone := slices.BinarySearch(deleted, version.number); gone {
+		if has(records, version.number, true) {
 			keys = append(keys, note.Key)
+		}
+	}
+	for _, record := range records {
+		if name.Kind == Checkpoint && record.deleted && record.number < records[len(records)-1].number-keptTombstones {
+			keys = append(keys, recordKey(name, record.number))
 		}
 	}
 	if len(keys) == 0 {

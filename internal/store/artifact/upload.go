@@ -99,10 +99,10 @@ func (u *Upload) pinNewest(ctx context.Context) error {
 		return err
 	}
 	u.pin.Tree, u.pinnedAt = base.Tree, time.Now().Round(0) // by the wall clock, which counts a laptop's sleep
-	if err := s.writePin(ctx, u.pinKey(), u.pin); err != nil {
+	if err := s.createPin(ctx, u.pinKey(), u.pin); err != nil {
 		return err
 	}
-	objects, err := s.Objects(ctx, u.name)
+	objects, err := s.objects(ctx, u.name)
 	if err != nil {
 		return err
 	}

@@ -2,7 +2,6 @@ package artifact_test
 
 import (
 	"bytes"
-	"errors"
 	"io/fs"
 	"strconv"
 	"strings"
@@ -62,18 +61,20 @@ func TestANumberIsNeverGivenAgain(t *testing.T) {
 	})
 }
 
-func TestACommitWhoseAnswerWasLostMakesOneVersion(t *testing.T) {
+func TestACheckpointDoesNotPileUpTombstones(t *testing.T) {
 	p := inFolder(t)
-	version, err := publish(t.Context(), p.watched(func(op, _ string, _ int, do func() error) error {
-		if op == "create" {
-			return errors.Join(do(), fs.ErrExist)
-		}
-		return do()
-	}), folderOf(t, files{"w": "1"}))
+	var last artifact.Version
+	for i := range 120 {
+		upload, err := p.Begin(t.Context(), artifact.Name{Kind: artifact.Checkpoint, Name: "run"}, "")
+		require.NoError(t, err)
+		last, err = upload.Commit(t.Context(), artifact.Contents{}, nil)
+		require.NoError(t, err)
+		require.Equal(t, i+1, last.Number)
+		require.NoError(t, p.Delete(t.Context(), last))
+	}
+	records, err := p.Blobs().List(t.Context(), "versions/")
 	require.NoError(t, err)
-	listed, err := p.Versions(t.Context(), net)
-	require.NoError(t, err)
-	assert.Equal(t, []artifact.Version{version}, listed)
+	assert.Len(t, records, 101)
 }
 
 func TestNamesThatAreNotValidAreRefused(t *testing.T) {

@@ -18,7 +18,7 @@ type Info struct {
 type Store interface {
 	// Put stores the object whole, or not at all.
 	Put(ctx context.Context, key string, data []byte) error
-	// Create is Put that returns fs.ErrExist if the key is taken. Of clients that race, one wins.
+	// Create is Put that returns fs.ErrExist if the key is taken. Of clients that race, one wins, and knows it even if a request is sent twice.
 	Create(ctx context.Context, key string, data []byte) error
 	// Get reads to the end if length is negative. A range past the end is cut short, and a missing key is fs.ErrNotExist.
 	Get(ctx context.Context, key string, offset, length int64) (io.ReadCloser, error)
