@@ -14,8 +14,9 @@ import (
 const roleVariable = "GPUDEV_TEST_BENCH_ROLE"
 
 const (
-	linksRole  = "links"
-	clientRole = "client"
+	linksRole   = "links"
+	clientRole  = "client"
+	processRole = "process"
 )
 
 func playRole(role string) error {
@@ -24,6 +25,8 @@ func playRole(role string) error {
 		return answer(serveLinks)
 	case clientRole:
 		return answer(work.do)
+	case processRole:
+		return answer(process.run)
 	}
 	return fmt.Errorf("%s names no role: %q", roleVariable, role)
 }

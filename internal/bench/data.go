@@ -35,15 +35,15 @@ func writeFile(path string, data []byte) error {
 	return os.WriteFile(path, data, 0o644)
 }
 
-// writeSources copies the first 7,000 Go files of the toolchain, and returns the copies' paths.
-func (r *rig) writeSources(dir string) (files []string, err error) {
+// writeSources copies the first Go files of the toolchain, and returns the copies' paths.
+func (r *rig) writeSources(dir string, count int) (files []string, err error) {
 	root, err := r.output("go", "env", "GOROOT")
 	if err != nil {
 		return nil, err
 	}
 	sources := os.DirFS(filepath.Join(strings.TrimSpace(root), "src"))
 	err = fs.WalkDir(sources, ".", func(path string, d fs.DirEntry, err error) error {
-		if err != nil || !d.Type().IsRegular() || !strings.HasSuffix(path, ".go") || len(files) == sourceFiles {
+		if err != nil || !d.Type().IsRegular() || !strings.HasSuffix(path, ".go") || len(files) == count {
 			return err
 		}
 		data, err := fs.ReadFile(sources, path)
@@ -53,8 +53,8 @@ func (r *rig) writeSources(dir string) (files []string, err error) {
 		files = append(files, filepath.Join(dir, path))
 		return writeFile(files[len(files)-1], data)
 	})
-	if err == nil && len(files) < sourceFiles {
-		err = fmt.Errorf("GOROOT has %d Go files, and the tree needs %d", len(files), sourceFiles)
+	if err == nil && len(files) < count {
+		err = fmt.Errorf("GOROOT has %d Go files, and the tree needs %d", len(files), count)
 	}
 	return files, err
 }

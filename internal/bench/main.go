@@ -1,5 +1,5 @@
-// Bench measures gpudev beside ssh, rsync and cp, and prints Markdown tables.
-// It needs Linux, root, OpenSSH, rsync and Python. docs/performance.md has the method.
+// Bench measures gpudev beside ssh, rsync, cp and rclone, and prints Markdown tables.
+// It needs Linux, root, OpenSSH, rsync, Python, SeaweedFS and rclone. docs/performance.md has the method.
 package main
 
 import (
@@ -40,6 +40,9 @@ var groups = []group{
 	{"clone", (*rig).localClone},
 	{"gap", (*rig).trialGap},
 	{"share", (*rig).sharedCard},
+	{"store-file", (*rig).storeFile},
+	{"store-tree", (*rig).storeTree},
+	{"store-again", (*rig).storeAgain},
 	{"scale-file", (*rig).scaleFile},
 	{"scale-tree", (*rig).scaleTree},
 }
@@ -54,6 +57,7 @@ func main() {
 	}
 	rows := flag.String("rows", strings.Join(names, ","), "the `groups` of rows to measure")
 	repeats := flag.Int("n", 3, "repetitions of each measurement; quick ones get ten times as many")
+	shrink := flag.Int("shrink", 1, "divide the sizes of the store's rows by `n`, for a quick check")
 	profile := flag.String("cpuprofile", "", "write the client's CPU profile to `file`")
 	flag.Parse()
 
@@ -63,10 +67,10 @@ func main() {
 			os.Exit(exitCode(fmt.Errorf("-rows has no group %q; choose from %s", name, strings.Join(names, ","))))
 		}
 	}
-	if *repeats < 1 || flag.NArg() > 0 {
-		os.Exit(exitCode(errors.New("usage: bench [-rows group,...] [-n repetitions, at least 1] [-cpuprofile file]")))
+	if *repeats < 1 || *shrink < 1 || flag.NArg() > 0 {
+		os.Exit(exitCode(errors.New("usage: bench [-rows group,...] [-n repetitions, at least 1] [-shrink n, at least 1] [-cpuprofile file]")))
 	}
-	os.Exit(testkit.Isolated(func() int { return exitCode(run(wanted, *repeats, *profile)) }))
+	os.Exit(testkit.Isolated(func() int { return exitCode(run(wanted, *repeats, *shrink, *profile)) }))
 }
 
 func exitCode(err error) int {
@@ -78,10 +82,10 @@ func exitCode(err error) int {
 }
 
 // run fails on a wrong result, not on a missed target.
-func run(wanted []string, repeats int, profile string) error {
+func run(wanted []string, repeats, shrink int, profile string) error {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	r := &rig{ctx: ctx, repeats: repeats}
+	r := &rig{ctx: ctx, repeats: repeats, shrink: shrink}
 	defer r.close()
 	if err := r.start(sshd.Config{}); err != nil {
 		return err

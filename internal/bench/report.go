@@ -14,8 +14,8 @@ const (
 	mostGrowth = 12.5
 )
 
-// report holds the rows of four tables.
-type report struct{ speed, tunnel, slim, scale [][]string }
+// report holds the rows of the tables.
+type report struct{ speed, tunnel, slim, scale, bucket, again [][]string }
 
 func verdict(met bool) string {
 	if met {
@@ -85,11 +85,29 @@ func (r *report) growth(work string, small, large outcome) {
 	})
 }
 
+func mebibytes(size int64) string { return fmt.Sprintf("%.1f MiB", float64(size)/(1<<20)) }
+
+func (r *report) onBucket(work string, ours, rclone, tuned usage) {
+	cell := func(u usage) string { return fmt.Sprintf("%s, %d MiB", show(u.Took), u.PeakMemory>>20) }
+	r.bucket = append(r.bucket, []string{
+		work, cell(ours), cell(rclone), fmt.Sprintf("%.2f×", ratio(rclone.Took, ours.Took)), verdict(ours.Took <= rclone.Took),
+		verdict(ours.PeakMemory < mostStoreMemory), cell(tuned), fmt.Sprintf("%.2f×", ratio(tuned.Took, ours.Took)),
+	})
+}
+
+func (r *report) publishedAgain(fileSize, first, second int64) {
+	const records = 256 << 10 // the list of files, and the requests' headers
+	work := fmt.Sprintf("A model of %d files of %s", modelFiles, mebibytes(fileSize))
+	r.again = append(r.again, []string{work, mebibytes(first), mebibytes(second), verdict(second < fileSize+records)})
+}
+
 func (r *report) print(w io.Writer) {
 	printTable(w, r.speed, "Work", "Link", "gpudev", "Beside", "Its time", "Result", "Target", "Verdict")
 	printTable(w, r.tunnel, "Work, at 40 ms", "Direct", "Through the tunnel", "Speed kept", "Target", "Verdict")
 	printTable(w, r.slim, "Work, at 40 ms", "gpudev on busybox", "`rsync -az` on the full server", "Result")
 	printTable(w, r.scale, "Work", "A tenth of it", "All of it", "Growth", fmt.Sprintf("≤ %g×", mostGrowth), "Peak memory", fmt.Sprintf("< %d MiB", mostMemory>>20))
+	printTable(w, r.bucket, "Work", "gpudev", "rclone", "Result", "≥ 1×", fmt.Sprintf("< %d MiB", mostStoreMemory>>20), "rclone, tuned", "Result")
+	printTable(w, r.again, "Work", "Sent at first", "Sent with one file changed", "Only that file")
 }
 
 func printTable(w io.Writer, rows [][]string, heads ...string) {

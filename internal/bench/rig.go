@@ -22,6 +22,7 @@ import (
 type rig struct {
 	ctx     context.Context
 	repeats int
+	shrink  int // divides the sizes of the store's rows
 	report  report
 
 	dir        string // the client's files, which the server's user may read

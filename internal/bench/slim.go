@@ -16,7 +16,7 @@ func (r *rig) slimImage() error {
 	}
 	file, tree := r.newPath(r.dir), r.newPath(r.dir)
 	defer discard(file)
-	_, err := r.writeSources(tree)
+	_, err := r.writeSources(tree, sourceFiles)
 	if err = errors.Join(err, writeRandom(file, largeSize), slim.warm(far)); err != nil {
 		return err
 	}

@@ -128,7 +128,7 @@ func (r *rig) largeFile() error {
 
 func (r *rig) sourceTree() error {
 	source := r.newPath(r.dir)
-	if _, err := r.writeSources(source); err != nil {
+	if _, err := r.writeSources(source, sourceFiles); err != nil {
 		return err
 	}
 	return r.raceFirstCopies("7,000 source files", source, 2)
@@ -136,7 +136,7 @@ func (r *rig) sourceTree() error {
 
 func (r *rig) treeAgain() error {
 	source := r.newPath(r.dir)
-	files, err := r.writeSources(source)
+	files, err := r.writeSources(source, sourceFiles)
 	if err = errors.Join(err, r.warm(far, near, tunnelled)); err != nil {
 		return err
 	}
@@ -223,7 +223,7 @@ func (r *rig) commandsBeside(bulk contender) contender {
 
 func (r *rig) localClone() error {
 	content, stateDir := r.newPath(r.dir), r.newPath(r.dir)
-	if _, err := r.writeSources(content); err != nil {
+	if _, err := r.writeSources(content, sourceFiles); err != nil {
 		return err
 	}
 	if err := writeRandom(filepath.Join(content, "weights"), largeSize); err != nil {

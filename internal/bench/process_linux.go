@@ -1,0 +1,10 @@
+package main
+
+import (
+	"os"
+	"syscall"
+)
+
+func peakMemoryOf(ended *os.ProcessState) int64 {
+	return ended.SysUsage().(*syscall.Rusage).Maxrss << 10
+}
