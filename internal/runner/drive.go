@@ -55,7 +55,7 @@ func (d *driver) drive(ctx context.Context) error {
 		if d.lock.Lost() {
 			return errDeposed
 		}
-		step := next(&d.record, d.observe(ctx, last))
+		step, found := next(&d.record, d.observe(ctx, last)), last
 		last = facts{}
 		switch step.action {
 		case prepare:
@@ -69,6 +69,13 @@ func (d *driver) drive(ctx context.Context) error {
 			if last.failure != nil && d.how.attending && d.releaseKept(ctx) {
 				return last.failure
 			}
+		case unstage:
+			if err := d.collectStaged(windingUp); err != nil {
+				d.leaveMachine()
+				return err
+			}
+			last = found
+			last.unstaged = true
 		case reopen:
 			if err := d.reopen(windingUp, step.cause); err != nil {
 				d.leaveMachine()
@@ -83,7 +90,7 @@ func (d *driver) drive(ctx context.Context) error {
 		case abandon:
 			d.abandonOutputs(step.cause)
 		case release:
-			return d.release(context.WithoutCancel(ctx)) // nobody comes back for the clone of an ended run
+			return d.release(ctx)
 		case leave:
 			d.leaveMachine()
 			return step.cause
@@ -96,14 +103,20 @@ func (d *driver) use(machine Machine) {
 	d.machine, d.copier = machine, nil
 	if machine != nil {
 		d.handles[machine.Entry().ID] = machine
-		d.copier = checkpoint.NewCopier(d.generations(), d.checkpointFolder(), d.record.Plan.CheckpointEvery)
+		d.copier = d.newCopier()
 	}
 }
 
 // pickUp finds the machine that an earlier driver left.
 func (d *driver) pickUp(ctx context.Context) error {
 	machine, err := d.currentMachine(ctx, &d.record)
-	if d.use(machine); err == nil && (d.how.attending || d.how.noReserve) && neverStarted(ctx, &d.record, machine) {
+	if d.use(machine); mayBeStaged(&d.record) && (err == nil || errors.Is(err, errForgotten)) {
+		if err := d.collectStaged(ctx); err != nil || d.record.Collected {
+			return err
+		}
+		d.explainUnstaged(ctx)
+	}
+	if err == nil && (d.how.attending || d.how.noReserve) && neverStarted(ctx, &d.record, machine) {
 		d.fail(errAbandoned)
 	}
 	if !errors.Is(err, errForgotten) {

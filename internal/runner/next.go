@@ -45,6 +45,7 @@ type facts struct {
 	again       error // why the lender of its machine wants the command run again
 	stop        error // why the command is to be stopped: on request, or at a limit
 	interrupted error // why the caller's context has ended
+	unstaged    bool  // since the failure, the bucket has been asked for what the machine had
 
 	machineErr   error // why the machine has ended
 	machineOwned bool  // it would end with this client
@@ -58,6 +59,7 @@ const (
 	start                 // start the command
 	follow                // copy logs and checkpoints until the command is over
 	collect               // stop the command if need be, and fetch what it left
+	unstage               // collect the run from its bucket, if its machine has left it there
 	release               // give the machines back, and end the run
 	reopen                // reach the files that have outlived their machine
 	restart               // give the attempt up, for a new one
@@ -82,6 +84,8 @@ func next(record *runstore.Record, f facts) step {
 		return step{action: release}
 	case f.again != nil:
 		return step{retry, f.again}
+	case f.failure != nil && worthUnstaging(record, f):
+		return step{action: unstage}
 	case f.failure != nil && worthReopening(record, f):
 		return afterLostMachine(record, f)
 	case phase == needsCollection && f.failure != nil:
@@ -98,6 +102,11 @@ func next(record *runstore.Record, f facts) step {
 		return step{action: start}
 	}
 	return step{action: follow}
+}
+
+// worthUnstaging holds even if the machine is not known to have ended, since it may be on its way down.
+func worthUnstaging(record *runstore.Record, f facts) bool {
+	return mayBeStaged(record) && !f.unstaged && (f.machineErr != nil || f.stop == nil && f.interrupted == nil)
 }
 
 // worthReopening holds once a machine has ended, if its files are still there and no restart will take them up.

@@ -36,11 +36,20 @@ type output struct {
 }
 
 func (r *Run) outputOf(record *runstore.Record, machine Machine) output {
-	return output{
-		run: r, job: machine.Job(), source: machine.Job(), files: r.folder.Files(),
-		attempt: record.Attempts[len(record.Attempts)-1], number: len(record.Attempts), secrets: r.secretsToMask(record.Plan.Secrets),
-		dir: workDir(record), events: tensorboard.NewFollower(r.folder.Files().TensorBoard(len(record.Attempts))),
-	}
+	o := r.localOutput(record)
+	o.job, o.source = machine.Job(), machine.Job()
+	return o
+}
+
+// localOutput has no machine to read from.
+func (r *Run) localOutput(record *runstore.Record) output {
+	o := newOutput(r.folder.Files(), len(record.Attempts))
+	o.run, o.attempt, o.secrets, o.dir = r, record.Attempts[o.number-1], r.secretsToMask(record.Plan.Secrets), workDir(record)
+	return o
+}
+
+func newOutput(files runstore.Files, number int) output {
+	return output{files: files, number: number, events: tensorboard.NewFollower(files.TensorBoard(number))}
 }
 
 // masked hides the run's secrets on the way to one of its files. What it holds back is copied again next time, unless it is flushed.

@@ -8,11 +8,13 @@ import (
 	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/event"
 	"github.com/gpudev-go/gpudev/internal/base/human"
+	"github.com/gpudev-go/gpudev/internal/sandbox"
 	"github.com/gpudev-go/gpudev/internal/state/journal"
 )
 
 // release takes a run that has been collected to its end. An error leaves it uncollected.
-func (d *driver) release(ctx context.Context) error {
+func (d *driver) release(caller context.Context) error {
+	ctx := context.WithoutCancel(caller) // nobody comes back for the clone of an ended run
 	giveBack := d.leaveTenancy()
 	giveBack(ctx)
 	unconfirmed := d.cancelAll()
@@ -24,10 +26,20 @@ func (d *driver) release(ctx context.Context) error {
 	}
 	diskClone{d}.dispose(ctx)
 	d.dropHomes(len(d.record.Attempts) + 1)
-	shown := d.noteSaved()
+	d.runner.releaseRunInputs(ctx, d.record.Plan)
+	d.clearStaging(ctx)
+	shown := d.noteCheckpoint(ctx)
 	d.record.Bills = d.bills(&d.record, d.entry)
 	d.record.Spent, d.record.RanOn = d.used().spent, d.hardware(&d.record)
+	d.noteBucket(ctx)
+	if err := d.downloadStored(caller); err != nil && caller.Err() != nil && !d.how.Owns {
+		d.saveOrWarn()
+		return goesOn(d.id, sandbox.ContextError(caller))
+	} else if err != nil {
+		d.addProblem(err)
+	}
 	d.record.EndedAt = time.Now()
+	d.keepScore(ctx)
 	if err := d.save(); errors.Is(err, errDeposed) {
 		return err
 	} else if err != nil {

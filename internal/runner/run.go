@@ -115,7 +115,7 @@ func (r *Run) CatchUp(ctx context.Context) error {
 		lock.Unlock()
 		return err
 	}
-	// Collecting is free here, and the only way to the log.
+	// Collecting needs no machine here, and the only way to the log.
 	if err := r.attach(ctx, Attachment{Lock: lock, noReserve: true}); !errors.Is(err, errLeft) {
 		return err
 	}
@@ -129,6 +129,7 @@ func (r *Run) pullLogs(ctx context.Context) (keptHere bool, _ error) {
 	record := r.Record()
 	machine, err := r.currentMachine(ctx, &record)
 	switch {
+	case (errors.Is(err, errForgotten) || machine != nil && machine.Err() != nil) && r.isStaged(ctx, &record):
 	case errors.Is(err, errForgotten) && record.Current().Kept == runstore.OnComputer:
 	case machine == nil:
 		return false, err

@@ -36,7 +36,7 @@ func (d *driver) prepare(ctx context.Context) error {
 	if _, err := d.runner.readSecrets(d.record.Plan.Secrets); err != nil {
 		return err
 	}
-	if err := d.adoptEarlier(); err != nil {
+	if err := d.inheritCheckpoint(ctx); err != nil {
 		return err
 	}
 	if err := (diskClone{d}).make(ctx); err != nil {
@@ -57,7 +57,7 @@ func (d *driver) prepare(ctx context.Context) error {
 
 // prepareTenancy is prepare on a machine that is lent.
 func (d *driver) prepareTenancy(ctx context.Context) error {
-	if err := d.adoptEarlier(); err != nil {
+	if err := d.inheritCheckpoint(ctx); err != nil {
 		return err
 	}
 	tenancy, err := d.borrow(ctx)
@@ -77,7 +77,7 @@ func (d *driver) prepareTenancy(ctx context.Context) error {
 				return err
 			}
 		case tenancy.Template != "" && plan.Checkpoint != "":
-			if !d.generations().Exist() {
+			if !d.mayHaveCheckpoint(ctx) {
 				return nil // starting it makes the folder, which saves a round trip
 			}
 			if err := d.machine.Make(ctx, tenancy.Template, dir); err != nil {
@@ -97,6 +97,7 @@ func (d *driver) addAttempt(attempt runstore.Attempt) error {
 	attempt.Sandbox, attempt.Provider, attempt.ReadyAt = entry.ID, entry.Provider, time.Now()
 	attempt.Margin = startingMargin(attempt.Tenancy, entry, d.record.Plan.FetchMargin)
 	attempt.Stdout, attempt.Stderr = logtail.Size(files.Stdout()), logtail.Size(files.Stderr())
+	attempt.Staging = stagingOf(&d.record)
 	d.record.Attempts = append(d.record.Attempts, attempt)
 	return d.save()
 }
@@ -159,7 +160,7 @@ func (d *driver) start(ctx context.Context) error {
 	if slot := tenancy.Slot; slot.Fraction > 0 {
 		env = append(slices.Clone(env), "GPUDEV_TRIAL_GPUS="+strconv.FormatFloat(float64(max(slot.Count, 1))*slot.Fraction, 'g', 4, 64))
 	}
-	command := Command{Config: d.jobConfig(), Dir: workDir(&d.record), Template: tenancy.Template, Env: slices.Concat([]string{
+	command := Command{Config: d.jobConfig(d.stagingProgram(ctx)), Dir: workDir(&d.record), Template: tenancy.Template, Env: slices.Concat([]string{
 		"PYTHONUNBUFFERED=1", "GPUDEV_RUN_ID=" + d.id, "GPUDEV_ATTEMPT=" + strconv.Itoa(len(d.record.Attempts)),
 	}, env, secrets)}
 	if err := persist(ctx, func(ctx context.Context) error { return d.machine.Job().Start(ctx, command) }); err != nil {
@@ -170,12 +171,12 @@ func (d *driver) start(ctx context.Context) error {
 	return nil
 }
 
-func (d *driver) jobConfig() runscript.Config {
+func (d *driver) jobConfig(staging string) runscript.Config {
 	plan, attempt := d.record.Plan, d.record.Current()
 	config := runscript.Config{
 		Checkpoint: plan.Checkpoint, Command: plan.Command, Entry: plan.Entry, CollectWithin: plan.CollectWithin,
 		Args: plan.Args, Variables: d.record.Params, FirstGPU: attempt.Tenancy.Slot.First, GPUs: attempt.Tenancy.Slot.Count,
-		StopIn: max(untilLimit(&d.record, d.machine.Entry()), time.Millisecond), Grace: grace(plan, attempt.Margin),
+		StopIn: max(untilLimit(&d.record, d.machine.Entry()), time.Millisecond), Grace: grace(plan, attempt.Margin), Staging: staging,
 	}
 	if rate := d.machine.Entry().Rate; rate.BillsTraffic() {
 		config.Margin, config.Paid = attempt.Margin, d.ownPaidTime(rate)

@@ -95,6 +95,8 @@ func (r *Run) unattendedStatus(ctx context.Context, record *runstore.Record) Sta
 	status, _ := machine.Job().Status(ctx)
 	state := status.State
 	switch end := machine.Err(); {
+	case end != nil && r.isStaged(ctx, record):
+		return Uncollected
 	case replaceable(record, end, machine.Owned()), state == runscript.Absent && phase == needsStart:
 		return Interrupted
 	case end == nil && (state == "" || state == runscript.Running) && untilLimit(record, machine.Entry()) > 0:

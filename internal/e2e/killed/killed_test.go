@@ -5,6 +5,7 @@ package killed
 import (
 	"bufio"
 	"context"
+	"encoding/json"
 	"fmt"
 	"io"
 	"os"
@@ -40,7 +41,7 @@ func TestMain(m *testing.M) {
 
 // serveOrders is the program. It answers each line of its input with one of its own.
 func serveOrders() error {
-	client, err := gpudev.New(gpudev.Config{})
+	client, err := gpudev.New(gpudev.Config{NoAttendant: os.Getenv("GPUDEV_NO_ATTENDANT") != ""})
 	if err != nil {
 		return err
 	}
@@ -53,6 +54,15 @@ func serveOrders() error {
 				_, err := client.Run(ctx, gpudev.RunSpec{Stdout: os.Stdout, Command: `echo started; until [ -e /tmp/go ]; do sleep 1; done; echo 42 >"$GPUDEV_RESULT"`})
 				fmt.Println("failed:", err)
 			}()
+		case "work":
+			var w work
+			if err := json.Unmarshal([]byte(operand), &w); err != nil {
+				return err
+			}
+			spec := w.spec()
+			spec.Stdout = os.Stdout
+			_, err := client.Run(ctx, spec)
+			fmt.Println("failed:", err)
 		case "exec":
 			id, line, _ := strings.Cut(operand, " ")
 			sb, err := client.Get(ctx, id)

@@ -2,6 +2,7 @@
 # shellcheck disable=SC2016,SC2034,SC2154,SC2317 # for the inner shell and eval; login.sh sets gpudev_home and gpudev_path
 # The wrapper around a run's command. Arguments: the run folder, the checkpoint folder, a shell
 # line, an entry's launcher, keeper.sh, stop.sh, the keeper's five arguments, and the Python files.
+# gpudev_staging is Config.Staging.
 gpudev_dir=$1
 gpudev_line=$3
 gpudev_python=$gpudev_dir/run/python
@@ -11,13 +12,27 @@ export PYTHONPATH="${PYTHONPATH:+$PYTHONPATH:}$gpudev_python/library"
 export GPUDEV_RESULT="$gpudev_dir/run/result" GPUDEV_METRICS="$gpudev_dir/run/metrics"
 # This shell outlives a signal, to wait for the command and report its status.
 trap : HUP INT QUIT TERM
+gpudev_interpreter() {
+	command -v python3 || command -v python || { PATH=$gpudev_path && command -v python3; } || command -v python || echo python3
+}
+# Prints what stage.sh takes. A pipe keeps its URLs and secrets off the disk, and out of the list of processes.
+gpudev_hand_over() {
+	[ -n "$gpudev_staging" ] || return 0
+	command printf '%s\n' "$(gpudev_interpreter)"
+	for gpudev_name in LD_LIBRARY_PATH SSL_CERT_FILE SSL_CERT_DIR http_proxy https_proxy no_proxy HTTPS_PROXY NO_PROXY; do
+		eval "gpudev_value=\${$gpudev_name-}"
+		[ -z "$gpudev_value" ] || command printf '%s=%s\n' "$gpudev_name" "$gpudev_value"
+	done
+	command printf '\n%s\n' "$gpudev_staging"
+}
 # With no variable, session or parent of the job's, the keeper is not one of its processes.
-(
+gpudev_hand_over 2>/dev/null | (
 	PATH=$gpudev_tools IFS=
 	# shellcheck disable=SC2046 # macOS has no setsid
 	command env -i PATH="$PATH" gpudev_keeper="$5" gpudev_stop="$6" $(command -v setsid) \
 		sh -c 'eval "$gpudev_keeper"' gpudev-keeper "$gpudev_dir" "$gpudev_home" "$7" "$8" "$9" "${10}" "${11}"
-) </dev/null >/dev/null 2>&1
+) >/dev/null 2>&1
+unset gpudev_staging
 # A stop leaves "killed" and then looks for "pid", so one of the two sees the other.
 { echo "$$" >"$gpudev_dir/run/pid"; } 2>/dev/null
 [ ! -e "$gpudev_dir/jobs/run/killed" ] || exit 143
@@ -32,9 +47,6 @@ gpudev_install() {
 		command printf %b "$2" >"$gpudev_python/$1" || return
 		shift 2
 	done
-}
-gpudev_interpreter() {
-	command -v python3 || command -v python || { PATH=$gpudev_path && command -v python3; } || command -v python || echo python3
 }
 gpudev_begin() {
 	[ -z "$2" ] || gpudev_mkdir "./$2" || exit

@@ -1,12 +1,14 @@
 #!/bin/sh
-# shellcheck disable=SC2016,SC2154 # for the inner shell; it follows survey.sh, running.sh and keep.sh
+# shellcheck disable=SC2016,SC2034,SC2154 # for the inner shell and stage.sh; it follows survey.sh, running.sh, keep.sh and stage.sh
 # Looks after a run while no client does. Arguments: the run folder, the home folder, seconds until the
 # stop or "", its grace, seconds to wait for collection (0: by the rule; "": until the deadline), the kept folder.
 # Where traffic is limited, $7 has the seconds of margin, and then those that the run's own money pays for, if it has any.
+# Its input is what stage.sh takes, or nothing.
 trap '' HUP INT QUIT TERM
 umask 077
-dir=$1 left=$3 grace=$4 collect=$5 keep=${6:+$2/$6} budget=$7
+dir=$1 left=$3 grace=$4 collect=$5 keep=${6:+$2/$6} budget=$7 work=$PWD staging=$(cat)
 here() { [ -d "$dir/$job" ]; }
+unclaimed() { here && [ ! -e release-at ]; }
 
 # Succeeds once the machine's meter shows that too little money is left. Its figures are in seconds of the machine's time.
 spent_out() {
@@ -61,13 +63,16 @@ copy() {
 	done
 }
 # Making a link fails if a Hold has made the name.
+release_in() {
+	while unclaimed; do
+		at=$(($(date +%s) + $1))
+		{ echo "$at" 1<>run/release && ln run/release release-at; } || (set -C && echo "$at" >release-at) || sleep 1
+	done
+}
 schedule_release() {
 	[ -n "$collect" ] || return 0
 	[ "$collect" != 0 ] || collect=$((ended - began > 3600 ? ended - began : 3600))
-	while here && [ ! -e release-at ]; do
-		at=$(($(date +%s) + collect))
-		{ echo "$at" 1<>run/release && ln run/release release-at; } || (set -C && echo "$at" >release-at) || sleep 1
-	done
+	release_in "$collect"
 }
 # On a shared machine, nothing else reads this folder's release-at.
 stop_sparing() {
@@ -110,7 +115,7 @@ watch() {
 		wait "$copier"
 		[ ! -d "$keep" ] || keep_end
 	fi
-	schedule_release
+	if stage; then release_in 0; else schedule_release; fi
 	[ ! -L "$job" ] || stop_sparing
 }
 

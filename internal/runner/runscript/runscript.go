@@ -21,6 +21,8 @@ var (
 	keeperScript string
 	//go:embed keep.sh
 	keepScript string
+	//go:embed stage.sh
+	stageScript string
 	//go:embed running.sh
 	runningScript string
 	//go:embed process.sh
@@ -54,6 +56,7 @@ var (
 //	boot, beat, restarted     which start of the machine ran the job; stamps: the keeper lives; a restart ended the job
 //	stop-in                   the last StopIn
 //	release, hold             room for release-at, for the keeper and for Hold
+//	staging-beat, unstaged    a stamp: Config.Staging has made progress; why it failed
 //	python/                   see python.go
 //	heartbeat                 a stamp, only in a kept or recovered folder
 
@@ -81,6 +84,9 @@ type Config struct {
 	Keep string
 	// GPUs is how many of the visible ones it gets, from FirstGPU. 0: all.
 	FirstGPU, GPUs int
+	// Staging is a Python program of one line, or "". If no Hold follows the command's end, it is run in the
+	// working folder, with the run folder as its argument. Its success releases the machine at once.
+	Staging string
 }
 
 // Job is the script that runs the command, and starts its keeper.
@@ -100,11 +106,12 @@ func Job(runDir string, config Config) string {
 	if config.Margin > 0 && config.Paid > 0 {
 		budget += " " + seconds(config.Paid)
 	}
-	keeper := remote.SurveyScript() + shell.Compact(runningScript+keepScript+keeperScript)
+	keeper := remote.SurveyScript() + shell.Compact(runningScript+keepScript+stageScript+keeperScript)
 	arguments := shell.Join(runDir, config.Checkpoint, config.Command, launcher,
 		keeper, stopper(), stopIn, seconds(config.Grace), collectWithin, config.Keep, budget) + " " + shell.Join(forPrintf(files)...)
 	// On one line, or the shell's errors would put the user's command hundreds of lines down.
-	return "gpudev_n='\n'; set -- " + strings.ReplaceAll(arguments, "\n", `'"$gpudev_n"'`) + "\n" + narrowGPUs(config) + shell.Compact(commandScript)
+	return "gpudev_n='\n'; gpudev_staging=" + shell.Quote(config.Staging) + "; set -- " +
+		strings.ReplaceAll(arguments, "\n", `'"$gpudev_n"'`) + "\n" + narrowGPUs(config) + shell.Compact(commandScript)
 }
 
 // Stop sends TERM to the topmost processes that are not shells, and to shells
@@ -147,6 +154,8 @@ const (
 	Order   File = "jobs/" + JobID + "/order"
 	Metrics File = "run/metrics"
 	Result  File = "run/result"
+	// Unstaged says why Config.Staging failed.
+	Unstaged File = "run/unstaged"
 )
 
 // StartStamp is the path of the file that is made as the command starts.

@@ -86,6 +86,10 @@ func (f *Follower) Read(output io.Reader) (more bool, err error) {
 	if err != nil {
 		return false, err
 	}
+	return f.take(news)
+}
+
+func (f *Follower) take(news report) (more bool, _ error) {
 	if sizeOf(f.path) != f.size {
 		// Another process took over while this one was suspended, so the report is stale.
 		f.progress = nil
