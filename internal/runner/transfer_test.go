@@ -312,7 +312,9 @@ func TestACancelledDownloadEndsItsScriptAndIsResumed(t *testing.T) {
 
 func TestAnUploadThatAProxySwallowsGoesThroughTheClient(t *testing.T) {
 	r, content := withBucket(t, sshd.Config{}), folders.Content{"a": "one"}
-	r.onAll(func(_ http.ResponseWriter, request *http.Request, _ http.Handler) { _, _ = io.Copy(io.Discard, request.Body) })
+	r.onAll(func(_ http.ResponseWriter, request *http.Request, _ http.Handler) {
+		_, _ = io.Copy(io.Discard, request.Body)
+	})
 	r.write("out", content)
 	assert.Equal(t, content, folders.Read(t, r.collect("out")))
 	require.Len(t, r.notices, 1)
