@@ -76,8 +76,10 @@ func (s *Store) readRange(ctx context.Context, key string, offset int64, into []
 			return 0, err
 		}
 		// io.ReadFull would give a short object and a broken connection the same error.
-		for n := 0; err == nil && length < len(into); length += n {
+		for err == nil && length < len(into) {
+			var n int
 			n, err = body.Read(into[length:])
+			length += n
 		}
 		_ = body.Close()
 		if length == len(into) || errors.Is(err, io.EOF) {
