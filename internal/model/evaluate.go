@@ -85,7 +85,8 @@ func (l Library) followEarlier(ctx context.Context, run *runner.Spec) error {
 		return errs.Invalid("%s did not evaluate %s@%d, so its checkpoint is of no use to this evaluation", earlier.ID(), now.Model, now.Version)
 	}
 	if run.Inputs == nil {
-		run.Inputs = runner.InputSources(plan)
+		run.Inputs, run.KnownInputs = runner.InputSources(plan), maps.Clone(plan.Inputs)
+		delete(run.KnownInputs, runner.ModelInput)
 	}
 	if was != nil && now.Metric == "" && !now.HighestFirst {
 		now.Metric, now.HighestFirst = was.Metric, was.HighestFirst

@@ -184,3 +184,12 @@ func TestAScoreThatTheStoreLacksIsAddedAndADamagedOneIsReported(t *testing.T) {
 	require.ErrorIs(t, err, gpudev.ErrDamaged)
 	assert.Equal(t, []string{"m@3", "m@2"}, ranked(result))
 }
+
+func TestARepeatedEvaluationTakesNoNewerInputs(t *testing.T) {
+	u, run := newUser(t, ""), scoring(scorer.folder(t))
+	u.publish("judge", files{"w": "old"})
+	run.Inputs = map[string]string{"judge": "model:judge"}
+	first := u.evaluate(u.publish("m", files{"w": "2"}).Name, run)
+	u.publish("judge", files{"w": "new"})
+	assert.Equal(t, []string{"m@2", "m@1"}, ranked(u.evaluate(u.publish("m", files{"w": "1"}).Name, gpudev.RunSpec{Rerun: first.Run.ID})))
+}

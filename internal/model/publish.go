@@ -135,6 +135,9 @@ func (l Library) publishStored(ctx context.Context, name artifact.Name, ref, und
 	if err != nil {
 		return artifact.Version{}, err
 	}
+	if origin == nil && run.Origin != nil && !showsEnd(ctx, run) {
+		l.notice("%s may still be going, so this is its latest checkpoint, with its cost and metrics as of then", run.Name)
+	}
 	if origin = cmp.Or(origin, run.Origin); origin == nil {
 		return artifact.Version{}, errs.Invalid("%s has not ended, or has not been collected", run.Name).Hint("its checkpoint can be fetched meanwhile, as %s/%s in storage", runsName, run.Name)
 	}
@@ -154,6 +157,14 @@ func (l Library) publishStored(ctx context.Context, name artifact.Name, ref, und
 		added, err := upload.AddStored(ctx, contents)
 		l.progress(title, name.Name).end(added, err)
 		return added, err
+	})
+}
+
+// showsEnd reports whether the bucket has what only an ended run leaves: outputs, or a note of its final figures.
+func showsEnd(ctx context.Context, run runner.StoredRun) bool {
+	return slices.ContainsFunc(run.Versions, func(version artifact.Version) bool {
+		notes, _ := run.Store.Notes(ctx, version)
+		return version.Name.Kind == artifact.Outputs || len(notes) > 0
 	})
 }
 
