@@ -8,10 +8,8 @@ import (
 	"io/fs"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
-	"github.com/gpudev-go/gpudev/internal/base/wait"
 	"github.com/gpudev-go/gpudev/internal/store"
 )
 
@@ -19,8 +17,7 @@ const (
 	// damagedMark follows an object's key, for an empty object that says so.
 	damagedMark = ".damaged"
 	// maxGap is how many bytes that nobody wants are cheaper to read than another request.
-	maxGap    = 256 << 10
-	readTries = 4
+	maxGap = 256 << 10
 )
 
 // planRanges groups parts that one request of up to a piece's size can fetch.
@@ -68,27 +65,23 @@ func (s *Store) fetchRange(ctx context.Context, parts []part, buffer *buffer, fo
 	return nil
 }
 
-// readRange fills into, or as much of it as the object has. It goes on where a broken connection left off.
+// readRange fills into, or as much of it as the object has.
 func (s *Store) readRange(ctx context.Context, key string, offset int64, into []byte) (length int, _ error) {
-	for try := 1; ; try++ {
-		body, err := s.blobs.Get(ctx, key, offset+int64(length), int64(len(into)-length))
-		if err != nil {
-			return 0, err
-		}
-		// io.ReadFull would give a short object and a broken connection the same error.
-		for err == nil && length < len(into) {
-			var n int
-			n, err = body.Read(into[length:])
-			length += n
-		}
-		_ = body.Close()
-		if length == len(into) || errors.Is(err, io.EOF) {
-			return length, nil
-		}
-		if try == readTries || !wait.Sleep(ctx, time.Duration(try-1)*time.Second, nil) {
-			return 0, errs.Errorf("read from %v: %w", s.blobs, cmp.Or(ctx.Err(), err))
-		}
+	body, err := s.blobs.Get(ctx, key, offset, int64(len(into)))
+	if err != nil {
+		return 0, err
 	}
+	defer func() { _ = body.Close() }()
+	// io.ReadFull would give a short object and a broken connection the same error.
+	for err == nil && length < len(into) {
+		var n int
+		n, err = body.Read(into[length:])
+		length += n
+	}
+	if length == len(into) || errors.Is(err, io.EOF) {
+		return length, nil
+	}
+	return 0, err
 }
 
 // MarkDamaged keeps later versions from building on an object, if this client may write.
