@@ -66,6 +66,7 @@ func libraryNames() map[string]string {
 		"EvalSpec.Metric":      "--minimize",
 		"EvalSpec.Order":       "--minimize or --maximize",
 		"GetOptions.Overwrite": "--force",
+		"PutOptions.Replace":   "--force",
 
 		"Client.Models":        "`gpudev model list`",
 		"Client.Model":         "`gpudev model show`",

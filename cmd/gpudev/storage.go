@@ -75,12 +75,15 @@ func (r storedRow) cells() []string {
 }
 
 func (a *app) storagePutCommand() *cobra.Command {
+	var options gpudev.PutOptions
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use:   "put LOCAL [NAME]",
 		Short: "Store a file or folder under a name",
-		Long: `Store a file or folder under a name, in place of all that the name had. Only what
-has changed is sent. Without NAME, or after a NAME that ends in /, it keeps its own.`,
+		Long: `Store a file or folder under a name, in place of what the name had. Only what has
+changed is sent. If that would drop stored files, it needs --force.
+
+Without NAME, or after a NAME that ends in /, it keeps its own name.`,
 		Example: "  gpudev storage put ./cifar\n  gpudev storage put labels.csv data/labels-2024.csv",
 		Args:    takes(1, 2),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -88,13 +91,14 @@ has changed is sent. Without NAME, or after a NAME that ends in /, it keeps its 
 			if err != nil {
 				return err
 			}
-			stored, err := client.PutStorage(cmd.Context(), args[0], optional(args, 1))
+			stored, err := client.PutStorage(cmd.Context(), args[0], optional(args, 1), options)
 			if err != nil || !asJSON {
 				return err
 			}
 			return writeJSON(a.stdout, newStoredRow(stored))
 		},
 	}
+	cmd.Flags().BoolVarP(&options.Replace, "force", "f", false, "also drop the stored files that LOCAL lacks")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print a JSON object")
 	return cmd
 }

@@ -40,6 +40,28 @@ func TestFilesArePutListedGotAndDeleted(t *testing.T) {
 	u.exits(2, "storage", "put", "labels.csv", "../up")
 }
 
+func TestPutDropsStoredFilesOnlyWithForce(t *testing.T) {
+	u := newUser(t)
+	u.write("ours/data/a", "a")
+	u.write("theirs/data/b", "b")
+	u.ok("storage", "put", "ours/data")
+
+	refused := u.feed("", "storage", "put", "theirs/data")
+	require.NotZero(t, refused.code)
+	require.Contains(t, refused.stderr, "--force")
+	require.Equal(t, []string{"data/a"}, u.column("name", "storage", "ls", "data"))
+	u.ok("storage", "put", "theirs/data", "--force")
+	require.Equal(t, []string{"data/b"}, u.column("name", "storage", "ls", "data"))
+}
+
+func TestWhoamiShowsTheBucket(t *testing.T) {
+	u := newUser(t)
+	require.NotContains(t, u.ok("whoami").stdout, "Bucket")
+	u.Env = append(u.Env, "GPUDEV_STORE=s3://team/lab")
+	require.Contains(t, u.ok("whoami").stdout, "Bucket (by GPUDEV_STORE):\n  s3://team/lab\n")
+	require.Subset(t, decode[record](t, u.ok("whoami", "--json").stdout), record{"store": "s3://team/lab"})
+}
+
 func TestAStoreThatIsNoBucketIsNamed(t *testing.T) {
 	u := newUser(t)
 	u.Env = append(u.Env, "GPUDEV_STORE=gs://bucket")

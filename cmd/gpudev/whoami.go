@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"os"
 	"runtime"
 	"runtime/debug"
 	"strings"
@@ -28,6 +29,7 @@ It spends nothing. The exit status is 1 if a provider cannot be used.`,
 				return err
 			}
 			who := newIdentity(client.Diagnose(cmd.Context()), a.chosenBy)
+			who.Store = strings.TrimSpace(os.Getenv(storeVariable))
 			if asJSON {
 				err = writeJSON(a.stdout, who)
 			} else {
@@ -50,6 +52,7 @@ type identity struct {
 	ChosenBy  string             `json:"chosen_by"`
 	Keys      []string           `json:"keys"`
 	StateDir  string             `json:"state_dir"`
+	Store     string             `json:"store,omitzero"`
 }
 
 type providerIdentity struct {
@@ -85,6 +88,9 @@ func (who identity) String() string {
 	}
 	if len(who.Keys) == 0 {
 		lines = append(lines, "  none in ssh-agent or ~/.ssh; except on OSDC, gpudev's own key is enough")
+	}
+	if who.Store != "" {
+		lines = append(lines, "Bucket (by "+storeVariable+"):", "  "+human.Line(who.Store))
 	}
 	return strings.Join(append(lines, "State folder:", "  "+human.Line(who.StateDir), ""), "\n")
 }
