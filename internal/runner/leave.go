@@ -56,7 +56,7 @@ func (r *Run) describeWait(record *runstore.Record, attended bool) errs.Text {
 		fate = "Its outputs outlive it"
 	}
 	if attempt.Staging.Prefix != "" {
-		return errs.Sprintf("%v. If nobody collects it when it ends, its machine sends its outputs to %s and is released. If that fails, it waits %s. %s",
+		return errs.Sprintf("%v. If nobody collects it when it ends, its machine sends its outputs to %s and need not wait. If that fails, it waits %s. %s",
 			text, record.Plan.Bucket.Location, span, fate)
 	}
 	return errs.Sprintf("%v. If nobody collects it when it ends, its machine waits %s. %s", text, span, fate)

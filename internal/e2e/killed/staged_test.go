@@ -94,7 +94,7 @@ func (o *orphan) sh(line string) string {
 	o.Helper()
 	out, err := o.sandbox.Exec(o.Context(), line)
 	require.NoError(o, err)
-	return string(out.Stdout)
+	return out.Stdout
 }
 
 func (o *orphan) proceed() { o.sh("touch /tmp/go") }
@@ -162,7 +162,8 @@ func fromMachine(r *http.Request) bool {
 }
 
 func TestARunWhoseClientWasKilledFillsTheBucketAndEndsItsMachine(t *testing.T) {
-	for provider := range clouds {
+	// By default only a client can end a machine of Hot Aisle's.
+	for _, provider := range []string{"runpod", "vastai"} {
 		t.Run(provider, func(t *testing.T) {
 			if provider != "runpod" {
 				testkit.ReleaseOnly(t)
