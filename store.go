@@ -327,12 +327,20 @@ func (c *Client) rank(ctx context.Context, result RunResult, runErr error) (Eval
 	return ranked, errors.Join(runErr, err)
 }
 
+// PutOptions adjust [Client.PutStorage].
+type PutOptions struct {
+	// Replace lets the name lose the files that the local path lacks. Without it, such a put is [ErrInvalid].
+	Replace bool
+}
+
 // PutStorage stores a local file or folder, by the rules of [Client.PublishModel].
 // It replaces all that the name had, at once. A name may have slashes, but cannot
 // lie inside or above another, or under "runs", where runs keep their outputs.
 // A name that is "", or ends in a slash, gets the last part of local added.
-func (c *Client) PutStorage(ctx context.Context, local, name string) (StoredFile, error) {
-	file, err := call(ctx, c, func(ctx context.Context) (model.File, error) { return c.library().Put(ctx, local, name) })
+func (c *Client) PutStorage(ctx context.Context, local, name string, options PutOptions) (StoredFile, error) {
+	file, err := call(ctx, c, func(ctx context.Context) (model.File, error) {
+		return c.library().Put(ctx, local, name, options.Replace)
+	})
 	return StoredFile(file), err
 }
 

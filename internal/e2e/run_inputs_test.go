@@ -38,7 +38,7 @@ func (b *runBench) deleteModel(ref string) {
 
 func (b *runBench) putStorage(local, name string) {
 	b.t.Helper()
-	_, err := b.PutStorage(b.t.Context(), local, name)
+	_, err := b.PutStorage(b.t.Context(), local, name, gpudev.PutOptions{Replace: true})
 	require.NoError(b.t, err)
 }
 

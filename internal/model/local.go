@@ -20,6 +20,7 @@ import (
 type source struct {
 	library Library
 	path    string // absolute
+	isDir   bool
 	// foreign, unless nil, reports what of a folder does not belong to it.
 	foreign func(name string, isDir bool) bool
 
@@ -38,8 +39,8 @@ func (l Library) openSource(local string) (*source, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &source{library: l, path: local, left: map[string]bool{}, held: map[string]bool{}}
-	if !info.IsDir() {
+	s := &source{library: l, path: local, isDir: info.IsDir(), left: map[string]bool{}, held: map[string]bool{}}
+	if !s.isDir {
 		return s, nil
 	}
 	if err := l.checkFolder(local); err != nil {
@@ -57,6 +58,19 @@ func (l Library) checkFolder(dir string) error {
 		return errs.Invalid("%s holds the state folder, where keys are kept", dir).Hint("give a folder of its own")
 	}
 	return nil
+}
+
+// has reports whether a file of this path would be stored.
+func (s *source) has(name string) bool {
+	if info, err := os.Stat(filepath.Join(s.path, name)); err != nil || !info.Mode().IsRegular() {
+		return false
+	}
+	for isDir := false; name != "."; name, isDir = path.Dir(name), true {
+		if s.skip(name, isDir) {
+			return false
+		}
+	}
+	return true
 }
 
 func (s *source) skip(name string, isDir bool) bool {

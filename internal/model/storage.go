@@ -45,7 +45,7 @@ func storageName(name string) artifact.Name { return artifact.Name{Kind: artifac
 func within(prefix, name string) bool { return prefix == "" || strings.HasPrefix(name+"/", prefix+"/") }
 
 // Put replaces what a name holds.
-func (l Library) Put(ctx context.Context, local, name string) (File, error) {
+func (l Library) Put(ctx context.Context, local, name string, replace bool) (File, error) {
 	source, err := l.openSource(local)
 	if err != nil {
 		return File{}, err
@@ -55,6 +55,11 @@ func (l Library) Put(ctx context.Context, local, name string) (File, error) {
 	}
 	if err := l.checkFree(ctx, name); err != nil {
 		return File{}, err
+	}
+	if !replace {
+		if err := l.checkDropsNothing(ctx, source, name); err != nil {
+			return File{}, err
+		}
 	}
 	version, err := l.addVersion(ctx, storageName(name), source.path, nil, func(upload *artifact.Upload) (artifact.Contents, error) {
 		contents, err := source.addTo(ctx, upload, name)
@@ -92,6 +97,28 @@ func (l Library) checkFree(ctx context.Context, name string) error {
 		}
 	}
 	return err
+}
+
+// checkDropsNothing keeps one folder from silently taking the place of another with the same name, such as a teammate's.
+func (l Library) checkDropsNothing(ctx context.Context, source *source, name string) error {
+	had, found, err := l.findStored(ctx, name)
+	if errors.Is(err, store.ErrDamaged) {
+		return errs.Errorf("%w", err).Hint("{PutOptions.Replace} puts %s in its place", source.path)
+	}
+	if !found || had.Single && !source.isDir {
+		return err
+	}
+	var dropped []string
+	for _, file := range filesOf(had, "") {
+		if had.Single || !source.has(file.Name) {
+			dropped = append(dropped, file.Name)
+		}
+	}
+	if len(dropped) == 0 {
+		return nil
+	}
+	return errs.Invalid("%q would lose %s that %s lacks: %s", name, count(len(dropped), "file"), source.path, snapshot.List(dropped)).
+		Hint("choose another name, or set {PutOptions.Replace}")
 }
 
 // versionsBefore returns those that can be read, oldest first.

@@ -14,7 +14,7 @@ import (
 
 func (u user) put(local, name string) {
 	u.t.Helper()
-	_, err := u.PutStorage(u.t.Context(), local, name)
+	_, err := u.PutStorage(u.t.Context(), local, name, gpudev.PutOptions{Replace: true})
 	require.NoError(u.t, err)
 }
 
@@ -80,7 +80,7 @@ func TestNamesInStorageCannotNestOrEscape(t *testing.T) {
 		dir := files{"a": "1"}.folder(t)
 		u.put(dir, "data/train")
 		for _, name := range []string{"data", "data/train/more", "runs", "runs/x", "../x", "/x", "a//b", "a\nb", "."} {
-			_, err := u.PutStorage(t.Context(), dir, name)
+			_, err := u.PutStorage(t.Context(), dir, name, gpudev.PutOptions{Replace: true})
 			require.ErrorIs(t, err, gpudev.ErrInvalid, name)
 		}
 		for _, name := range []string{"", "/", "data", "data/train/a", "runs", "runs/x/y", "data/../data/train"} {
@@ -116,4 +116,26 @@ func TestAnEmptyStateFolderFindsARunsOutputsInStorage(t *testing.T) {
 	assert.Equal(t, files{"x": "1\n"}, other.fetch("runs/"+result.ID+"/out/w", "x"))
 	require.NoError(t, other.DeleteStorage(t.Context(), names[0]))
 	assert.Empty(t, other.list(""))
+}
+
+func TestPutDropsNoFileUnlessTold(t *testing.T) {
+	onBothStores(t, func(t *testing.T, u user) {
+		put := func(local, name string) error {
+			_, err := u.PutStorage(t.Context(), local, name, gpudev.PutOptions{})
+			return err
+		}
+		grown := files{"a": "changed", "sub/b": "2", "c": "new"}
+		dir := grown.folder(t)
+		require.NoError(t, put(files{"a": "1", "sub/b": "2"}.folder(t), "data"))
+		require.NoError(t, put(dir, "data"))
+		require.NoError(t, put(filepath.Join(dir, "a"), "lone"))
+		require.NoError(t, put(filepath.Join(dir, "c"), "lone"))
+		before := u.objects("objects/")
+
+		require.ErrorContains(t, put(files{"a": "other"}.folder(t), "data"), `lacks: "c", "sub/b"`)
+		require.ErrorIs(t, put(filepath.Join(dir, "a"), "data"), gpudev.ErrInvalid)
+		require.ErrorIs(t, put(dir, "lone"), gpudev.ErrInvalid)
+		assert.Equal(t, before, u.objects("objects/"))
+		assert.Equal(t, grown, u.fetch("data", ""))
+	})
 }
