@@ -37,18 +37,18 @@ func (f *folder) compareHead() <-chan Git {
 func (l *Listing) sendsAny(dir string, paths []string) bool {
 	return slices.ContainsFunc(paths, func(path string) bool {
 		i, found := l.find(path)
-		return found && (l.Files[i].Vouched || !l.Files[i].Mode.IsRegular() || !holdsSecret(filepath.Join(dir, path), l.Files[i].Size))
+		return found && (l.Files[i].Vouched || !l.Files[i].Mode.IsRegular() || !holdsSecret(filepath.Join(dir, path), l.Files[i].Size, Sniff))
 	})
 }
 
-func holdsSecret(path string, size int64) bool {
+func holdsSecret(path string, size int64, judge func([]byte, int64) Content) bool {
 	file, err := os.Open(path)
 	if err != nil {
 		return false
 	}
 	defer func() { _ = file.Close() }()
 	head, _ := io.ReadAll(io.LimitReader(file, SniffSize))
-	return Sniff(head, size) == Secret
+	return judge(head, size) == Secret
 }
 
 // modified reports whether the files differ from some of the checkout's entries. It is called after the walk.

@@ -37,5 +37,5 @@ func (l Loose) IsCredential(name string, isFolder bool) bool {
 	}
 	local := filepath.Join(l.dir, name)
 	info, err := os.Stat(local) // a failure is for whoever copies it to report
-	return err == nil && info.Mode().IsRegular() && holdsSecret(local, info.Size())
+	return err == nil && info.Mode().IsRegular() && holdsSecret(local, info.Size(), sniffData)
 }

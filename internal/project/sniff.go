@@ -59,9 +59,8 @@ const (
 
 var (
 	secrets = []signature{
-		// A header alone counts where a key file has it. Elsewhere it is a mention, unless the key follows.
+		// A header alone counts where a key file has it.
 		sign("PRIVATE KEY", `(?:\A|-----END [A-Z0-9 ]+-----)\s*`+keyHeader+`[ \t]*[\r\n]`),
-		sign("PRIVATE KEY", keyHeader+lineBreak+`(?:[\w-]+: [^\r\n\\]*`+lineBreak+`)*[A-Za-z0-9+/]{60}`),
 		sign("PuTTY-User-Key-File-", `\A\s*PuTTY-User-Key-File-\d+:`),
 		sign("AGE-SECRET-KEY-1", `(?m)^AGE-SECRET-KEY-1[A-Z0-9]{58}`),
 		// Google Cloud: a service account, a user's login, an OAuth client.
@@ -90,13 +89,20 @@ var (
 		sign("clusters", kubeconfig, `\A\s*(?:[{#]|---|[\w-]+:)`, `(?m)^(?:users:|\s*"users"\s*:)`,
 			`(?m)^\s+"?(?:client-key-data|token|password|(?:id|access|refresh)-token)"?\s*:[ \t]*"?[\w+/]`),
 	}
+	// Elsewhere a header is a mention, unless the key follows.
+	quotedKey = sign("PRIVATE KEY", keyHeader+lineBreak+`(?:[\w-]+: [^\r\n\\]*`+lineBreak+`)*[A-Za-z0-9+/]{60}`)
 	// A kubeconfig lists its users last, so those of a long one are out of sight.
 	longKubeconfig = sign("certificate-authority-data", `\A\s*\{?\s*"?(?:apiVersion|kind)"?:`, kubeconfig)
 	lfsPointer     = sign("oid sha256:", `\Aversion https://(?:git-lfs|hawser)\.github\.com/spec/v1\r?\n`)
 )
 
 // Sniff judges a file of some size by its first SniffSize bytes.
-func Sniff(head []byte, size int64) Content {
+func Sniff(head []byte, size int64) Content { return sniff(head, size, true) }
+
+// sniffData passes a key that is quoted in other text, as the samples of a data set may do.
+func sniffData(head []byte, size int64) Content { return sniff(head, size, false) }
+
+func sniff(head []byte, size int64, quotesCount bool) Content {
 	const maxPointer = 1024
 	head = head[:min(len(head), SniffSize)]
 	isWhole := int64(len(head)) >= size
@@ -112,7 +118,7 @@ func Sniff(head []byte, size int64) Content {
 			return Secret
 		}
 	}
-	if !isWhole && longKubeconfig.matches(text) {
+	if quotesCount && quotedKey.matches(text) || !isWhole && longKubeconfig.matches(text) {
 		return Secret
 	}
 	return Plain
