@@ -13,6 +13,7 @@ import (
 	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/state"
 	"github.com/gpudev-go/gpudev/internal/store"
+	"github.com/gpudev-go/gpudev/internal/store/blob"
 )
 
 // partialPrefix starts the name of the folder in which a download grows.
@@ -60,12 +61,15 @@ func (s *Store) Download(ctx context.Context, contents Contents, dir string, opt
 	d := download{DownloadOptions: options, store: s, dir: dir, stage: filepath.Join(partial, "files")}
 	_, absent := os.Stat(d.stage)
 	d.mayHaveSome = near == dir || absent == nil
-	err = d.run(ctx, contents)
+	// An interruption may leave it in a project, whose snapshots and commits must not take it for code.
+	if err = os.WriteFile(filepath.Join(partial, ".gitignore"), []byte("*\n"), 0o666); err == nil {
+		err = d.run(ctx, contents)
+	}
 	unlock()
-	if err == nil || isDiskFull(err) || errors.Is(err, store.ErrDamaged) || errors.Is(err, fs.ErrExist) || errors.Is(err, errs.ErrInvalid) {
+	if err == nil || blob.IsFull(err) || errors.Is(err, store.ErrDamaged) || errors.Is(err, fs.ErrExist) || errors.Is(err, errs.ErrInvalid) {
 		_ = os.RemoveAll(partial) // there is nothing to resume
 	}
-	if isDiskFull(err) {
+	if blob.IsFull(err) {
 		return errs.Errorf("the disk of %s is full: %w", dir, err).Hint("make room, or choose another folder")
 	}
 	return err
@@ -109,6 +113,9 @@ func (d download) run(ctx context.Context, contents Contents) error {
 	if err := d.finish(ctx, files); err != nil {
 		return err
 	}
+	if err := d.checkStillFree(ctx, files); err != nil {
+		return err
+	}
 	return moveInto(d.stage, d.dir)
 }
 
@@ -120,23 +127,46 @@ func (d download) plan(ctx context.Context, entry *store.Entry, buffer *buffer) 
 	if !d.mayHaveSome {
 		return entry.Mode.IsRegular(), partsLacking(ctx, entry, nil, buffer), nil
 	}
+	switch has, err := d.has(ctx, entry, buffer); {
+	case err != nil:
+		return false, nil, err
+	case has:
+		return false, nil, nil
+	}
+	return entry.Mode.IsRegular(), partsLackingIn(ctx, entry, d.staged(entry.Path), buffer), nil
+}
+
+// has reports whether dir has an entry already, and refuses what is in its way.
+func (d download) has(ctx context.Context, entry *store.Entry, buffer *buffer) (bool, error) {
 	final := filepath.Join(d.dir, filepath.FromSlash(entry.Path))
 	switch info, err := os.Stat(final); {
 	case errors.Is(err, fs.ErrNotExist):
 	case err != nil:
-		return false, nil, errs.Invalid("cannot put %.200q in %s: %w", entry.Path, d.dir, err)
+		return false, errs.Invalid("cannot put %.200q in %s: %w", entry.Path, d.dir, err)
 	case info.Mode().Type() != entry.Mode.Type():
-		return false, nil, errs.OfKind(fs.ErrExist, "%s is in the way: one is a folder, and the other is not", final)
+		return false, errs.OfKind(fs.ErrExist, "%s is in the way: one is a folder, and the other is not", final)
 	case info.IsDir():
+		return true, nil
 	case info.Size() == entry.Size && partsLackingIn(ctx, entry, final, buffer) == nil:
-		_ = os.Remove(d.staged(entry.Path)) // an earlier call may have begun it
-		return false, nil, nil
+		_ = os.Remove(d.staged(entry.Path)) // it must not take that one's place
+		return true, nil
 	case ctx.Err() != nil:
-		return false, nil, ctx.Err()
+		return false, ctx.Err()
 	case !d.Overwrite:
-		return false, nil, errs.OfKind(fs.ErrExist, "%s is there already, with other content", final).Hint("choose another folder, or set {GetOptions.Overwrite}")
+		return false, errs.OfKind(fs.ErrExist, "%s is there already, with other content", final).Hint("choose another folder, or set {GetOptions.Overwrite}")
 	}
-	return entry.Mode.IsRegular(), partsLackingIn(ctx, entry, d.staged(entry.Path), buffer), nil
+	return false, nil
+}
+
+// checkStillFree looks again for files in the way, since the fetching may have taken hours.
+func (d download) checkStillFree(ctx context.Context, files store.Tree) error {
+	if _, err := os.Stat(d.dir); d.Overwrite || errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return inParallel(ctx, len(files), func(ctx context.Context, i int, buffer *buffer) error {
+		_, err := d.has(ctx, &files[i], buffer)
+		return err
+	})
 }
 
 func partsLackingIn(ctx context.Context, entry *store.Entry, name string, buffer *buffer) []part {
@@ -205,20 +235,6 @@ func (d download) finish(ctx context.Context, files store.Tree) error {
 	}))
 	if err == nil && found < len(files) {
 		return errs.Invalid("some of the names differ only in case or accents, which the disk of %s does not tell apart", d.dir)
-	}
-	return err
-}
-
-// moveInto takes one rename if to is not there.
-func moveInto(from, to string) error {
-	if info, err := os.Stat(to); err != nil || !info.IsDir() {
-		return os.Rename(from, to)
-	}
-	children, err := os.ReadDir(from)
-	for _, child := range children {
-		if err := moveInto(filepath.Join(from, child.Name()), filepath.Join(to, child.Name())); err != nil {
-			return err
-		}
 	}
 	return err
 }

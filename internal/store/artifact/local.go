@@ -112,7 +112,3 @@ func (l local) checkUnchanged(ctx context.Context, skip func(string, bool) bool)
 func changed(path string) error {
 	return errs.Errorf("%s changed while it was being read, so nothing was stored", path).Hint("wait until its writer is done")
 }
-
-func isDiskFull(err error) bool {
-	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
-}

@@ -236,3 +236,28 @@ func TestACopyUnderAnotherNameOutlivesItsSource(t *testing.T) {
 		p.requireHolds(t, version, files{"w": "weights"})
 	})
 }
+
+func TestAFileThatAppearsDuringADownloadIsNotReplaced(t *testing.T) {
+	p := inFolder(t)
+	contents, err := p.Read(t.Context(), p.publish(t, files{"a": "stored", "b": "stored"}))
+	require.NoError(t, err)
+	for _, dir := range []string{t.TempDir(), filepath.Join(t.TempDir(), "new")} {
+		mine := files{"b": "written meanwhile"}
+		err = p.Download(t.Context(), contents, dir, artifact.DownloadOptions{OnProgress: func(_, _ int64) { assert.NoError(t, mine.writeTo(dir)) }})
+		require.ErrorIs(t, err, fs.ErrExist)
+		assert.Equal(t, mine, filesIn(t, dir))
+	}
+}
+
+func TestADownloadGoesThroughALinkToAnotherDisk(t *testing.T) {
+	other, err := os.MkdirTemp("/dev/shm", "gpudev-test-") //nolint:usetesting // it must be another file system
+	if err != nil {
+		t.Skip("there is no second file system: ", err)
+	}
+	t.Cleanup(func() { assert.NoError(t, os.RemoveAll(other)) })
+	p, dir := inFolder(t), t.TempDir()
+	require.NoError(t, os.Symlink(other, filepath.Join(dir, "out")))
+
+	require.NoError(t, get(t.Context(), p.Store, p.publish(t, files{"out/w": "1", "out/deep/x": "2"}), dir))
+	assert.Equal(t, files{"w": "1", "deep/x": "2"}, filesIn(t, other))
+}

@@ -180,7 +180,7 @@ func (u *Upload) Abort(ctx context.Context) error {
 
 // failed gives a full disk its room back.
 func (u *Upload) failed(ctx context.Context, err error) error {
-	if _, isBucket := u.store.Presigner(); isBucket || !isDiskFull(err) {
+	if _, isBucket := u.store.Presigner(); isBucket || !blob.IsFull(err) {
 		return err
 	}
 	_ = u.Abort(ctx) // else it expires

@@ -3,7 +3,9 @@ package blob
 
 import (
 	"context"
+	"errors"
 	"io"
+	"syscall"
 	"time"
 )
 
@@ -47,4 +49,9 @@ func ReadAll(ctx context.Context, from Store, key string, limit int64) ([]byte, 
 	}
 	defer func() { _ = body.Close() }()
 	return io.ReadAll(io.LimitReader(body, limit))
+}
+
+// IsFull reports whether a write has failed for lack of room.
+func IsFull(err error) bool {
+	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
 }

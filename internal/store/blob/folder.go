@@ -3,6 +3,7 @@ package blob
 import (
 	"bytes"
 	"context"
+	"crypto/rand"
 	"errors"
 	"io"
 	"io/fs"
@@ -18,8 +19,13 @@ import (
 	"github.com/gpudev-go/gpudev/internal/state"
 )
 
-// abandonedAfter is when a temporary file is taken for a dead writer's.
-const abandonedAfter = 24 * time.Hour
+const (
+	// abandonedAfter is when a temporary file is taken for a dead writer's.
+	abandonedAfter = 24 * time.Hour
+	// reserveKey is a file that gives up its room on a full disk, where deleting a version begins with a write.
+	reserveKey  = "reserve"
+	reserveSize = 64 << 10
+)
 
 // Folder is a Store with a file for each object. What it has stored survives a power cut.
 type Folder struct {
@@ -34,9 +40,25 @@ func (f *Folder) String() string { return f.dir }
 
 func (f *Folder) path(key string) string { return filepath.Join(f.dir, filepath.FromSlash(key)) }
 
-// Put implements Store.
+// Put implements Store. An object can be replaced by a small, shorter one even on a full disk.
 func (f *Folder) Put(ctx context.Context, key string, data []byte) error {
+	err := f.write(ctx, key, bytes.NewReader(data))
+	if !IsFull(err) || len(data) > reserveSize {
+		return err
+	}
+	if old, absent := os.Stat(f.path(key)); absent != nil || old.Size() <= int64(len(data)) || os.Remove(f.path(reserveKey)) != nil {
+		return err
+	}
 	return f.write(ctx, key, bytes.NewReader(data))
+}
+
+func (f *Folder) fillReserve() {
+	if info, err := os.Stat(f.path(reserveKey)); err == nil && info.Size() == reserveSize {
+		return
+	}
+	noise := make([]byte, reserveSize) // which no file system can compress
+	_, _ = rand.Read(noise)
+	_ = os.WriteFile(f.path(reserveKey), noise, 0o600) // the next writer tries again
 }
 
 // Create implements Store.
@@ -68,7 +90,10 @@ func (f *Folder) write(ctx context.Context, key string, content io.Reader) error
 	if err := errors.Join(ctx.Err(), os.MkdirAll(f.path("tmp"), 0o700)); err != nil {
 		return err
 	}
-	f.tidy.Do(f.removeAbandoned)
+	f.tidy.Do(func() {
+		f.removeAbandoned()
+		f.fillReserve()
+	})
 	temp, err := os.CreateTemp(f.path("tmp"), "")
 	if err != nil {
 		return err
@@ -159,5 +184,6 @@ func (f *Folder) Delete(ctx context.Context, keys ...string) error {
 			_ = os.Remove(f.path(dir)) // only if it is empty
 		}
 	}
+	f.fillReserve()
 	return nil
 }
