@@ -126,7 +126,8 @@ func (c *Client) version(ctx context.Context, get func(context.Context) (artifac
 // String gives "NAME@3".
 func (m Model) String() string { return fmt.Sprintf("%s@%d", m.Name, m.Version) }
 
-// Origin describes the run that made or scored a model. It holds nothing of RunSpec.Env.
+// Origin describes the run that made or scored a model. It does not hold RunSpec.Env, and
+// a word of Command or Args that is one of its values, of 6 bytes or more, reads "$NAME".
 type Origin struct {
 	Run, RunName, Sweep string
 	Code                Code
@@ -168,7 +169,7 @@ type PublishSpec struct {
 }
 
 // PublishModel makes the next version of a model. Two publishers never get the
-// same number, and no number is used again. Only what the name lacks is sent,
+// same number, and no number is used again. Only what the newest lacks is sent,
 // and from a run's outputs in a bucket nothing passes through this computer.
 // A call that is interrupted leaves no version, and the next goes on from it.
 //
@@ -241,7 +242,7 @@ type Evaluation struct {
 	// in the state folder, so a team that shares a ranking uses Args.
 	ID      string
 	EndedAt time.Time
-	Value   json.RawMessage // as in RunResult; nil if it is over 256 KiB
+	Value   json.RawMessage // as in RunResult, with Env hidden as in Origin; nil if it is over 256 KiB
 	Origin  Origin          // of the scoring run, with its metrics
 
 	last json.RawMessage

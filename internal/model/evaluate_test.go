@@ -3,6 +3,8 @@
 package model_test
 
 import (
+	"context"
+	"os"
 	"path/filepath"
 	"testing"
 
@@ -10,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gpudev-go/gpudev"
+	"github.com/gpudev-go/gpudev/internal/store/artifact"
 )
 
 // scorer reports the model's file "w" as its loss.
@@ -192,4 +195,48 @@ func TestARepeatedEvaluationTakesNoNewerInputs(t *testing.T) {
 	first := u.evaluate(u.publish("m", files{"w": "2"}).Name, run)
 	u.publish("judge", files{"w": "new"})
 	assert.Equal(t, []string{"m@2", "m@1"}, ranked(u.evaluate(u.publish("m", files{"w": "1"}).Name, gpudev.RunSpec{Rerun: first.Run.ID})))
+}
+
+func TestAScoreDoesNotPassToAnotherModelWithTheSameNumber(t *testing.T) {
+	u, run := newUser(t, ""), scoring(scorer.folder(t))
+	u.evaluate(u.publish("m", files{"w": "0.1"}).String(), run)
+	require.NoError(t, os.RemoveAll(filepath.Join(u.stateDir, "artifacts")))
+
+	require.Equal(t, "m@1", u.publish("m", files{"w": "9"}).String())
+	assert.Equal(t, []string{"m@2"}, ranked(u.evaluate(u.publish("m", files{"w": "5"}).String(), run)))
+}
+
+func TestAnInterruptedGetInTheFolderIsNotCode(t *testing.T) {
+	u, dir := newUser(t, ""), scorer.folder(t)
+	u.evaluate(u.publish("m", files{"w": "1"}).String(), scoring(dir))
+
+	models := artifact.OpenFolder(u.stateDir)
+	version, err := models.FindModel(t.Context(), "m")
+	require.NoError(t, err)
+	contents, err := models.Read(t.Context(), version)
+	require.NoError(t, err)
+	ctx, interrupt := context.WithCancel(t.Context())
+	defer interrupt()
+	err = models.Download(ctx, contents, filepath.Join(dir, "got"), artifact.DownloadOptions{OnProgress: func(_, _ int64) { interrupt() }})
+	require.ErrorIs(t, err, context.Canceled)
+
+	assert.Equal(t, []string{"m@1", "m@2"}, ranked(u.evaluate(u.publish("m", files{"w": "2"}).String(), scoring(dir))))
+}
+
+func TestAValueOfEnvInACommandOrResultIsStoredAsItsName(t *testing.T) {
+	const token, phrase = "c2VjcmV0LXRva2Vu==", "two private words"
+	u := newUser(t, "")
+	run := gpudev.RunSpec{
+		Env: map[string]string{"TOKEN": token, "PHRASE": phrase, "SEED": "1234567", "METRIC": "accuracy"}, Outputs: []string{"w"},
+		Command: `true --token=` + token + ` '` + phrase + `' 1234567; echo 1 > w; ` +
+			`echo "{\"$METRIC\": 1, \"auth\": \"Bearer $TOKEN\", \"said\": [\"$PHRASE\"]}" > $GPUDEV_RESULT`,
+	}
+	model, err := u.PublishModel(t.Context(), gpudev.PublishSpec{Name: "m", Run: u.run(run).ID, Path: "w"})
+	require.NoError(t, err)
+	assert.Contains(t, model.Origin.Command, `true --token=$TOKEN '$PHRASE' 1234567;`)
+	assert.JSONEq(t, `{"accuracy": 1, "auth": "Bearer $TOKEN", "said": ["$PHRASE"]}`, string(u.evaluate("m", run).Ranking[0].Value))
+	for key, content := range u.objects("versions/", "notes/") {
+		assert.NotContains(t, content, token, key)
+		assert.NotContains(t, content, phrase, key)
+	}
 }

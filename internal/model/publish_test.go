@@ -217,3 +217,18 @@ func TestARunThatIsStillGoingIsNotPublished(t *testing.T) {
 	assert.ErrorContains(t, err, "has not ended") //nolint:testifylint // the run must be stopped either way
 	_, _ = run.Stop(t.Context())
 }
+
+func TestARunIsNotCreditedWithAnEditToItsOutputsInTheStateFolder(t *testing.T) {
+	u := newUser(t, "")
+	result := u.run(gpudev.RunSpec{Command: "mkdir out; echo 1 > out/w; echo 1 > out/config", Outputs: []string{"out"}})
+	spec := gpudev.PublishSpec{Name: "m", Run: result.ID, Path: "out"}
+
+	files{"out/notes": "mine"}.writeTo(t, result.OutputDir)
+	_, err := u.PublishModel(t.Context(), spec)
+	require.NoError(t, err)
+	assert.Equal(t, files{"w": "1\n", "config": "1\n"}, u.get("m"))
+
+	files{"out/w": "quantized"}.writeTo(t, result.OutputDir)
+	_, err = u.PublishModel(t.Context(), spec)
+	require.ErrorContains(t, err, "has been changed or removed since "+result.ID)
+}

@@ -8,15 +8,16 @@ import (
 	"github.com/gpudev-go/gpudev/internal/store/artifact"
 )
 
-// Origin describes the run so far, for a version that it has made. It has no value of Env or of a secret.
+// Origin describes the run so far, for a version that it has made.
 func (r *Run) Origin() *artifact.Origin {
 	info := r.Info()
 	record, plan, on := info.Record, info.Record.Plan, info.Hardware
+	hide := envHider{&record}
 	metrics := r.Result().FinalMetrics()
 	maps.DeleteFunc(metrics, func(_ string, value float64) bool { return math.IsNaN(value) || math.IsInf(value, 0) })
 	return &artifact.Origin{
 		Run: record.ID, RunName: record.Name, Sweep: record.Sweep, Snapshot: plan.Code.Snapshot, Commit: plan.Code.Commit, Dirty: plan.Code.Dirty,
-		Command: cmp.Or(plan.Entry, plan.Command), Params: maps.Clone(record.Params), Args: maps.Clone(plan.Args),
+		Command: cmp.Or(plan.Entry, hide.text(plan.Command)), Params: maps.Clone(record.Params), Args: hide.args(plan.Args),
 		Provider: on.Provider, GPU: on.GPU, GPUCount: on.GPUCount, Spent: info.Spent, Metrics: metrics,
 	}
 }

@@ -28,13 +28,16 @@ type stampedFile struct {
 
 func (r *Run) ownOutputsFile() string { return filepath.Join(r.folder.Files().Dir, "outputs.json") }
 
-// fetchAndNoteOutputs notes which files of a RunSpec.OutputDir are this run's, since other runs may use that folder too.
+// fetchAndNoteOutputs notes which files of OutputDir are this run's, since other runs and the user may write there too.
 func (c collector) fetchAndNoteOutputs(ctx context.Context) (missing []string, err error) {
 	plan := c.record.Plan
-	if plan.OutputRoot == "" || len(plan.Outputs) == 0 {
+	if len(plan.Outputs) == 0 {
 		return c.fetchOutputs(ctx)
 	}
-	before := localOutputs(plan, plan.Outputs...)
+	var before stamps // no other run uses its folder in the state folder
+	if plan.OutputRoot != "" {
+		before = localOutputs(plan, plan.Outputs...)
+	}
 	if missing, err = c.fetchOutputs(ctx); err != nil {
 		return missing, err
 	}
@@ -152,8 +155,7 @@ func (r *Run) OwnOutputs(under string) (files []string, noted bool, _ error) {
 func (r *Run) notedOutputs(plan runstore.Plan) (_ stamps, noted bool) {
 	var list []stampedFile
 	if text, err := os.ReadFile(r.ownOutputsFile()); err != nil || json.Unmarshal(text, &list) != nil {
-		// Nothing else writes into the run's folder in the state folder.
-		return localOutputs(plan, plan.Outputs...), plan.OutputRoot == "" || len(plan.Outputs) == 0
+		return localOutputs(plan, plan.Outputs...), len(plan.Outputs) == 0
 	}
 	own := stamps{}
 	for _, file := range list {

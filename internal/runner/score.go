@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
+	"slices"
 	"strconv"
 	"time"
 
@@ -51,9 +52,9 @@ type Recipe struct {
 
 // RecipeOf takes the record of an evaluation.
 func RecipeOf(record *runstore.Record) Recipe {
-	plan := record.Plan
+	plan, hide := record.Plan, envHider{record}
 	recipe := Recipe{
-		Snapshot: plan.Code.Snapshot, Command: plan.Command, Entry: plan.Entry, Args: plan.Args, Params: record.Params, Inputs: map[string]string{},
+		Snapshot: plan.Code.Snapshot, Command: hide.text(plan.Command), Entry: plan.Entry, Args: hide.args(plan.Args), Params: record.Params, Inputs: map[string]string{},
 		Image: plan.Machine.Image, Ref: plan.Machine.Ref, Disk: plan.Machine.Disk, Secrets: plan.Secrets, Env: plan.Evaluation.Env,
 	}
 	if plan.Setup != "" {
@@ -125,6 +126,9 @@ func (r *Run) writeScore(ctx context.Context, record *runstore.Record) error {
 		return err
 	}
 	version, err := models.Find(ctx, artifact.Name{Kind: artifact.Model, Name: evaluation.Model}, evaluation.Version)
+	if err == nil && !hadModel(record.Plan, version) {
+		err = errs.OfKind(errs.ErrNotFound, "%v is now another model than the one that it scored", version)
+	}
 	if errors.Is(err, errs.ErrNotFound) {
 		return errs.Errorf("the score of %s is not kept: %w", r.id, err)
 	}
@@ -143,12 +147,18 @@ func (r *Run) writeScore(ctx context.Context, record *runstore.Record) error {
 	return nil
 }
 
+// hadModel does not go by the number, which a store that was emptied, or another server's bucket of the same name, gives again.
+func hadModel(plan runstore.Plan, version artifact.Version) bool {
+	input := plan.Inputs[ModelInput].Stored
+	return input != nil && slices.ContainsFunc(input.Versions, func(had runstore.InputVersion) bool { return had.Tree == version.Tree })
+}
+
 func (r *Run) score(record *runstore.Record) Score {
 	result := r.Result()
 	score := Score{Recipe: RecipeOf(record), Tree: record.Plan.Code.Tree, EndedAt: record.EndedAt, Origin: *r.Origin()}
 	score.Origin.Spent = record.Spent
 	if len(result.Value) <= maxScoreValue {
-		score.Value = result.Value
+		score.Value = envHider{record}.json(result.Value)
 	}
 	numerals := result.FinalNumerals()
 	if numeral, found := result.Numeral(record.Plan.Evaluation.Metric); found {
