@@ -218,11 +218,46 @@ func TestRunsOnOneSandboxEachGetTheirOwnVersion(t *testing.T) {
 			return out
 		}
 		for _, dir := range []string{folderOf(t, folders.Content{"code": ""}), ""} {
-			assert.NotContains(t, b.events.String(), "no part of that input")
+			assert.Equal(t, "extra\nw\n w\n", on(dir, "1", "ls base; mkdir -p base/__pycache__; touch base/__pycache__/w.pyc")+" "+on(dir, "2", "ls base"), "in %q", dir)
 			assert.Equal(t, "1a 2a 1a", strings.Join([]string{on(dir, "1", ""), on(dir, "2", ""), on(dir, "1", "")}, " "), "in %q", dir)
 		}
-		assert.Contains(t, b.events.String(), "base/extra is in the home folder already")
 	})
+}
+
+func TestAStoredInputOnADiskIsExactAndNeverTakesTheUsersFiles(t *testing.T) {
+	withEitherStore(t, func(t *testing.T, b *runBench) {
+		b.publishNet(folders.Content{"w": "1", "old/shard": "x"})
+		b.publishNet(folders.Content{"w": "2"})
+		b.putStorage(fileOf(t, "f", "a"), "labels")
+		onDisk(t, b.Client, "work", "mkdir beside over; echo mine | tee beside/notes over/w labels")
+		spec := func(path, source, command string) gpudev.RunSpec {
+			return gpudev.RunSpec{Spec: gpudev.Spec{Disk: "work"}, Inputs: map[string]string{path: source}, Command: command}
+		}
+		b.printed(spec("deep/base", "model:net@1", "true"))
+		out, _ := b.printed(spec("deep/base", "model:net@2", "ls deep/base; cat deep/base/w; echo tuned >deep/base/w"))
+		assert.Equal(t, "w\n2", out)
+
+		for path, source := range map[string]string{"beside": "model:net", "over": "model:net", "deep/base": "model:net", "labels": "storage:labels"} {
+			_, err := b.Run(t.Context(), spec(path, source, "true"))
+			assert.ErrorIs(t, err, gpudev.ErrInvalid, path)
+			assert.ErrorContains(t, err, "is in the home folder already", path)
+		}
+		assert.Equal(t, "mine\nmine\nmine\ntuned\n", onDisk(t, b.Client, "work", "cat beside/* over/w labels deep/base/w"))
+	})
+}
+
+func TestARestartOnADiskKeepsWhatItsCommandWroteIntoAnInput(t *testing.T) {
+	b := newRunBench(t, 0)
+	b.publishNet(folders.Content{"w": "1"})
+	var out transcript
+	result := b.inBackground(t.Context(), gpudev.RunSpec{
+		Spec: gpudev.Spec{Disk: "work", Spot: true}, Inputs: newestNet, Stdout: &out,
+		Command: `[ "$GPUDEV_ATTEMPT" = 1 ] || exec ls base; touch base/cache; echo up; sleep 600`,
+	})
+	b.until("the command", out.has("up\n"))
+	b.preempt()
+	require.NoError(t, result().Err)
+	assert.Equal(t, "up\ncache\nw\n", out.String())
 }
 
 func TestTheOutputsOfARunInABucketAreAnotherRunsInput(t *testing.T) {

@@ -16,7 +16,6 @@ import (
 	"github.com/gpudev-go/gpudev/internal/runner/mask"
 	"github.com/gpudev-go/gpudev/internal/sandbox"
 	"github.com/gpudev-go/gpudev/internal/state/runstore"
-	"github.com/gpudev-go/gpudev/internal/store/artifact"
 )
 
 // Setup is the work that a plan needs done once on each machine.
@@ -59,7 +58,7 @@ func (r *Runner) MakeTemplate(ctx context.Context, machine Machine, setup Setup)
 	}
 	code, err := r.storedCode(ctx, &plan)
 	if err == nil {
-		err = persist(ctx, func(ctx context.Context) error { return r.send(ctx, machine, plan, code, base) })
+		err = persist(ctx, func(ctx context.Context) error { return r.send(ctx, machine, plan, code, base, false) })
 	}
 	if err == nil {
 		err = r.runSetup(ctx, machine, setup, base)
@@ -98,7 +97,7 @@ func findTemplate(ctx context.Context, machine Machine, folder string, key []str
 }
 
 // send puts the code and the inputs in dir.
-func (r *Runner) send(ctx context.Context, machine Machine, plan runstore.Plan, code []filesync.Stored, dir string) error {
+func (r *Runner) send(ctx context.Context, machine Machine, plan runstore.Plan, code []filesync.Stored, dir string, restarting bool) error {
 	if plan.Dir != "" {
 		if err := machine.UploadStored(ctx, plan.Dir, dir, code); err != nil {
 			return err
@@ -112,13 +111,17 @@ func (r *Runner) send(ctx context.Context, machine Machine, plan runstore.Plan, 
 			to = path.Join(runsFolder, "input-"+runstore.Key(input.Digest))
 		}
 		var err error
-		if input.Stored == nil {
+		switch {
+		case input.Stored == nil:
 			err = r.sendLocalInput(ctx, machine, input, to, cached)
-		} else {
-			var sent artifact.Contents
-			if sent, err = r.sendStoredInput(ctx, machine, input, to, cached); err == nil && plan.Dir == "" && !sent.Single {
-				r.warnOfStrayFiles(ctx, machine, sent.Tree, to)
-			}
+		case cached:
+			err = r.sendStoredInput(ctx, machine, input, to, intoCache)
+		case plan.Dir != "":
+			err = r.sendStoredInput(ctx, machine, input, to, intoOwnFolder)
+		case restarting:
+			err = r.sendStoredInput(ctx, machine, input, to, intoHomeAgain)
+		default:
+			err = r.sendStoredInput(ctx, machine, input, to, intoHome)
 		}
 		if err == nil && cached {
 			err = machine.Place(ctx, to, path.Join(dir, name))

@@ -71,7 +71,7 @@ func (d *driver) prepareTenancy(ctx context.Context) error {
 		case tenancy.Template == "" && plan.Dir != "":
 			code, err := d.code(ctx)
 			if err == nil {
-				err = d.runner.send(ctx, d.machine, plan, code, dir)
+				err = d.runner.send(ctx, d.machine, plan, code, dir, false)
 			}
 			if err != nil {
 				return err
@@ -129,7 +129,7 @@ func (d *driver) furnish(ctx context.Context, code []filesync.Stored) error {
 		if doubted, err = d.salvageCheckpoint(ctx); err != nil {
 			return err
 		}
-		return d.runner.send(ctx, d.machine, plan, code, dir)
+		return d.runner.send(ctx, d.machine, plan, code, dir, len(d.record.Attempts) > 0)
 	})
 	if err == nil {
 		err = d.runner.runSetup(ctx, d.machine, d.setup(plan, env), dir)

@@ -8,9 +8,7 @@ import (
 	"strings"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
-	"github.com/gpudev-go/gpudev/internal/remote/filesync"
 	"github.com/gpudev-go/gpudev/internal/state/runstore"
-	"github.com/gpudev-go/gpudev/internal/store"
 	"github.com/gpudev-go/gpudev/internal/store/artifact"
 )
 
@@ -85,11 +83,20 @@ func inputContents(ctx context.Context, artifacts *artifact.Store, input runstor
 	return part, nil
 }
 
-// sendStoredInput returns what it has sent.
-func (r *Runner) sendStoredInput(ctx context.Context, machine Machine, input runstore.Input, to string, mirror bool) (artifact.Contents, error) {
+// placing says what may lie in an input's place.
+type placing int
+
+const (
+	intoOwnFolder placing = iota // the run's own files
+	intoCache                    // nothing of worth
+	intoHome                     // other versions, or the user's files
+	intoHomeAgain                // also what an earlier attempt of the run has written
+)
+
+func (r *Runner) sendStoredInput(ctx context.Context, machine Machine, input runstore.Input, to string, how placing) error {
 	artifacts, err := r.artifactsAt(input.Stored.Location)
 	if err != nil {
-		return artifact.Contents{}, err
+		return err
 	}
 	_ = holdInput(ctx, artifacts, input.Stored) // renewed for a long run; if a version is gone, reading it says so
 	contents, err := inputContents(ctx, artifacts, input)
@@ -97,13 +104,23 @@ func (r *Runner) sendStoredInput(ctx context.Context, machine Machine, input run
 		err = inputGone(input, err)
 	}
 	if err != nil {
-		return contents, err
+		return err
 	}
-	if contents.Single {
-		contents, to, mirror = contents.As(path.Base(to)), path.Dir(to), false
+	dir, single, mirror := to, contents.Single, how == intoCache
+	if single {
+		contents, dir = contents.As(path.Base(to)), path.Dir(to)
+	}
+	if how == intoHome || how == intoHomeAgain {
+		foreign, err := homeInput{machine, to}.claim(ctx, dir, contents.Tree)
+		if err != nil {
+			return err
+		}
+		if mirror = foreign == ""; !mirror && how == intoHome {
+			return errInTheWay(foreign)
+		}
 	}
 	notice := func(text errs.Text) { r.Notice(nil, "%v", text) }
-	return contents, transfer{machine: machine, artifacts: artifacts, notice: notice}.send(ctx, contents, "./"+to, mirror)
+	return transfer{machine: machine, artifacts: artifacts, notice: notice}.send(ctx, contents, "./"+dir, mirror && !single)
 }
 
 // inputGone keeps the words of a model's error, which has its version. Users know no other by number.
@@ -112,20 +129,4 @@ func inputGone(input runstore.Input, cause error) error {
 		return cause
 	}
 	return errs.OfKind(errs.ErrNotFound, "%s has been deleted or replaced", input.Source)
-}
-
-// warnOfStrayFiles is for a folder in a home that outlives runs. What else it holds may be another
-// version's, and would be loaded with this one, or the user's own, so it is not removed.
-func (r *Runner) warnOfStrayFiles(ctx context.Context, machine Machine, sent store.Tree, folder string) {
-	listing, _ := machine.ListFiles(ctx, "./"+folder, filesync.Options{}) // the run does not depend on it
-	own := make(map[string]bool, len(sent))
-	for _, entry := range sent {
-		own[entry.Path] = true
-	}
-	for _, file := range listing.Files {
-		if !own[file.Path] {
-			r.Warn(nil, "%s is in the home folder already, and is no part of that input. With {RunSpec.Dir}, a run has a folder of its own", path.Join(folder, file.Path))
-			return
-		}
-	}
 }
