@@ -138,3 +138,30 @@ func TestACheckpointThatTheBucketRefusesIsWarnedOfAndSentLater(t *testing.T) {
 	assert.Equal(t, folders.Content{"model": "1\n"}, b.stored(result.ID, "ckpt"))
 	assert.NotContains(t, b.events.String(), "Signature")
 }
+
+func TestARestartOnADiskPutsTheWholeSavesThatNobodyHadCopiedInTheBucket(t *testing.T) {
+	b := newCheckpointBench(t, s3server.Start(t))
+	id, _ := leftRun(b.runBench, func(spec *gpudev.RunSpec) {
+		spec.Spec, spec.Checkpoint, spec.Outputs = gpudev.Spec{Disk: "work", Spot: true}, "ckpt", nil
+		spec.Command = saveStep + `[ $GPUDEV_ATTEMPT = 1 ] || exec ls ckpt
+			save step-1/model 1; save step-1/state 1; save step-2/model 2; touch ckpt/step-2/model; echo up; sleep 600`
+	})
+	b.until("the saves", b.logOf(id).has("up"))
+	b.preempt()
+	var stdout transcript
+	_, err := b.run(id).Follow(t.Context(), &stdout, nil)
+	require.NoError(t, err)
+	assert.Equal(t, "up\nstep-1\n", stdout.String())
+	assert.Equal(t, folders.Content{"step-1/model": "1\n", "step-1/state": "1\n"}, b.stored(id, "ckpt"))
+	assert.Equal(t, folders.Content{"step-2/model": "2\n"}, b.stored(id, "ckpt.unverified-"+id))
+}
+
+func TestATrialThatIsStoppedTwiceOnSharedMachinesGoesOnFromTheBucket(t *testing.T) {
+	b := newCheckpointBench(t, s3server.Start(t))
+	for _, script := range []string{`save config c; save step 1`, `save step "$(cat ckpt/step)+2"; rm -f ckpt/config`} {
+		spec := b.oneTrial("s", "", script+"; echo ready; sleep 600")
+		spec.Reuse = true
+		b.interruptSweep(spec)
+	}
+	assert.ElementsMatch(t, []string{"step:1+2"}, b.restoredBy(""))
+}

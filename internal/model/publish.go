@@ -52,15 +52,19 @@ func (l Library) Publish(ctx context.Context, spec PublishSpec) (artifact.Versio
 	if info.Status != runner.Succeeded {
 		l.notice("%s has the status %q, so its files may not be final", run.ID(), info.Status)
 	}
-	switch plan := info.Record.Plan; {
-	case plan.Bucket.Location == "":
-	case !info.Record.OutputsLocal, plan.Checkpoint != "" && within(plan.Checkpoint, under):
-		return l.publishStored(ctx, name, run.ID(), under, run.Origin())
-	case plan.Checkpoint != "" && (under == "." || within(under, plan.Checkpoint)):
-		return artifact.Version{}, errs.Invalid("%s has its checkpoint in the bucket, and its other outputs in %s", run.ID(), plan.OutputDir).
+	plan, local := info.Record.Plan, info.Record.OutputsLocal
+	switch {
+	case plan.Checkpoint == "" || local == info.Record.CheckpointLocal:
+	case len(plan.Outputs) == 0 || within(plan.Checkpoint, under):
+		local = info.Record.CheckpointLocal
+	case under == "." || within(under, plan.Checkpoint):
+		return artifact.Version{}, errs.Invalid("%s has its checkpoint and its other outputs apart, in the bucket and in %s", run.ID(), plan.OutputDir).
 			Hint("give a {PublishSpec.Path} in one of them")
 	}
-	return l.publishFetched(ctx, name, run, under)
+	if local || plan.Bucket.Location == "" {
+		return l.publishFetched(ctx, name, run, under)
+	}
+	return l.publishStored(ctx, name, run.ID(), under, run.Origin())
 }
 
 func (l Library) publishLocal(ctx context.Context, name artifact.Name, local string) (artifact.Version, error) {

@@ -12,19 +12,55 @@ import (
 	"github.com/gpudev-go/gpudev/internal/base/wait"
 	"github.com/gpudev-go/gpudev/internal/checkpoint"
 	"github.com/gpudev-go/gpudev/internal/remote/filesync"
+	"github.com/gpudev-go/gpudev/internal/runner/runscript"
 	"github.com/gpudev-go/gpudev/internal/state/runstore"
 	"github.com/gpudev-go/gpudev/internal/store"
 	"github.com/gpudev-go/gpudev/internal/store/artifact"
 )
 
 const (
-	// How long a bucket that fails is tried. A collector that gives up keeps the machine, while a restart that does ends the run.
+	// How long a bucket that fails is tried. A collector that gives up fetches the files instead, while a restart that does ends the run.
 	collectPatience = time.Minute
 	restorePatience = 10 * time.Minute
 )
 
 func checkpointInBucket(plan runstore.Plan) bool {
 	return plan.Checkpoint != "" && plan.Bucket.Location != ""
+}
+
+// leftInBucket is checkpointInBucket for a run that has been collected.
+func leftInBucket(record *runstore.Record) bool {
+	return checkpointInBucket(record.Plan) && !record.CheckpointLocal
+}
+
+// keepCheckpoint puts the last saves in the run's bucket, or else in its OutputDir, which local then reports.
+func (c collector) keepCheckpoint(ctx context.Context, status runscript.Status) (local bool, _ error) {
+	plan, patience := c.record.Plan, collectPatience
+	// With no earlier copy at hand, a save that a crash has cut off would pass for whole.
+	mayFetch := checkpointInBucket(plan) && endingOf(status).FailedAt == 0
+	if mayFetch && c.record.OutputsLocal {
+		patience = 0 // the bucket has just failed
+	}
+	err := c.finishCheckpoint(ctx, status, patience)
+	if err == nil {
+		c.dropFetched()
+	}
+	if err == nil || !mayFetch || !c.worthFetching(ctx, err) || EndOf(ctx, c.machine) != nil {
+		return false, err
+	}
+	c.emit(event.Warning, "%s could not put its last checkpoint in %s, and fetches it to %s instead: %v", c.title(), plan.Bucket.Location, viewOf(plan), err)
+	left, fetchErr := checkpoint.NewCopier(c.generations(), c.checkpointFolder(), plan.CheckpointEvery).Finish(ctx, endingOf(status))
+	if fetchErr != nil || left.Doubted { // the bucket may have a whole copy of the save in doubt
+		return false, errors.Join(err, fetchErr)
+	}
+	return !left.Nothing, nil
+}
+
+// dropFetched forgets what an unfinished collection has fetched in the bucket's stead, so that no download takes it for its own.
+func (d *driver) dropFetched() {
+	if checkpointInBucket(d.record.Plan) {
+		_ = d.generations().Remove() // its view stays
+	}
 }
 
 // versionsOf is for a run with a bucket.
@@ -53,7 +89,9 @@ func (d *driver) outlastBucket(ctx context.Context, what string, patience time.D
 		if err == nil || ctx.Err() != nil || d.lock.Lost() || !mayPass(err) || d.machine != nil && EndOf(ctx, d.machine) != nil {
 			return err
 		}
-		if failedAt.IsZero() {
+		if patience == 0 {
+			return err
+		} else if failedAt.IsZero() {
 			failedAt = time.Now()
 			d.emit(event.Warning, "%s could not %s, and will keep trying for %s: %v", d.title(), what, human.Duration(patience), err)
 		}

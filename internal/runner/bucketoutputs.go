@@ -34,7 +34,7 @@ func (r *Runner) checkBucket(ctx context.Context) error {
 
 // OutputPlaces says where a run's outputs and checkpoint are: in a local folder, and in its bucket. "" means not there.
 func OutputPlaces(record *runstore.Record) (dir, stored string) {
-	if plan := record.Plan; plan.Bucket.Location == "" || plan.OutputRoot != "" || record.OutputsLocal {
+	if plan := record.Plan; plan.Bucket.Location == "" || plan.OutputRoot != "" || record.OutputsLocal || record.CheckpointLocal {
 		dir = plan.OutputDir
 	}
 	if record.InBucket {
@@ -58,8 +58,10 @@ func (c collector) keepOutputs(ctx context.Context) (missing []string, _ error) 
 		return nil, err
 	}
 	c.emit(event.Warning, "%s could not put its outputs in %s, and fetches them to %s instead: %v", c.title(), plan.Bucket.Location, plan.OutputDir, err)
-	c.record.OutputsLocal = true
-	return c.fetchAndNoteOutputs(ctx)
+	missing, err = c.fetchAndNoteOutputs(ctx)
+	// A part of them must not hide all that an earlier collection has stored.
+	c.record.OutputsLocal = c.record.OutputsLocal || err == nil || !c.record.InBucket
+	return missing, err
 }
 
 // worthFetching reports whether files that did not reach the bucket may reach this computer.
@@ -137,6 +139,7 @@ func (c collector) commit(ctx context.Context, sink *bucketSink) error {
 		return err
 	}
 	c.record.InBucket = c.record.InBucket || len(sink.entries) > 0
+	c.saveOrWarn()                             // should this collection fail, the next must not replace them with a part
 	_ = sink.artifacts.Delete(ctx, earlier...) // readers take the newest
 	return nil
 }
@@ -163,7 +166,7 @@ func (d *driver) noteBucket(ctx context.Context) {
 		return
 	}
 	if err != nil {
-		d.record.InBucket = d.record.InBucket || len(d.record.Saved) > 0
+		d.record.InBucket = d.record.InBucket || leftInBucket(&d.record) && len(d.record.Saved) > 0
 	} else {
 		d.record.InBucket = len(stored.Contents.Tree) > 0
 		err = d.noteOrigin(ctx, stored)

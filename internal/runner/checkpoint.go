@@ -17,7 +17,7 @@ import (
 
 func viewOf(plan runstore.Plan) string { return filepath.Join(plan.OutputDir, plan.Checkpoint) }
 
-// generations holds the checkpoint of a run without a bucket.
+// generations holds the checkpoint on this computer.
 func (d *driver) generations() checkpoint.Generations {
 	return checkpoint.Generations{OutputDir: d.record.Plan.OutputDir, Checkpoint: d.record.Plan.Checkpoint, RunID: d.id, Notify: d.passOn}
 }
@@ -112,11 +112,11 @@ func (d *driver) lookAtCheckpoint(ctx context.Context) (again time.Duration, err
 	return again, err
 }
 
-func (d *driver) finishCheckpoint(ctx context.Context, status runscript.Status) error {
+func (d *driver) finishCheckpoint(ctx context.Context, status runscript.Status, patience time.Duration) error {
 	if d.record.Plan.Checkpoint == "" || status.State == runscript.Absent {
 		return nil
 	}
-	left, err := d.copyLastSaves(ctx, status, collectPatience)
+	left, err := d.copyLastSaves(ctx, status, patience)
 	if left.Nothing && status.State == runscript.Succeeded {
 		d.emit(event.Warning, "%s saved nothing in %q, which {RunSpec.Checkpoint} names", d.title(), d.record.Plan.Checkpoint)
 	}
@@ -159,7 +159,7 @@ func (d *driver) salvageCheckpoint(ctx context.Context) (doubted bool, _ error) 
 // salvageAfterRestart copies the saves that a restarted machine still has, before it is given up.
 func (d *driver) salvageAfterRestart(ctx context.Context, status runscript.Status) {
 	err := persist(ctx, func(ctx context.Context) error {
-		return errors.Join(d.machine.Job().Hold(ctx, collectHold), d.finishCheckpoint(ctx, status))
+		return errors.Join(d.machine.Job().Hold(ctx, collectHold), d.finishCheckpoint(ctx, status, collectPatience))
 	})
 	if err != nil && ctx.Err() == nil {
 		d.emit(event.Warning, "%s could not copy its last checkpoint from the restarted machine: %v", d.title(), err)
@@ -173,6 +173,7 @@ func (d *driver) restoreCheckpoint(ctx context.Context, doubted bool) error {
 	}
 	// What a disk's own folder held before the run has no copy here.
 	usersOwn := (plan.Machine.Disk != "" || plan.LentBy == runstore.ByCaller) && workDir(&d.record) == "." && !restarting
+	d.dropFetched()
 	restored := false
 	err := d.outlastBucket(ctx, "restore its checkpoint", restorePatience, func() (err error) {
 		restored, err = d.copier.Restore(ctx, !usersOwn)

@@ -43,7 +43,7 @@ func (c collector) collect(ctx context.Context) error {
 			c.forgetKept(ctx)
 			return nil
 		}
-		c.record.Collected, c.record.Problem = false, problem
+		c.record.Collected, c.record.CheckpointLocal, c.record.Problem = false, false, problem
 		c.publish(c.record)
 	}
 	return c.keepMachine(ctx, err)
@@ -116,7 +116,7 @@ func (c collector) fetchAll(ctx context.Context) (err error) {
 		return err
 	}
 	missing, outputsErr := c.keepOutputs(ctx)
-	checkpointErr := c.finishCheckpoint(ctx, status)
+	checkpointLocal, checkpointErr := c.keepCheckpoint(ctx, status)
 	if err := errors.Join(newsErr, outputsErr, checkpointErr); err != nil {
 		return err
 	}
@@ -133,6 +133,7 @@ func (c collector) fetchAll(ctx context.Context) (err error) {
 	if oversized {
 		c.addProblem(errs.Invalid("the result is over 16 MiB").Hint("write it to a file among {RunSpec.Outputs}"))
 	}
+	c.record.CheckpointLocal = checkpointLocal
 	return nil
 }
 

@@ -77,7 +77,7 @@ func (r *Runner) checkpointOf(ctx context.Context, ids []string) (leftCheckpoint
 			return left, errs.Errorf("read the checkpoint of %s: %w", id, err)
 		}
 		record := run.Record()
-		if checkpointInBucket(record.Plan) {
+		if leftInBucket(&record) {
 			stored, err := r.storedCheckpointOf(ctx, record)
 			if err != nil || stored.stored != nil || len(stored.spoilt) > 0 {
 				return stored, errs.About("read the checkpoint of "+id, err)
@@ -161,7 +161,7 @@ func (d *driver) noteCheckpoint(ctx context.Context) (shown bool) {
 	if d.record.Plan.Checkpoint == "" {
 		return false
 	}
-	if checkpointInBucket(d.record.Plan) {
+	if leftInBucket(&d.record) {
 		d.noteStored(ctx)
 		return false
 	}

@@ -78,12 +78,11 @@ func (r *Runner) StoredRun(ctx context.Context, ref string) (StoredRun, error) {
 	return stored, stored.readOrigin(ctx)
 }
 
-// kindsOf leaves out outputs that were fetched instead: any that the bucket has are older.
+// kindsOf leaves out what was fetched instead: any of that which the bucket has is older.
 func kindsOf(record *runstore.Record) []artifact.Kind {
-	if record.OutputsLocal {
-		return []artifact.Kind{artifact.Checkpoint}
-	}
-	return storedKinds
+	return slices.DeleteFunc(slices.Clone(storedKinds), func(kind artifact.Kind) bool {
+		return kind == artifact.Outputs && record.OutputsLocal || kind == artifact.Checkpoint && record.CheckpointLocal
+	})
 }
 
 // locate fills in Name and Store. The run is nil unless the state folder has it.
@@ -136,7 +135,7 @@ func (s StoredRun) nothing(run *Run) error {
 		return err
 	}
 	switch record := run.Record(); {
-	case record.OutputsLocal:
+	case record.OutputsLocal || record.CheckpointLocal:
 		return err.Hint("its outputs were fetched to %s", record.Plan.OutputDir)
 	case !record.Ended():
 		return err.Hint("it has not ended; `gpudev result --wait %s` or {Run.Wait} collects it", run.id)

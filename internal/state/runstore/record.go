@@ -58,6 +58,8 @@ type Record struct {
 	InBucket bool `json:"in_bucket,omitzero"`
 	// OutputsLocal says that Plan.Bucket did not take the outputs, which were fetched to OutputDir instead.
 	OutputsLocal bool `json:"outputs_local,omitzero"`
+	// CheckpointLocal says the same of the last checkpoint. Only a run that has been collected has it.
+	CheckpointLocal bool `json:"checkpoint_local,omitzero"`
 	// Unconfirmed is a release that failed. It holds only while the journal has one of Sandboxes as live.
 	Unconfirmed *journal.Failure `json:"unconfirmed,omitempty"`
 
