@@ -3,6 +3,7 @@
 package runner
 
 import (
+	"bytes"
 	"context"
 	"io"
 	"io/fs"
@@ -312,11 +313,29 @@ func TestACancelledDownloadEndsItsScriptAndIsResumed(t *testing.T) {
 
 func TestAnUploadThatAProxySwallowsGoesThroughTheClient(t *testing.T) {
 	r, content := withBucket(t, sshd.Config{}), folders.Content{"a": "one"}
-	r.onAll(func(_ http.ResponseWriter, request *http.Request, _ http.Handler) {
+	r.onAll(func(w http.ResponseWriter, request *http.Request, _ http.Handler) {
+		w.Header().Set("ETag", `"as a bucket would"`)
 		_, _ = io.Copy(io.Discard, request.Body)
 	})
 	r.write("out", content)
 	assert.Equal(t, content, folders.Read(t, r.collect("out")))
 	require.Len(t, r.notices, 1)
 	assert.Contains(t, r.notices[0], "does not arrive")
+}
+
+func TestABodyThatIsDamagedOnItsWayToTheBucketIsSentAgain(t *testing.T) {
+	r, content := withBucket(t, sshd.Config{}), folders.Content{"a": "one", "weights": folders.Noise(1, store.PieceSize+5)}
+	var first sync.Once
+	r.onData(func(w http.ResponseWriter, request *http.Request, next http.Handler) {
+		first.Do(func() {
+			body, err := io.ReadAll(request.Body)
+			assert.NoError(t, err)
+			body[0]++
+			request.Body = io.NopCloser(bytes.NewReader(body))
+		})
+		next.ServeHTTP(w, request)
+	})
+	r.write("out", content)
+	assert.Equal(t, folders.Read(t, r.path("out")), folders.Read(t, r.collect("out")))
+	assert.Empty(t, r.notices)
 }

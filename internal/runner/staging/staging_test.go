@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -45,7 +46,8 @@ func newRig(t *testing.T, files folders.Content) *rig {
 	began := time.Now().Add(-time.Hour)
 	require.NoError(t, os.Chtimes(filepath.Join(r.runDir, "run/started"), began, began))
 	folders.Write(t, r.work, files)
-	server := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, request *http.Request) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		w.Header().Set("ETag", `"stored"`)
 		data, err := io.ReadAll(request.Body)
 		if r.onPut(); err == nil {
 			assert.NoError(t, r.Blobs.Put(request.Context(), request.URL.Path[1:], data))
@@ -155,6 +157,39 @@ func TestNothingIsConfirmedUnlessAllIsSent(t *testing.T) {
 	state, err := r.State(t.Context())
 	require.NoError(t, err)
 	assert.False(t, state.Confirmed)
+}
+
+func TestAnAnswerThatIsNotABucketsConfirmsNothing(t *testing.T) {
+	r := newRig(t, folders.Content{"a": "1"})
+	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		_, _ = io.Copy(io.Discard, request.Body)
+		_, _ = io.WriteString(w, "please log in")
+	}))
+	defer proxy.Close()
+	r.url = proxy.URL
+	assert.Contains(t, r.send(Request{Outputs: under("a", "")}), "does not arrive")
+}
+
+func TestAnOutputThatIsOpenForWritingIsNotConfirmedUnlessItIsALog(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("needs /proc")
+	}
+	for _, name := range []string{"model.pt", "GPU.CSV", "events.out.tfevents.1", "train_log.txt", "log1", "catalog", "log.bin", ".log", "élog"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t, folders.Content{"logs/" + name: "half"})
+			file, err := os.OpenFile(filepath.Join(r.work, "logs", name), os.O_WRONLY|os.O_APPEND, 0)
+			require.NoError(t, err)
+			defer func() { assert.NoError(t, file.Close()) }()
+			request := Request{Outputs: under("logs", "")}
+			if !filesync.IsLog(name) {
+				assert.Contains(t, r.send(request), name+" was still open for writing")
+				return
+			}
+			r.onPut = func() { _, _ = file.WriteString(" and more") }
+			assert.Regexp(t, "^half", r.text(r.stage(request).Outputs[0]))
+		})
+	}
 }
 
 func TestAManifestThatIsNotValidIsDamaged(t *testing.T) {

@@ -173,8 +173,8 @@ def call(url: str, headers: Dict[str, str], body: Optional[Iterable[bytes]] = No
     text = f"HTTP {response.status} {code}".strip()
     if code == "NoSuchKey" or response.status == 416:
         raise Failure("damaged", text)
-    passing = (response.status >= 500 and response.status not in (501, 507)) or response.status in (408, 429) or code == "RequestTimeout"
-    raise Failure("network" if passing else "refused", text)
+    passing = (response.status >= 500 and response.status not in (501, 507)) or response.status in (408, 429)
+    raise Failure("network" if passing or code in ("RequestTimeout", "BadDigest") else "refused", text)
 
 
 def in_slices(data: bytes) -> Iterator[bytes]:
@@ -184,8 +184,18 @@ def in_slices(data: bytes) -> Iterator[bytes]:
         yield data[start : start + step]
 
 
-def put_body(url: str, size: int, body: Iterable[bytes], timeout: float = SOCKET_TIMEOUT) -> None:
-    call(url, {"Content-Length": str(size), "Content-Type": "application/octet-stream"}, body, timeout).close()
+def put_body(url: str, size: int, body: Iterable[bytes], preview: Iterable[bytes], timeout: float = SOCKET_TIMEOUT) -> None:
+    """preview has the same bytes as body. Where TLS does not protect them, it is read first, so that the server can check them."""
+    headers = {"Content-Length": str(size), "Content-Type": "application/octet-stream"}
+    if url.startswith("http://"):
+        checksum = hashlib.md5()
+        for data in preview:
+            checksum.update(data)
+            del data  # or two pieces would be in memory
+        headers["Content-MD5"] = base64.b64encode(checksum.digest()).decode()
+    with call(url, headers, body, timeout) as response:
+        if not response.getheader("ETag"):  # a proxy has answered for the bucket
+            raise Failure("refused", "what it sends does not arrive")
 
 
 def describe(error: BaseException) -> str:
@@ -215,7 +225,7 @@ def persist(attempt: Callable[[], Result], tries: int = TRIES) -> Result:
 
 def put_bytes(url: str, data: bytes) -> None:
     """Stores one small object, or raises Failure."""
-    persist(lambda: put_body(url, len(data), in_slices(data)))
+    persist(lambda: put_body(url, len(data), in_slices(data), [data]))
 
 
 def probe(url: str, verb: str) -> None:
@@ -224,7 +234,7 @@ def probe(url: str, verb: str) -> None:
 
     def attempt() -> None:
         if verb == "put":
-            put_body(url, 1, [b"\n"], PROBE_TIMEOUT)
+            put_body(url, 1, [b"\n"], [b"\n"], PROBE_TIMEOUT)
         else:
             call(url, {"Range": "bytes=0-0"}, None, PROBE_TIMEOUT).close()
 
@@ -638,7 +648,7 @@ class Upload:
                     counted.add(piece)
                     self.progress(self.size_of(piece))
 
-        persist(lambda: put_body(url, sum(map(self.size_of, pieces)), body()))
+        persist(lambda: put_body(url, sum(map(self.size_of, pieces)), body(), map(content, pieces)))
         with self.lock:
             self.emit({"object": {"slot": slot, "pieces": [{"size": self.size_of(p), **({} if p in lost else {"hash": p})} for p in pieces]}})
 

@@ -163,5 +163,14 @@ def open_for_writing() -> Set[Tuple[int, int]]:
     return found
 
 
+def is_log(path: bytes) -> bool:
+    """As filesync.IsLog."""
+    name = as_text(os.path.basename(path)).lower()
+    extension = name[name.rfind(".") :] if "." in name else ""
+    if extension in ("", ".txt") and {"log", "logs", "stdout", "stderr"} & set(re.split(r"[\W\d_]", name)):
+        return True
+    return "tfevents" in name or extension in (".log", ".out", ".err", ".jsonl", ".ndjson", ".csv", ".tsv", ".wandb", ".stdout", ".stderr")
+
+
 def versions(files: List[Found]) -> Dict[bytes, Tuple[int, int, int, bytes]]:
     return {file.path: (file.info.st_size, file.info.st_mtime_ns, file.info.st_ino, file.link) for file in files}

@@ -12,7 +12,7 @@ import time
 from typing import TYPE_CHECKING, Dict, List, Mapping, NamedTuple, Tuple
 
 import direct
-from leftovers import Found, Unfit, Walk, as_text, folder_rules, open_for_writing, versions, within
+from leftovers import Found, Unfit, Walk, as_text, folder_rules, is_log, open_for_writing, versions, within
 
 if TYPE_CHECKING:
     from typing import TypedDict
@@ -186,6 +186,16 @@ class Stager:
             raise Unfit(f"{as_text(changed[0])} was still changing")
         return "".join(lines)
 
+    def check_at_rest(self, outputs: List[Found], saves: List[Found]) -> None:
+        """The command may have left a writer behind. A log counts as far as it had got, as for a client."""
+        before, after = ([file for file in files if not is_log(file.path)] for files in (outputs, self.find_outputs()[0]))
+        if versions(before) != versions(after) or versions(saves) != versions(self.find_saves()):
+            raise Unfit("its outputs were still changing")
+        writers = open_for_writing()
+        for file in after:
+            if (file.info.st_dev, file.info.st_ino) in writers:
+                raise Unfit(f"{as_text(file.path)} was still open for writing")
+
     def run(self) -> None:
         order = self.order
         direct.probe(order["slots"][0], "put")
@@ -199,14 +209,13 @@ class Stager:
             "order": self.masked(b"order", self.run_dir, [JOB + b"order"], []),
             "values": self.masked(b"values", self.run_dir, [b"run/metrics"] + ([] if oversized else [b"run/result"]), order["json_masks"]),
             "events": self.masked(b"events", b".", self.find_events(), order["json_masks"]),
-            "outputs": Group(b".", [source_of(file.path, file.info, False) for file in outputs]),
+            "outputs": Group(b".", [source_of(file.path, file.info, is_log(file.path)) for file in outputs]),
             "rescued": Group(b".", [source_of(file.path, file.info, True) for file in (self.find_rescued(outputs) if missing else [])]),
             "checkpoint": Group(self.checkpoint, [source_of(file.path, file.info, False) for file in saves if not file.link]),
         }
         threading.Thread(target=self.beat_while_busy, daemon=True).start()
         reports = self.send(groups)
-        if versions(outputs) != versions(self.find_outputs()[0]) or versions(saves) != versions(self.find_saves()):
-            raise Unfit("its outputs were still changing")
+        self.check_at_rest(outputs, saves)
 
         (exit_file,) = glob.glob(glob.escape(self.own(JOB)) + b"exit.*")
         status = subprocess.run(["sh"], input=order["status"].encode(), cwd=self.run_dir, stdout=subprocess.PIPE, check=True)
