@@ -177,6 +177,8 @@ type Diagnosis struct {
 	StateDir  string
 	Keys      []string // a line for each SSH key that was found, or cannot be used
 	Providers []ProviderDiagnosis
+	Store     string // the bucket, if there is one
+	StoreErr  error  // why it cannot be read
 }
 
 // ProviderDiagnosis is the state of one enabled provider.
@@ -186,7 +188,7 @@ type ProviderDiagnosis struct {
 	Err      error  // why it cannot be used
 }
 
-// Diagnose tries the credentials of every enabled provider, and spends nothing.
+// Diagnose tries the credentials of every enabled provider and of the bucket, and spends nothing.
 func (c *Client) Diagnose(ctx context.Context) Diagnosis {
 	ctx, exit, closed := c.group.Enter(ctx)
 	if closed == nil {
@@ -195,7 +197,11 @@ func (c *Client) Diagnose(ctx context.Context) Diagnosis {
 	providers := convertAll(c.sandboxes.Diagnose(ctx, closed), func(d sandbox.Diagnosis) ProviderDiagnosis {
 		return ProviderDiagnosis{Name: d.Name, Identity: d.Identity, Err: c.names.public(d.Err)}
 	})
-	return Diagnosis{StateDir: c.sandboxes.StateDir(), Keys: c.sandboxes.DescribeKeys(), Providers: providers}
+	diagnosis := Diagnosis{StateDir: c.sandboxes.StateDir(), Keys: c.sandboxes.DescribeKeys(), Providers: providers, Store: c.runs.Artifacts.Location()}
+	if diagnosis.Store != "" {
+		diagnosis.StoreErr = c.names.public(cmp.Or(closed, c.runs.Artifacts.Check(ctx)))
+	}
+	return diagnosis
 }
 
 // StoredKey is where [Client.Login] has put a key.

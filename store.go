@@ -132,6 +132,7 @@ type Origin struct {
 	Run, RunName, Sweep string
 	Code                Code
 	Command             string            // RunSpec.Command or Entry
+	Failure             string            // such as "exit status 3", if the command is known not to have succeeded
 	Params, Args        map[string]string // Trial.Env and RunSpec.Args
 	Provider, GPU       string
 	GPUCount            int
@@ -141,7 +142,7 @@ type Origin struct {
 
 func newOrigin(o artifact.Origin) Origin {
 	return Origin{
-		Run: o.Run, RunName: o.RunName, Sweep: o.Sweep, Code: Code{Snapshot: o.Snapshot, Commit: o.Commit, Dirty: o.Dirty}, Command: o.Command,
+		Run: o.Run, RunName: o.RunName, Sweep: o.Sweep, Code: Code{Snapshot: o.Snapshot, Commit: o.Commit, Dirty: o.Dirty}, Command: o.Command, Failure: o.Failure,
 		Params: o.Params, Args: o.Args, Provider: o.Provider, GPU: o.GPU, GPUCount: o.GPUCount, Spent: usd(o.Spent), Metrics: o.Metrics,
 	}
 }

@@ -106,6 +106,7 @@ type originJSON struct {
 	Commit   string             `json:"commit,omitempty"`
 	Dirty    bool               `json:"dirty"`
 	Command  string             `json:"command"`
+	Failure  string             `json:"failure,omitempty"`
 	Params   map[string]string  `json:"params,omitempty"`
 	Args     map[string]string  `json:"args,omitempty"`
 	Provider string             `json:"provider"`
@@ -118,7 +119,7 @@ type originJSON struct {
 func newOriginJSON(o gpudev.Origin) originJSON {
 	return originJSON{
 		Run: o.Run, RunName: o.RunName, Sweep: o.Sweep, Snapshot: o.Code.Snapshot, Commit: o.Code.Commit, Dirty: o.Code.Dirty,
-		Command: o.Command, Params: o.Params, Args: o.Args,
+		Command: o.Command, Failure: o.Failure, Params: o.Params, Args: o.Args,
 		Provider: o.Provider, GPU: o.GPU, GPUCount: o.GPUCount, Spent: o.Spent, Metrics: o.Metrics,
 	}
 }
@@ -137,7 +138,7 @@ func (o originJSON) facts() [][]string {
 		machine = formatGPUs(o.GPU, o.GPUCount, false) + " on " + machine
 	}
 	return slices.DeleteFunc([][]string{
-		{"Run:", run}, {"Sweep:", o.Sweep}, {"Command:", o.Command}, {"Snapshot:", o.Snapshot}, {"Commit:", commit},
+		{"Run:", run}, {"Sweep:", o.Sweep}, {"Command:", o.Command}, {"Failed:", o.Failure}, {"Snapshot:", o.Snapshot}, {"Commit:", commit},
 		{"Variables:", formatPairs(o.Params, quoteWord)}, {"Arguments:", formatPairs(o.Args, quoteWord)},
 		{"Machine:", machine}, {"Spent:", o.Spent.String()}, {"Metrics:", formatMetrics(o.Metrics)},
 	}, func(fact []string) bool { return fact[1] == "" })

@@ -31,7 +31,7 @@ func (a *app) storageCommand() *cobra.Command {
 }
 
 func (a *app) storageListCommand() *cobra.Command {
-	shown := listing{header: "NAME\tFILES\tSIZE\tSTORED", none: "Nothing is stored."}
+	shown := listing{header: "NAME\tFILES\tSIZE\tCHANGED", none: "Nothing is stored."}
 	cmd := &cobra.Command{
 		Use:     "ls [NAME]",
 		Aliases: []string{"list"},
@@ -56,11 +56,11 @@ type storedRow struct {
 	IsDir     bool      `json:"is_dir"`
 	Size      int64     `json:"size_bytes"`
 	FileCount int       `json:"file_count"`
-	StoredAt  time.Time `json:"stored_at,omitzero"`
+	ChangedAt time.Time `json:"changed_at,omitzero"`
 }
 
 func newStoredRow(file gpudev.StoredFile) storedRow {
-	return storedRow{Name: file.Name, IsDir: file.IsDir, Size: file.Size, FileCount: file.FileCount, StoredAt: file.ModTime}
+	return storedRow{Name: file.Name, IsDir: file.IsDir, Size: file.Size, FileCount: file.FileCount, ChangedAt: file.ModTime}
 }
 
 func (r storedRow) label() string {
@@ -71,7 +71,7 @@ func (r storedRow) label() string {
 }
 
 func (r storedRow) cells() []string {
-	return []string{r.label(), strconv.Itoa(r.FileCount), human.Bytes(r.Size), formatAge(r.StoredAt)}
+	return []string{r.label(), strconv.Itoa(r.FileCount), human.Bytes(r.Size), formatAge(r.ChangedAt)}
 }
 
 func (a *app) storagePutCommand() *cobra.Command {
@@ -115,6 +115,9 @@ A folder's contents land in LOCAL.
 		Example: "  gpudev storage get cifar\n  gpudev storage get runs/run-k4t9/out/best.pt model.pt",
 		Args:    takes(1, 2),
 		RunE: func(cmd *cobra.Command, args []string) error {
+			if optional(args, 1) == "-" {
+				return usagef("storage get does not write to stdout; give a path, or ./- for a file of that name")
+			}
 			client, err := a.open()
 			if err != nil {
 				return err

@@ -6,6 +6,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/gpudev-go/gpudev/internal/testkit/s3server"
 )
 
 func TestFilesArePutListedGotAndDeleted(t *testing.T) {
@@ -54,12 +56,21 @@ func TestPutDropsStoredFilesOnlyWithForce(t *testing.T) {
 	require.Equal(t, []string{"data/b"}, u.column("name", "storage", "ls", "data"))
 }
 
-func TestWhoamiShowsTheBucket(t *testing.T) {
-	u := newUser(t)
+func TestWhoamiTriesTheBucket(t *testing.T) {
+	u, bucket := newUser(t), s3server.Start(t)
 	require.NotContains(t, u.ok("whoami").stdout, "Bucket")
-	u.Env = append(u.Env, "GPUDEV_STORE=s3://team/lab")
-	require.Contains(t, u.ok("whoami").stdout, "Bucket (by GPUDEV_STORE):\n  s3://team/lab\n")
-	require.Subset(t, decode[record](t, u.ok("whoami", "--json").stdout), record{"store": "s3://team/lab"})
+	u.Env = append(append(u.Env, bucket.Env...), "GPUDEV_STORE="+bucket.Location)
+	require.Contains(t, u.ok("whoami").stdout, "Bucket (by GPUDEV_STORE):\n  ✓ "+bucket.Location+"\n")
+	require.Subset(t, decode[record](t, u.ok("whoami", "--json").stdout), record{"store": bucket.Location})
+	u.Env = append(u.Env, "AWS_SECRET_ACCESS_KEY=wrong")
+	require.Contains(t, u.exits(1, "whoami").stdout, "AWS_SECRET_ACCESS_KEY")
+}
+
+func TestAModelShowsThatItsRunFailed(t *testing.T) {
+	u := newUser(t)
+	u.exits(3, "run", "--name", "broken", "--output", "w", "echo 1 > w; exit 3")
+	u.ok("model", "publish", "m", "--run", "broken", "w")
+	require.Regexp(t, `Failed: +exit status 3`, u.ok("model", "show", "m").stdout)
 }
 
 func TestAStoreThatIsNoBucketIsNamed(t *testing.T) {

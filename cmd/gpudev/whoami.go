@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"fmt"
 	"io"
-	"os"
 	"runtime"
 	"runtime/debug"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -20,8 +20,8 @@ func (a *app) whoamiCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "whoami",
 		Short: "Show the providers, identity, keys and state folder, and what is wrong",
-		Long: `Try each enabled provider's credentials, and show the SSH keys and the state folder.
-It spends nothing. The exit status is 1 if a provider cannot be used.`,
+		Long: `Try each enabled provider's credentials and the bucket's, and show the SSH keys and the state folder.
+It spends nothing. The exit status is 1 if one of them cannot be used.`,
 		Args: takes(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			client, err := a.open()
@@ -29,16 +29,13 @@ It spends nothing. The exit status is 1 if a provider cannot be used.`,
 				return err
 			}
 			who := newIdentity(client.Diagnose(cmd.Context()), a.chosenBy)
-			who.Store = strings.TrimSpace(os.Getenv(storeVariable))
 			if asJSON {
 				err = writeJSON(a.stdout, who)
 			} else {
 				_, err = io.WriteString(a.stdout, who.String())
 			}
-			for _, provider := range who.Providers {
-				if provider.Error != "" && err == nil {
-					err = silentExit(exitFailure)
-				}
+			if err == nil && (who.StoreError != "" || slices.ContainsFunc(who.Providers, func(p providerIdentity) bool { return p.Error != "" })) {
+				err = silentExit(exitFailure)
 			}
 			return err
 		},
@@ -48,11 +45,12 @@ It spends nothing. The exit status is 1 if a provider cannot be used.`,
 }
 
 type identity struct {
-	Providers []providerIdentity `json:"providers"`
-	ChosenBy  string             `json:"chosen_by"`
-	Keys      []string           `json:"keys"`
-	StateDir  string             `json:"state_dir"`
-	Store     string             `json:"store,omitzero"`
+	Providers  []providerIdentity `json:"providers"`
+	ChosenBy   string             `json:"chosen_by"`
+	Keys       []string           `json:"keys"`
+	StateDir   string             `json:"state_dir"`
+	Store      string             `json:"store,omitzero"`
+	StoreError string             `json:"store_error,omitzero"`
 }
 
 type providerIdentity struct {
@@ -62,7 +60,10 @@ type providerIdentity struct {
 }
 
 func newIdentity(diagnosis gpudev.Diagnosis, chosenBy string) identity {
-	who := identity{ChosenBy: chosenBy, Keys: append([]string{}, diagnosis.Keys...), StateDir: diagnosis.StateDir}
+	who := identity{ChosenBy: chosenBy, Keys: append([]string{}, diagnosis.Keys...), StateDir: diagnosis.StateDir, Store: diagnosis.Store}
+	if diagnosis.StoreErr != nil {
+		who.StoreError = diagnosis.StoreErr.Error()
+	}
 	for _, found := range diagnosis.Providers {
 		provider := providerIdentity{Name: found.Name, Identity: found.Identity}
 		if found.Err != nil {
@@ -76,11 +77,7 @@ func newIdentity(diagnosis gpudev.Diagnosis, chosenBy string) identity {
 func (who identity) String() string {
 	lines := []string{"Providers (by " + who.ChosenBy + "):"}
 	for _, provider := range who.Providers {
-		mark := "✓"
-		if provider.Error != "" {
-			mark = "✗"
-		}
-		lines = append(lines, fmt.Sprintf("  %s %s: %s", mark, provider.Name, human.Line(cmp.Or(provider.Error, provider.Identity, "ready"))))
+		lines = append(lines, fmt.Sprintf("  %s %s: %s", verdict(provider.Error), provider.Name, human.Line(cmp.Or(provider.Error, provider.Identity, "ready"))))
 	}
 	lines = append(lines, "SSH keys:")
 	for _, key := range who.Keys {
@@ -90,9 +87,16 @@ func (who identity) String() string {
 		lines = append(lines, "  none in ssh-agent or ~/.ssh; except on OSDC, gpudev's own key is enough")
 	}
 	if who.Store != "" {
-		lines = append(lines, "Bucket (by "+storeVariable+"):", "  "+human.Line(who.Store))
+		lines = append(lines, "Bucket (by "+storeVariable+"):", "  "+verdict(who.StoreError)+" "+human.Line(cmp.Or(who.StoreError, who.Store)))
 	}
 	return strings.Join(append(lines, "State folder:", "  "+human.Line(who.StateDir), ""), "\n")
+}
+
+func verdict(problem string) string {
+	if problem != "" {
+		return "✗"
+	}
+	return "✓"
 }
 
 func (a *app) versionCommand() *cobra.Command {

@@ -14,17 +14,17 @@ import (
 // explainOthers says why versions that have scores, oldest first, are not in a run's ranking.
 func (l Library) explainOthers(record *runstore.Record, others []Scored) {
 	const mostNotices = 3
-	recipe, told := runner.RecipeOf(record), map[string]bool{}
+	recipe, told, notices := runner.RecipeOf(record), map[string]bool{}, 0
 	for _, other := range slices.Backward(others) {
 		id := other.Recipe.ID()
-		if told[id] || len(told) == mostNotices {
+		if told[other.Model()] || notices == mostNotices {
 			continue
 		}
-		told[id] = true
+		notices++
 		var models []string
 		for _, score := range others {
-			if score.Recipe.ID() == id && !slices.Contains(models, score.Model()) {
-				models = append(models, score.Model())
+			if score.Recipe.ID() == id && !told[score.Model()] {
+				models, told[score.Model()] = append(models, score.Model()), true
 			}
 		}
 		what := differences(recipe, other.Recipe, l.changedFiles(record.Plan.Code.Tree, other.Tree))

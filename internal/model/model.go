@@ -6,6 +6,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"strings"
 
 	"golang.org/x/sync/errgroup"
 
@@ -31,6 +32,9 @@ func (l Library) notice(format string, args ...any) { l.Runner.Notice(nil, forma
 func (l Library) List(ctx context.Context, name string) ([]artifact.Version, error) {
 	versionsOf := func(name string) ([]artifact.Version, error) {
 		return l.store().Versions(ctx, artifact.Name{Kind: artifact.Model, Name: name})
+	}
+	if bare, _, numbered := strings.Cut(name, "@"); numbered {
+		return nil, errs.Invalid("%.100q is a version, and a list takes a name", name).Hint("write %.100q, or use {Client.Model}", bare)
 	}
 	if name != "" {
 		versions, err := versionsOf(name)

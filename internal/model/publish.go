@@ -146,6 +146,7 @@ func (l Library) publishStored(ctx context.Context, name artifact.Name, ref, und
 		return artifact.Version{}, errs.Invalid("%s has not ended, or has not been collected", run.Name).Hint("its checkpoint can be fetched meanwhile, as %s/%s in storage", runsName, run.Name)
 	}
 	contents, _ := run.Contents.Sub(under)
+	contents = l.withoutCredentials(contents)
 	if files, _ := contents.Totals(); files == 0 {
 		var all []string
 		for _, file := range filesOf(run.Contents, "") {

@@ -232,3 +232,13 @@ func TestARunIsNotCreditedWithAnEditToItsOutputsInTheStateFolder(t *testing.T) {
 	_, err = u.PublishModel(t.Context(), spec)
 	require.ErrorContains(t, err, "has been changed or removed since "+result.ID)
 }
+
+func TestCredentialsAmongOutputsStayOutOfAModel(t *testing.T) {
+	onBothStores(t, func(t *testing.T, u user) {
+		run := u.run(gpudev.RunSpec{Command: "mkdir -p out/.aws; printf 1 > out/w; echo A=1 | tee out/.env > out/.aws/config", Outputs: []string{"out"}})
+		_, err := u.PublishModel(t.Context(), gpudev.PublishSpec{Name: "m", Run: run.ID, Path: "out"})
+		require.NoError(t, err)
+		assert.Equal(t, files{"w": "1"}, u.get("m"))
+		assert.Contains(t, u.told(), `".env"`)
+	})
+}

@@ -39,3 +39,13 @@ func (l Loose) IsCredential(name string, isFolder bool) bool {
 	info, err := os.Stat(local) // a failure is for whoever copies it to report
 	return err == nil && info.Mode().IsRegular() && holdsSecret(local, info.Size(), sniffData)
 }
+
+// NamesCredential is Loose.IsCredential by the path alone, for files that are not on this computer.
+func NamesCredential(name string, isFolder bool) bool {
+	for ; name != "."; name, isFolder = path.Dir(name), true {
+		if isFolder && isCredentialFolder(name+"/") || !isFolder && isCredential(name) {
+			return true
+		}
+	}
+	return false
+}

@@ -2,6 +2,8 @@ package runner
 
 import (
 	"context"
+	"errors"
+	"io/fs"
 	"maps"
 	"slices"
 	"strings"
@@ -57,7 +59,10 @@ func (r *Runner) planInput(ctx context.Context, name, given string, known runsto
 	if home, err := absolutePath("~"); err == nil && Holds(source, home) != "" || Holds(source, r.store.Root()) != "" {
 		return input, errs.Invalid("%s of {RunSpec.Inputs} holds your home or state folder, where keys are kept", source)
 	}
-	if input, err = r.readInput(ctx, source, known); err != nil {
+	input, err = r.readInput(ctx, source, known)
+	if errors.Is(err, fs.ErrNotExist) && strings.ContainsAny(given, ":@") {
+		return input, errs.Invalid("%s of {RunSpec.Inputs}: %w", name, err).Hint(`for what is stored, write "model:NAME@3" or "storage:NAME"`)
+	} else if err != nil {
 		return input, errs.Invalid("%s of {RunSpec.Inputs}: %w", name, err)
 	}
 	return input, nil

@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"maps"
 	"math"
+	"strconv"
 
+	"github.com/gpudev-go/gpudev/internal/state/runstore"
 	"github.com/gpudev-go/gpudev/internal/store/artifact"
 )
 
@@ -18,6 +20,19 @@ func (r *Run) Origin() *artifact.Origin {
 	return &artifact.Origin{
 		Run: record.ID, RunName: record.Name, Sweep: record.Sweep, Snapshot: plan.Code.Snapshot, Commit: plan.Code.Commit, Dirty: plan.Code.Dirty,
 		Command: cmp.Or(plan.Entry, hide.text(plan.Command)), Params: maps.Clone(record.Params), Args: hide.args(plan.Args),
-		Provider: on.Provider, GPU: on.GPU, GPUCount: on.GPUCount, Spent: info.Spent, Metrics: metrics,
+		Provider: on.Provider, GPU: on.GPU, GPUCount: on.GPUCount, Spent: info.Spent, Metrics: metrics, Failure: failureOf(record.Outcome),
 	}
+}
+
+// failureOf leaves out the error's own words, which may quote the command's output.
+func failureOf(outcome *runstore.Outcome) string {
+	switch {
+	case outcome == nil:
+		return ""
+	case !outcome.Exited:
+		return "stopped before its end"
+	case outcome.ExitCode != 0:
+		return "exit status " + strconv.Itoa(outcome.ExitCode)
+	}
+	return ""
 }

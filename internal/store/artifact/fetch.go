@@ -91,5 +91,5 @@ func (s *Store) MarkDamaged(ctx context.Context, object string) {
 
 func (s *Store) damaged(file string, piece store.Piece) error {
 	return errs.Errorf("the stored copy of %.200q %w (%s in %v)", file, store.ErrDamaged, piece.Object, s.blobs).
-		Hint("unless it was deleted meanwhile, store it again from its source")
+		Hint("unless it was deleted meanwhile, publish or put its source again, which makes a new version")
 }

@@ -67,6 +67,12 @@ func (s *Store) Presigner() (blob.Presigner, bool) {
 	return presigner, can
 }
 
+// Check makes one request, to see that the store can be read.
+func (s *Store) Check(ctx context.Context) error {
+	_, err := s.blobs.List(ctx, "pins/")
+	return err
+}
+
 // Close ends a bucket's idle connections. The store stays usable.
 func (s *Store) Close() {
 	if closer, has := s.blobs.(io.Closer); has {

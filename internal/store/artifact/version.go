@@ -51,6 +51,7 @@ type Origin struct {
 	Commit   string             `json:"commit,omitempty"`
 	Dirty    bool               `json:"dirty,omitzero"`
 	Command  string             `json:"command,omitempty"` // or the entry
+	Failure  string             `json:"failure,omitempty"` // how the command ended, unless with status 0
 	Params   map[string]string  `json:"params,omitempty"`
 	Args     map[string]string  `json:"args,omitempty"`
 	Provider string             `json:"provider,omitempty"`

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"regexp"
+	"strings"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -60,6 +61,9 @@ func (b *Bucket) connect(ctx context.Context) (*connection, error) {
 		o.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired
 		o.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenRequired
 	})
+	if endpoint := aws.ToString(c.s3.Options().BaseEndpoint); endpoint != "" && !strings.Contains(endpoint, "://") {
+		return nil, errs.Invalid("the endpoint of %s has no scheme", b).Hint("start AWS_ENDPOINT_URL_S3 with https:// or http://")
+	}
 	b.current = c
 	return c, nil
 }
