@@ -7,13 +7,16 @@ import (
 	"maps"
 	"math"
 	"os"
+	"path"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/event"
 	"github.com/gpudev-go/gpudev/internal/base/money"
 	"github.com/gpudev-go/gpudev/internal/checkpoint"
+	"github.com/gpudev-go/gpudev/internal/remote/filesync"
 	"github.com/gpudev-go/gpudev/internal/runner/pyjson"
 	"github.com/gpudev-go/gpudev/internal/runner/runscript"
 	"github.com/gpudev-go/gpudev/internal/runner/staging"
@@ -133,7 +136,8 @@ func (s stagedFiles) adopt(ctx context.Context, origin *artifact.Origin, notify 
 func (s stagedFiles) outputs() (store.Tree, error) {
 	marker := s.Marker
 	entries := slices.DeleteFunc(slices.Clone(s.Outputs), func(entry store.Entry) bool {
-		return !IsOutput(runstore.Plan{Outputs: marker.Outputs}, entry.Path) || IsOutput(runstore.Plan{Checkpoint: marker.Checkpoint}, entry.Path)
+		_, saved := cutFolder(entry.Path, marker.Checkpoint)
+		return saved || !slices.ContainsFunc(marker.Outputs, func(output string) bool { return takesIn(output, entry.Path) })
 	})
 	if len(s.Missing) > 0 && len(s.Rescued) > 0 {
 		rescued := artifact.Contents{Tree: s.Rescued}.Under(rescueFolder(marker.Origin.Run))
@@ -144,6 +148,21 @@ func (s stagedFiles) outputs() (store.Tree, error) {
 		return nil, errs.Errorf("the list of its outputs %w: %v", store.ErrDamaged, err)
 	}
 	return tree, nil
+}
+
+// takesIn splits an output as it was split for the machine.
+func takesIn(output, name string) bool {
+	folder, pattern := splitPattern(output)
+	rest, under := cutFolder(name, path.Clean(folder))
+	return under && filesync.Selects(pattern, rest)
+}
+
+// cutFolder is inside for a machine's paths, which need not be valid on this computer.
+func cutFolder(name, folder string) (rest string, under bool) {
+	if folder == "." {
+		return name, true
+	}
+	return strings.CutPrefix(name+"/", folder+"/")
 }
 
 func (s stagedFiles) adoptOutputs(ctx context.Context, origin *artifact.Origin) error {

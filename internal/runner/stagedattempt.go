@@ -112,6 +112,15 @@ func (d *driver) offerStaging(ctx context.Context) (program string, until time.T
 	return area.Offer(ctx, presigner, request)
 }
 
+// stageOnDisk adds what staging must heed on a disk.
+func (d *driver) stageOnDisk(config *runscript.Config) {
+	if plan := d.record.Plan; config.Staging != "" && d.record.Current().Kept == runstore.OnDisk {
+		config.ForgetStaged = true
+		// Without a CollectWithin, keptWait is all of the margin that this machine may spend.
+		config.CutStaging = plan.Machine.MaxSpend > 0 && plan.CollectWithin == 0
+	}
+}
+
 // collectStaged collects the run from its bucket, if its machine has confirmed that all is there. An error leaves it uncollected.
 func (d *driver) collectStaged(ctx context.Context) error {
 	if !mayBeStaged(&d.record) {
@@ -171,7 +180,13 @@ func (d *driver) takeStaged(ctx context.Context) error {
 	d.noteStagedProblems(left)
 	d.record.InBucket = d.record.InBucket || len(left.Outputs)+len(left.Rescued)+len(left.Checkpoint) > 0
 	d.record.Collected, d.record.OutputsLost, d.record.OutputsLocal = true, false, false
-	return d.save()
+	if err := d.save(); err != nil {
+		return err
+	}
+	if d.machine != nil && d.machine.Err() == nil {
+		d.forgetKept(ctx) // its keeper may not get to it before the release
+	}
+	return nil
 }
 
 // cutByPreemption holds for a command that a signal ended as its machine was taken back. A restart goes on from its checkpoint.

@@ -183,6 +183,7 @@ func (d *driver) jobConfig(staging string) runscript.Config {
 	}
 	if attempt.Kept != "" {
 		config.Keep, config.CollectWithin = d.keep(len(d.record.Attempts)), keptWait(&d.record)
+		d.stageOnDisk(&config)
 	}
 	return config
 }

@@ -126,6 +126,7 @@ type cloud struct {
 	billing     func() []string
 	stopBooting func()
 	detaches    bool
+	restart     func(id string)
 }
 
 var clouds = map[string]func(*testing.T) cloud{
@@ -140,7 +141,7 @@ var clouds = map[string]func(*testing.T) cloud{
 					}
 				}
 			})
-		}, true}
+		}, true, c.Restart}
 	},
 	"vastai": func(t *testing.T) cloud {
 		c := vastaitest.New(t)
@@ -150,11 +151,11 @@ var clouds = map[string]func(*testing.T) cloud{
 					b.Offers[i].Fault = vastaitest.EndlessLoading
 				}
 			})
-		}, true}
+		}, true, c.Bounce}
 	},
 	"hotaisle": func(t *testing.T) cloud {
 		c := hotaisletest.New(t)
-		return cloud{c.Env(), c.Billing, func() { c.Set(func(b *hotaisletest.Behaviour) { b.Duds = 1 }) }, false}
+		return cloud{c.Env(), c.Billing, func() { c.Set(func(b *hotaisletest.Behaviour) { b.Duds = 1 }) }, false, nil}
 	},
 }
 

@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"encoding/json"
 	"hash/crc32"
+	"io"
 	"io/fs"
 	"math"
 	"net/http"
@@ -289,4 +290,30 @@ func TestAStagedRunIsNotGivenUpWhileItsBucketRefuses(t *testing.T) {
 	result, err := o.run().Result(t.Context())
 	require.NoError(t, err)
 	assert.JSONEq(t, "42", string(result.Value))
+}
+
+func TestAContainerThatRestartsWhileItStagesWaitsForAClientByTheUsualRule(t *testing.T) {
+	var sending atomic.Bool
+	bucket := s3server.Start(t).Through(t, func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		if fromMachine(r) && strings.HasSuffix(r.URL.Path, "/manifest") {
+			_, _ = io.Copy(io.Discard, r.Body)
+			sending.Store(true)
+			<-r.Context().Done()
+			return
+		}
+		next.ServeHTTP(w, r)
+	})
+	o := newOrphan(t, "vastai", bucket, work{Outputs: []string{"model.pt"}, Command: `echo w >model.pt`})
+	o.proceed()
+	eventually(t, "the upload", sending.Load)
+	o.cloud.restart(o.sandbox.ID())
+	var err error
+	o.sandbox, err = o.client(o.stateDir).Get(t.Context(), o.sandbox.ID())
+	require.NoError(t, err)
+	assert.InDelta(t, 3300, o.awaitWait(), 301)
+
+	_, err = o.run().Wait(t.Context())
+	require.NoError(t, err)
+	assert.Equal(t, folders.Content{"model.pt": "w\n"}, o.stored())
+	assert.Empty(t, o.cloud.billing())
 }

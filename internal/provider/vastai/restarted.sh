@@ -3,7 +3,7 @@
 # Runs when the container starts again, with its files and without its processes, so that it does not idle until its deadline.
 # Arguments: the run folder, and the mark of a bid that is of no more use. $idle is the seconds to wait for a client.
 cd "$1" || exit
-release() { [ -e release-at ] || echo $(($(date +%s) + idle)) >release-at; }
+release() { [ -e release-at ] || echo $(($(date +%s) + $1)) >release-at; }
 exited() {
 	set -- "$1"/exit.*
 	[ -e "$1" ]
@@ -24,10 +24,12 @@ for job in jobs/*; do
 	wanted=1
 	if exited "$job"; then
 		[ ! -d "runs/${job#*/}" ] || stop_sparing "$job" &
+		# Its keeper may have been sending the outputs to a bucket, which comes before it sets the time.
+		if [ "$job" = jobs/run ] && read -r seconds <run/collect-in && [ -n "$seconds" ]; then release "$seconds"; fi
 	elif grep -qsF -f "$job/token" /proc/[0-9]*/cmdline; then
 		: # a client was quicker than this script, and has just started it
 	elif [ "$job" = jobs/run ]; then
-		release
+		release "$idle"
 	else
 		# The machine may have other uses, so it ends only if its owner is gone.
 		true >"$job/waited"
@@ -35,5 +37,5 @@ for job in jobs/*; do
 done
 if [ "$bid" = true ] && [ -z "$wanted" ]; then
 	true >"$2"
-	release
+	release "$idle"
 fi

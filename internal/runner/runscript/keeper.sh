@@ -69,10 +69,16 @@ release_in() {
 		{ echo "$at" 1<>run/release && ln run/release release-at; } || (set -C && echo "$at" >release-at) || sleep 1
 	done
 }
+# Sets collect_in, after a command of $1 seconds. The note outlives a restart of the container.
+note_wait() {
+	collect_in=$collect
+	[ "$collect" != 0 ] || collect_in=$(($1 > 3600 ? $1 : 3600))
+	printf '%-15s\n' "$collect_in" 1<>run/collect-in
+}
 schedule_release() {
-	[ -n "$collect" ] || return 0
-	[ "$collect" != 0 ] || collect=$((ended - began > 3600 ? ended - began : 3600))
-	release_in "$collect"
+	[ -n "$collect_in" ] || return 0
+	! "$cut_staging" || collect_in=$((ended + collect_in - $(date +%s)))
+	release_in "$collect_in"
 }
 # On a shared machine, nothing else reads this folder's release-at.
 stop_sparing() {
@@ -107,6 +113,7 @@ watch() {
 	while ! exited && get run/pid && alive "$value"; do sleep 1; done
 	[ -e run/ended ] || true >run/ended
 	ended=$(date +%s)
+	note_wait $((ended - began))
 	# shellcheck disable=SC2086 # process ids
 	kill -KILL $timers
 	[ ! -L "$job" ] || note_clear
@@ -115,7 +122,12 @@ watch() {
 		wait "$copier"
 		[ ! -d "$keep" ] || keep_end
 	fi
-	if stage; then release_in 0; else schedule_release; fi
+	if stage; then
+		forget_attempts
+		release_in 0
+	else
+		schedule_release
+	fi
 	[ ! -L "$job" ] || stop_sparing
 }
 
@@ -127,6 +139,7 @@ meter=traffic
 echo 0 >run/release
 echo 0 >run/hold
 echo >>run/stop-in
+note_wait 0
 find_boot
 echo "$boot" >run/boot
 true >run/started

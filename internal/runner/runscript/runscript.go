@@ -5,6 +5,7 @@ package runscript
 
 import (
 	_ "embed"
+	"fmt"
 	"math"
 	"strconv"
 	"strings"
@@ -56,6 +57,7 @@ var (
 //	boot, beat, restarted     which start of the machine ran the job; stamps: the keeper lives; a restart ended the job
 //	stop-in                   the last StopIn
 //	release, hold             room for release-at, for the keeper and for Hold
+//	collect-in                the seconds to wait for collection, for whoever finds the keeper gone; blank: until the deadline
 //	staging-beat, unstaged    a stamp: Config.Staging has made progress; why it failed
 //	python/                   see python.go
 //	heartbeat                 a stamp, only in a kept or recovered folder
@@ -87,6 +89,10 @@ type Config struct {
 	// Staging is a Python program of one line, or "". If no Hold follows the command's end, it is run in the
 	// working folder, with the run folder as its argument. Its success releases the machine at once.
 	Staging string
+	// CutStaging has a positive CollectWithin count from the command's end, and end a Staging that takes longer.
+	CutStaging bool
+	// ForgetStaged has Staging's success remove Keep. If that is NAME-3, NAME-2 and NAME-1 go too.
+	ForgetStaged bool
 }
 
 // Job is the script that runs the command, and starts its keeper.
@@ -106,7 +112,8 @@ func Job(runDir string, config Config) string {
 	if config.Margin > 0 && config.Paid > 0 {
 		budget += " " + seconds(config.Paid)
 	}
-	keeper := remote.SurveyScript() + shell.Compact(runningScript+keepScript+stageScript+keeperScript)
+	staging := fmt.Sprintf("cut_staging=%t forget_staged=%t\nforget() (\n%s)\n", config.CutStaging, config.ForgetStaged, forgetScript) + stageScript
+	keeper := remote.SurveyScript() + shell.Compact(runningScript+keepScript+staging+keeperScript)
 	arguments := shell.Join(runDir, config.Checkpoint, config.Command, launcher,
 		keeper, stopper(), stopIn, seconds(config.Grace), collectWithin, config.Keep, budget) + " " + shell.Join(forPrintf(files)...)
 	// On one line, or the shell's errors would put the user's command hundreds of lines down.

@@ -50,3 +50,19 @@ func TestStagingDecidesTheRelease(t *testing.T) {
 		assert.Greater(t, claimed.untilRelease(), 2*time.Hour)
 	})
 }
+
+func TestStagingThatMayBeCutEndsWithTheWaitAndKeepsTheCopies(t *testing.T) {
+	testkit.Program(t, "python3")
+	onEachShell(t, func(t *testing.T, server *sshd.Server) {
+		slow, quick := newRig(t, server), newRig(t, server)
+		if slow.sh("command -v python3; :") == "" {
+			t.Skip("this machine has no Python")
+		}
+		quick.sh("mkdir -p kept/quick-1/run kept/other-1")
+		slow.start(Config{Command: "true", Keep: "kept/slow-1", CollectWithin: 7 * time.Second, CutStaging: true, ForgetStaged: true, Staging: "import time; time.sleep(3600)"})
+		quick.start(Config{Command: "true", Keep: "kept/quick-2", CollectWithin: time.Hour, CutStaging: true, ForgetStaged: true, Staging: "pass"})
+		assert.LessOrEqual(t, slow.untilRelease(), time.Second)
+		assert.LessOrEqual(t, quick.untilRelease(), time.Second)
+		assert.Equal(t, "other-1\nslow-1\n", slow.sh("ls kept"))
+	})
+}

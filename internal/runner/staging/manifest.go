@@ -29,7 +29,7 @@ type Left struct {
 	LogCut, Oversized bool
 	Missing           []string // those of Marker.Outputs that matched nothing
 
-	// Paths are from the working folder. The trees hold only files.
+	// Paths are from the working folder. Only Outputs has folders.
 	Outputs, Rescued, Events store.Tree
 	// Checkpoint has the files of Saves that are no links. Their paths are from the checkpoint folder.
 	Checkpoint store.Tree
@@ -44,6 +44,7 @@ type manifest struct {
 	LogCut    bool              `json:"log_cut"`
 	Oversized bool              `json:"oversized"`
 	Missing   []int             `json:"missing"`
+	Folders   [][]byte          `json:"folders"` // among the outputs
 	Reports   map[string]string `json:"reports"`
 	Now       int64             `json:"now"`
 	Saves     []listedSave      `json:"saves"`
@@ -98,7 +99,7 @@ func (l *Left) parse(text []byte, slots []string) (err error) {
 	for name, tree := range map[string]*store.Tree{
 		"outputs": &l.Outputs, "rescued": &l.Rescued, "events": &l.Events, "checkpoint": &l.Checkpoint, "logs": &logs, "order": &order, "values": &values,
 	} {
-		report, err := direct.ParseReport([]byte(m.Reports[name]), slots, nil)
+		report, err := direct.ParseReport([]byte(m.Reports[name]), slots)
 		if err != nil {
 			return err
 		}
@@ -106,6 +107,12 @@ func (l *Left) parse(text []byte, slots []string) (err error) {
 			return errs.Errorf("it lacks %.200q", report.Changed[0])
 		}
 		*tree = slices.DeleteFunc(report.Tree, func(entry store.Entry) bool { return entry.Mode.IsDir() })
+	}
+	for _, folder := range m.Folders {
+		l.Outputs = append(l.Outputs, store.Entry{Path: string(folder), Mode: fs.ModeDir | 0o755})
+	}
+	if _, err := direct.WithFolders(l.Outputs); err != nil {
+		return err
 	}
 	for _, entry := range slices.Concat(logs, order, values) {
 		l.Job[runscript.File(entry.Path)] = entry

@@ -10,7 +10,9 @@ import (
 	"errors"
 	"fmt"
 	"time"
+	"unicode/utf8"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/runner/mask"
 	"github.com/gpudev-go/gpudev/internal/runner/runscript"
 	"github.com/gpudev-go/gpudev/internal/store/blob"
@@ -70,6 +72,12 @@ type order struct {
 
 // Offer marks the area, and returns a runscript.Config.Staging that can write to it until a time. That holds secrets.
 func (a Area) Offer(ctx context.Context, bucket blob.Presigner, request Request) (program string, until time.Time, _ error) {
+	// JSON would mend it, and a client would then drop what was sent under the real name.
+	for _, name := range append([]string{request.Marker.Checkpoint}, request.Marker.Outputs...) {
+		if !utf8.ValidString(name) {
+			return "", until, errs.Invalid("the name %.200q is not UTF-8", name)
+		}
+	}
 	if err := a.mark(ctx, request.Marker); err != nil {
 		return "", until, err
 	}

@@ -95,9 +95,12 @@ func (r *rig) text(entry store.Entry) string {
 	return string(text)
 }
 
+// pathsOf leaves folders out.
 func pathsOf(tree store.Tree) (paths []string) {
 	for _, entry := range tree {
-		paths = append(paths, entry.Path)
+		if !entry.Mode.IsDir() {
+			paths = append(paths, entry.Path)
+		}
 	}
 	return paths
 }
@@ -105,12 +108,12 @@ func pathsOf(tree store.Tree) (paths []string) {
 func under(folder, pattern string) []Output { return []Output{{[]byte(folder), []byte(pattern)}} }
 
 func TestAMachineSelectsWhatAClientWould(t *testing.T) {
-	names := []string{".a.pt", "a.pt", "a/b/c.pt", "a/z", "ax", "bx", "run[1]/f", "step-1/x", "step-10/x", "x-y", "é.pt"}
+	names := []string{".a.pt", "a.pt", "a/b/c.pt", "a/z", "ax", "bx", "run[1]/f", "step-1/x", "step-10/x", "x-y", `x\y/f`, "é.pt"}
 	files := folders.Content{}
 	for _, name := range names {
 		files[name] = name
 	}
-	for _, pattern := range []string{"*.pt", "?.pt", "**/*.pt", "a/**", "a/**/**/z", "step-?/", "[!a]x", "[^b-z]x", "[z-a]x", `x[\-]y`, "run[1]/*", `run\[1]/*`, "*.bin"} {
+	for _, pattern := range []string{"*.pt", "?.pt", "**/*.pt", "a/**", "a/**/**/z", "step-?/", "[!a]x", "[^b-z]x", "[z-a]x", `x[\-]y`, "run[1]/*", `run\[1]/*`, `x\y/*`, `x\\y/*`, "*/f", "*.bin"} {
 		t.Run(pattern, func(t *testing.T) {
 			t.Parallel()
 			var want []string
@@ -198,16 +201,25 @@ func TestAManifestThatIsNotValidIsDamaged(t *testing.T) {
 	text, err := blob.ReadAll(t.Context(), r.Blobs, r.manifest(), maxManifestSize)
 	require.NoError(t, err)
 	for name, change := range map[string][2]string{
-		"cut off":         {`]}`, `]`},
-		"no status":       {`"outcome":"0"`, `"outcome":""`},
-		"a link outside":  {`"link":"czE="`, `"link":"Li4="`},
-		"a path outside":  {`czEvdw==`, `Li4vdw==`},
-		"a foreign slot":  {`\"slot\":`, `\"slot\":999`},
-		"a report absent": {`"rescued":`, `"other":`},
+		"cut off":          {`]}`, `]`},
+		"no status":        {`"outcome":"0"`, `"outcome":""`},
+		"a link outside":   {`"link":"czE="`, `"link":"Li4="`},
+		"a path outside":   {`czEvdw==`, `Li4vdw==`},
+		"a folder outside": {`"folders":[]`, `"folders":["Li4="]`},
+		"a foreign slot":   {`\"slot\":`, `\"slot\":999`},
+		"a report absent":  {`"rescued":`, `"other":`},
 	} {
 		require.Contains(t, string(text), change[0], name)
 		require.NoError(t, r.Blobs.Put(t.Context(), r.manifest(), []byte(strings.ReplaceAll(string(text), change[0], change[1]))))
 		_, err := r.Read(t.Context())
 		assert.ErrorIs(t, err, store.ErrDamaged, name)
+	}
+}
+
+func TestNothingIsOfferedForANameThatTheMarkerWouldChange(t *testing.T) {
+	r := newRig(t, nil)
+	for _, marker := range []Marker{{Outputs: []string{"out", "caf\xe9/*.pt"}}, {Checkpoint: "caf\xe9"}} {
+		_, _, err := r.Offer(t.Context(), r, Request{Marker: marker})
+		assert.ErrorContains(t, err, "not UTF-8")
 	}
 }

@@ -36,10 +36,10 @@ func file(path string, size int, piece string) string {
 	return fmt.Sprintf(format, base64.StdEncoding.EncodeToString([]byte(path)), size, hash(piece))
 }
 
-func TestAReportsPiecesAreFoundInItsSlotsOrAmongTheKnown(t *testing.T) {
-	old := store.Piece{Object: "earlier", Offset: 9, Size: 3, Hash: hash("old")}
-	text := object(1, "first", "new") + file("sub/\xff", 3, "new") + file("b", 3, "old") + `{"changed":"Yw=="}` + "\n" + end
-	report, err := direct.ParseReport([]byte(text), []string{"zero", "one"}, map[store.Hash]store.Piece{old.Hash: old})
+func TestAReportsPiecesAreFoundInItsSlots(t *testing.T) {
+	old := store.Piece{Object: "zero", Size: 3, Hash: hash("old")}
+	text := object(0, "old") + object(1, "first", "new") + file("sub/\xff", 3, "new") + file("b", 3, "old") + `{"changed":"Yw=="}` + "\n" + end
+	report, err := direct.ParseReport([]byte(text), []string{"zero", "one"})
 	require.NoError(t, err)
 	fresh := store.Piece{Object: "one", Offset: 5, Size: 3, Hash: hash("new")}
 	assert.Equal(t, direct.Report{Changed: []string{"c"}, Tree: store.Tree{
@@ -67,7 +67,7 @@ func TestAReportThatIsNotWholeAndSoundIsRefused(t *testing.T) {
 		"a path twice":         sent + file("a", 3, "new") + file("a", 3, "new") + end,
 		"a file inside a file": sent + file("a", 3, "new") + file("a/b/c", 3, "new") + end,
 	} {
-		_, err := direct.ParseReport([]byte(text), []string{"zero"}, nil)
+		_, err := direct.ParseReport([]byte(text), []string{"zero"})
 		assert.ErrorContains(t, err, "report is not valid", name)
 	}
 }

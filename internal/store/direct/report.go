@@ -57,11 +57,9 @@ type ending struct {
 }
 
 // ParseReport reads the lines that the script's put has emitted. It fails unless they are whole, each
-// path stays inside its folder, and each piece lies in one of the slots or is known.
-func ParseReport(text []byte, slots []string, known map[store.Hash]store.Piece) (Report, error) {
-	pieces := map[store.Hash]store.Piece{}
-	maps.Copy(pieces, known)
-	r := newReceipt(slots, pieces)
+// path stays inside its folder, and each piece lies in one of the slots.
+func ParseReport(text []byte, slots []string) (Report, error) {
+	r := newReceipt(slots, map[store.Hash]store.Piece{})
 	for row := range bytes.Lines(text) {
 		said, err := parseLine(row)
 		if err != nil {

@@ -11,6 +11,7 @@ from typing import Callable, Dict, FrozenSet, Iterator, List, NamedTuple, Option
 ANY_FOLDERS = "**"
 MOST_ENTRIES = 1_000_000
 NOT_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+TEMPORARY = re.compile(rb"\.gpudev-pin-.*|\.gpudev(-[0-9a-f]{8}){3}\.part", re.DOTALL)  # what a transfer may leave
 
 
 class Found(NamedTuple):
@@ -97,7 +98,7 @@ class Walk:
     def __init__(self, root: bytes, links: str, pattern: str = "", prunes: Callable[[bytes], bool] = lambda _: False) -> None:
         self.root, self.links, self.pattern, self.prunes = root, links, Pattern(pattern), prunes
         self.found: List[Found] = []
-        self.matched = False
+        self.folders: List[bytes] = []  # those that match
         self.entries = 0
         info = look(root)
         if info:
@@ -106,20 +107,20 @@ class Walk:
     def visit(self, path: bytes, info: os.stat_result, state: FrozenSet[int], above: Tuple[bytes, ...]) -> None:
         matched = self.pattern.matched(state)
         if stat.S_ISREG(info.st_mode) and matched:
-            self.matched = True
             self.found.append(Found(path, info, b""))
         if not stat.S_ISDIR(info.st_mode):
             return
         real = os.path.realpath(path)
         if any(within(real, folder) for folder in above):
             return  # following it would never end
-        self.matched = self.matched or matched
+        if matched:
+            self.folders.append(path)
         for name in sorted(os.listdir(path)):
             self.entries += 1
             if self.entries > MOST_ENTRIES:
                 raise Unfit(f"{as_text(self.root)} holds over {MOST_ENTRIES} files")
             after = self.pattern.step(state, as_text(name))
-            if after and not name.startswith(b".gpudev-pin-"):
+            if after and not TEMPORARY.fullmatch(name):
                 self.enter(join(path, name), after, (*above, real))
 
     def enter(self, path: bytes, state: FrozenSet[int], above: Tuple[bytes, ...]) -> None:

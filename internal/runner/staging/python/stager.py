@@ -9,7 +9,7 @@ import subprocess
 import sys
 import threading
 import time
-from typing import TYPE_CHECKING, Dict, List, Mapping, NamedTuple, Tuple
+from typing import TYPE_CHECKING, Dict, List, Mapping, NamedTuple, Set
 
 import direct
 from leftovers import Found, Unfit, Walk, as_text, folder_rules, is_log, open_for_writing, versions, within
@@ -55,10 +55,20 @@ class Group(NamedTuple):
         return sum(source.size for source in self.sources)
 
 
-def source_of(path: bytes, info: os.stat_result, log: bool) -> direct.Source:
+class Outputs(NamedTuple):
+    files: List[Found]
+    folders: List[bytes]
+    missing: List[int]  # the indexes of those that match nothing
+
+
+def shallow(path: bytes) -> bytes:
     if path.count(b"/") > DEEPEST:
         raise Unfit(f"a file lies over {DEEPEST} folders deep")
-    return direct.Source(path, info.st_mode & 0o777, info.st_size, info.st_mtime_ns, info.st_ino, log)
+    return path
+
+
+def source_of(path: bytes, info: os.stat_result, log: bool) -> direct.Source:
+    return direct.Source(shallow(path), info.st_mode & 0o777, info.st_size, info.st_mtime_ns, info.st_ino, log)
 
 
 def encode(path: bytes) -> str:
@@ -111,16 +121,17 @@ class Stager:
     def in_checkpoint(self, path: bytes) -> bool:
         return bool(self.checkpoint) and within(self.checkpoint, path)
 
-    def find_outputs(self) -> Tuple[List[Found], List[int]]:
-        """Also returns the indexes of the outputs that match nothing."""
+    def find_outputs(self) -> Outputs:
         found: Dict[bytes, Found] = {}
+        folders: Set[bytes] = set()
         missing, private = [], base64.b64decode(self.order["private"])
         for index, output in enumerate(self.order["outputs"]):
             walk = Walk(base64.b64decode(output["path"]), "follow", as_text(base64.b64decode(output["pattern"])), lambda path: path == private)
             found.update((file.path, file) for file in walk.found if not self.in_checkpoint(file.path))
-            if not walk.matched:
+            folders.update(shallow(folder) for folder in walk.folders if folder != b"." and not self.in_checkpoint(folder))
+            if not walk.found and not walk.folders:
                 missing.append(index)
-        return list(found.values()), missing
+        return Outputs(list(found.values()), sorted(folders), missing)
 
     def find_saves(self) -> List[Found]:
         if not self.checkpoint or not os.path.isdir(self.checkpoint):
@@ -186,10 +197,11 @@ class Stager:
             raise Unfit(f"{as_text(changed[0])} was still changing")
         return "".join(lines)
 
-    def check_at_rest(self, outputs: List[Found], saves: List[Found]) -> None:
+    def check_at_rest(self, outputs: Outputs, saves: List[Found]) -> None:
         """The command may have left a writer behind. A log counts as far as it had got, as for a client."""
-        before, after = ([file for file in files if not is_log(file.path)] for files in (outputs, self.find_outputs()[0]))
-        if versions(before) != versions(after) or versions(saves) != versions(self.find_saves()):
+        now = self.find_outputs()
+        before, after = ([file for file in files if not is_log(file.path)] for files in (outputs.files, now.files))
+        if versions(before) != versions(after) or outputs.folders != now.folders or versions(saves) != versions(self.find_saves()):
             raise Unfit("its outputs were still changing")
         writers = open_for_writing()
         for file in after:
@@ -200,7 +212,7 @@ class Stager:
         order = self.order
         direct.probe(order["slots"][0], "put")
         now, writers = int(time.time() * 10**9), open_for_writing()
-        (outputs, missing), saves = self.find_outputs(), self.find_saves()
+        outputs, saves = self.find_outputs(), self.find_saves()
         self.beat()
         result = self.own(b"run/result")
         oversized = os.path.isfile(result) and os.path.getsize(result) > order["result_limit"]
@@ -209,8 +221,8 @@ class Stager:
             "order": self.masked(b"order", self.run_dir, [JOB + b"order"], []),
             "values": self.masked(b"values", self.run_dir, [b"run/metrics"] + ([] if oversized else [b"run/result"]), order["json_masks"]),
             "events": self.masked(b"events", b".", self.find_events(), order["json_masks"]),
-            "outputs": Group(b".", [source_of(file.path, file.info, is_log(file.path)) for file in outputs]),
-            "rescued": Group(b".", [source_of(file.path, file.info, True) for file in (self.find_rescued(outputs) if missing else [])]),
+            "outputs": Group(b".", [source_of(file.path, file.info, is_log(file.path)) for file in outputs.files]),
+            "rescued": Group(b".", [source_of(file.path, file.info, True) for file in (self.find_rescued(outputs.files) if outputs.missing else [])]),
             "checkpoint": Group(self.checkpoint, [source_of(file.path, file.info, False) for file in saves if not file.link]),
         }
         threading.Thread(target=self.beat_while_busy, daemon=True).start()
@@ -224,7 +236,8 @@ class Stager:
             "outcome": exit_file.rpartition(b"/exit.")[2].decode(),
             "log_cut": os.path.exists(self.own(JOB + b"log-cut")),
             "oversized": oversized,
-            "missing": missing,
+            "missing": outputs.missing,
+            "folders": [encode(folder) for folder in outputs.folders],
             "reports": reports,
             "now": now,
             "saves": [
