@@ -93,7 +93,7 @@ func TestALocalMachineStagesWhatAClientCollects(t *testing.T) {
 	result, err := run.Wait(t.Context())
 	require.NoError(t, err)
 	assert.Equal(t, "runs/"+o.id, result.Stored)
-	assert.Empty(t, o.objects("staging/"))
+	assert.Empty(t, o.staged())
 }
 
 func TestAStagedRunLeavesNoCopyOfItsLogOnItsDisk(t *testing.T) {
@@ -155,5 +155,5 @@ func TestARunThatWasStagedAsItWasPreemptedGoesOnFromItsCheckpoint(t *testing.T) 
 	var log strings.Builder
 	require.NoError(t, run.Log(t.Context(), &log, &log))
 	assert.Equal(t, "first\nsecond\n", log.String())
-	assert.Empty(t, o.objects("staging/"))
+	assert.Empty(t, o.staged())
 }

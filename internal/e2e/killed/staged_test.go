@@ -128,11 +128,11 @@ func (o *orphan) stored() folders.Content {
 	return folders.Read(o.T, dir)
 }
 
-// objects returns those whose keys are under a folder.
-func (o *orphan) objects(prefix string) map[string]string {
+// staged returns the objects of all staging areas.
+func (o *orphan) staged() map[string]string {
 	bucket, err := s3blob.Open(o.bucket.Location)
 	require.NoError(o, err)
-	listed, err := bucket.List(o.Context(), prefix)
+	listed, err := bucket.List(o.Context(), "staging/")
 	require.NoError(o, err)
 	objects := map[string]string{}
 	for _, object := range listed {
@@ -180,7 +180,7 @@ func TestARunWhoseClientWasKilledFillsTheBucketAndEndsItsMachine(t *testing.T) {
 			assert.Empty(t, o.sh(`grep -rlas -D skip -e '`+key+`' -e 'X-Amz-[S]ignature' -e 'import base64, [j]son' /proc/[0-9]*/environ /proc/[0-9]*/cmdline /tmp /var/tmp /run "$HOME"; :`))
 			o.proceed()
 			o.awaitRelease()
-			for key, text := range o.objects("staging/") {
+			for key, text := range o.staged() {
 				assert.NotContains(t, text, token, key)
 				assert.NotContains(t, text, "env-value", key)
 			}
@@ -215,7 +215,7 @@ func TestARunWhoseClientWasKilledFillsTheBucketAndEndsItsMachine(t *testing.T) {
 			assert.Equal(t, "runs/"+o.id, result.Stored)
 			assert.Equal(t, gpudev.RunSucceeded, run.Info().Status)
 			assert.Equal(t, "weights\n", folders.Read(t, outputDir)["out/model"])
-			assert.Empty(t, o.objects("staging/"))
+			assert.Empty(t, o.staged())
 			assert.Equal(t, files, o.stored())
 			assert.Empty(t, o.cloud.billing())
 		})
@@ -264,7 +264,7 @@ func TestAMachineWhoseURLsHaveExpiredWaitsForAClient(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, folders.Content{"model.pt": "w\n"}, o.stored())
 	assert.Empty(t, o.cloud.billing())
-	assert.Empty(t, o.objects("staging/"))
+	assert.Empty(t, o.staged())
 	eventually(t, "the reason", func() bool { return strings.Contains(o.events.String(), "HTTP 403 AccessDenied") })
 	assert.NotContains(t, o.events.String(), "X-Amz")
 }
