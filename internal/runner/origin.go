@@ -15,13 +15,18 @@ func (r *Run) Origin() *artifact.Origin {
 	info := r.Info()
 	record, plan, on := info.Record, info.Record.Plan, info.Hardware
 	hide := envHider{&record}
-	metrics := r.Result().FinalMetrics()
-	maps.DeleteFunc(metrics, func(_ string, value float64) bool { return math.IsNaN(value) || math.IsInf(value, 0) })
 	return &artifact.Origin{
 		Run: record.ID, RunName: record.Name, Sweep: record.Sweep, Snapshot: plan.Code.Snapshot, Commit: plan.Code.Commit, Dirty: plan.Code.Dirty,
 		Command: cmp.Or(plan.Entry, hide.text(plan.Command)), Params: maps.Clone(record.Params), Args: hide.args(plan.Args),
-		Provider: on.Provider, GPU: on.GPU, GPUCount: on.GPUCount, Spent: info.Spent, Metrics: metrics, Failure: failureOf(record.Outcome),
+		Provider: on.Provider, GPU: on.GPU, GPUCount: on.GPUCount, Spent: info.Spent, Metrics: finiteMetrics(r.Result()), Failure: failureOf(record.Outcome),
 	}
+}
+
+// finiteMetrics leaves out what JSON cannot hold.
+func finiteMetrics(result Result) map[string]float64 {
+	metrics := result.FinalMetrics()
+	maps.DeleteFunc(metrics, func(_ string, value float64) bool { return math.IsNaN(value) || math.IsInf(value, 0) })
+	return metrics
 }
 
 // failureOf leaves out the error's own words, which may quote the command's output.

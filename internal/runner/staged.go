@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"io/fs"
-	"maps"
-	"math"
 	"os"
 	"path"
 	"slices"
@@ -112,12 +110,15 @@ func (s stagedFiles) origin(ctx context.Context, took time.Duration) (*artifact.
 	}
 	origin := s.Marker.Origin
 	origin.Spent += money.Rate{Hourly: s.Marker.Hourly}.Cost(took)
-	origin.Metrics = result.FinalMetrics()
-	maps.DeleteFunc(origin.Metrics, func(_ string, value float64) bool { return math.IsNaN(value) || math.IsInf(value, 0) })
+	origin.Metrics = finiteMetrics(result)
 	return &origin, nil
 }
 
 func (s stagedFiles) adopt(ctx context.Context, origin *artifact.Origin, notify event.Listener) error {
+	origin.Failure = failureOf(&runstore.Outcome{})
+	if !s.Status.AtLimit {
+		origin.Failure = failureOf(exitOf(s.Left, ""))
+	}
 	err := s.adoptOutputs(ctx, origin)
 	if marker := s.Marker; err == nil && marker.Checkpoint != "" {
 		versions := checkpoint.Versions{

@@ -203,6 +203,10 @@ func (d *driver) stagedOutcome(left *staging.Left, lastLines string) *runstore.O
 	if left.Status.State == runscript.Killed && d.record.Outcome != nil {
 		return d.record.Outcome
 	}
+	return exitOf(left, lastLines)
+}
+
+func exitOf(left *staging.Left, lastLines string) *runstore.Outcome {
 	outcome := &runstore.Outcome{Exited: true}
 	if exit, failed := errors.AsType[*remote.ExitError](remote.OutcomeError(left.Outcome, lastLines)); failed {
 		outcome.ExitCode, outcome.Signal, outcome.Stderr = exit.Code, exit.Signal, exit.Stderr

@@ -24,8 +24,6 @@ var (
 	leftoversSource string
 	//go:embed python/stager.py
 	stagerSource string
-	//go:embed python/loader.py
-	loaderSource string
 )
 
 // validFor is the most that S3 allows. A run's deadline can move, and no client may be there to renew a URL.
@@ -100,11 +98,10 @@ func programOf(what order) (string, error) {
 	var packed bytes.Buffer
 	packer := zlib.NewWriter(&packed)
 	err := json.NewEncoder(packer).Encode(struct {
-		Loader  string      `json:"loader"`
-		Modules [][2]string `json:"modules"`
-		Order   order       `json:"order"`
-	}{loaderSource, [][2]string{{"direct", direct.Script}, {"leftovers", leftoversSource}, {"stager", stagerSource}}, what})
+		Program string `json:"program"`
+		Order   order  `json:"order"`
+	}{direct.Load(direct.Module{"leftovers", leftoversSource}, direct.Module{"stager", stagerSource}) + `.main(p["order"])`, what})
 	err = errors.Join(err, packer.Close())
-	const unpack = `import base64, json, zlib; p = json.loads(zlib.decompress(base64.b64decode("%s")).decode()); exec(p["loader"]); load(p["modules"]).main(p["order"])`
+	const unpack = `import base64, json, zlib; p = json.loads(zlib.decompress(base64.b64decode("%s")).decode()); exec(p["program"])`
 	return fmt.Sprintf(unpack, base64.StdEncoding.EncodeToString(packed.Bytes())), err
 }

@@ -134,5 +134,5 @@ func TestAScriptThatKeepsDyingMakesTheMachineUnusable(t *testing.T) {
 }
 
 func TestTheScriptCutsFilesAsTheStoreDoes(t *testing.T) {
-	assert.Contains(t, direct.Script, fmt.Sprintf("\nPIECE_SIZE = %d << 20 ", store.PieceSize>>20))
+	assert.Contains(t, direct.Load(), fmt.Sprintf(`\nPIECE_SIZE = %d \u003c\u003c 20 `, store.PieceSize>>20))
 }

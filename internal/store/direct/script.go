@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"cmp"
 	"context"
-	_ "embed"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -18,10 +17,8 @@ import (
 	"github.com/gpudev-go/gpudev/internal/store"
 )
 
-// Script is the Python that runs on a machine. It only defines things, so another program can follow it.
-//
-//go:embed direct.py
-var Script string
+// script ends by carrying out the order that follows it on stdin.
+var script = sync.OnceValue(func() string { return Load(ownModule("direct_get"), ownModule("direct_serve")) + ".serve()" })
 
 const (
 	// The script ends by itself after a minute without a heartbeat.
@@ -84,7 +81,7 @@ func (l *Link) attempt(ctx context.Context, t *task) (ending, error) {
 		_, _ = io.Copy(io.Discard, fromStdout)
 	})
 	// Without -I and -S, a file in the home folder or a package could stand in for a module.
-	args := []string{"python3", "-I", "-S", "-c", fmt.Sprintf("import sys; exec(sys.stdin.buffer.read(%d)); serve()", len(Script))}
+	args := []string{"python3", "-I", "-S", "-c", fmt.Sprintf("import sys; exec(sys.stdin.buffer.read(%d))", len(script()))}
 	err = l.shell.Pipe(running, args, stdin, stdout)
 	stop()
 	_, _ = stdin.Close(), stdout.Close()
@@ -107,7 +104,7 @@ func (l *Link) attempt(ctx context.Context, t *task) (ending, error) {
 // feed holds the order back until the script runs, so that nothing else can read a URL and quote it.
 func feed(ctx context.Context, stdin io.WriteCloser, ready <-chan struct{}, order order) {
 	defer func() { _ = stdin.Close() }()
-	_, err := io.WriteString(stdin, Script)
+	_, err := io.WriteString(stdin, script())
 	select {
 	case <-ready:
 	case <-ctx.Done():

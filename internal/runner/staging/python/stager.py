@@ -11,7 +11,9 @@ import threading
 import time
 from typing import TYPE_CHECKING, Dict, List, Mapping, NamedTuple, Set
 
-import direct
+from direct_base import as_failure
+from direct_http import probe, put_bytes
+from direct_put import Source, put
 from leftovers import Found, Unfit, Walk, as_text, folder_rules, is_log, open_for_writing, versions, within
 
 if TYPE_CHECKING:
@@ -49,7 +51,7 @@ class Group(NamedTuple):
     """Files that share objects, and a report."""
 
     root: bytes
-    sources: List[direct.Source]
+    sources: List[Source]
 
     def size(self) -> int:
         return sum(source.size for source in self.sources)
@@ -67,8 +69,8 @@ def shallow(path: bytes) -> bytes:
     return path
 
 
-def source_of(path: bytes, info: os.stat_result, log: bool) -> direct.Source:
-    return direct.Source(shallow(path), info.st_mode & 0o777, info.st_size, info.st_mtime_ns, info.st_ino, log)
+def source_of(path: bytes, info: os.stat_result, log: bool) -> Source:
+    return Source(shallow(path), info.st_mode & 0o777, info.st_size, info.st_mtime_ns, info.st_ino, log)
 
 
 def encode(path: bytes) -> str:
@@ -192,7 +194,7 @@ class Stager:
                 sent["slot"] += first
             lines.append(json.dumps(line, separators=(",", ":")) + "\n")
 
-        changed = direct.put(group.root, group.sources, self.order["slots"][first : first + count], [], emit, self.beat)
+        changed = put(group.root, group.sources, self.order["slots"][first : first + count], [], emit, self.beat)
         if changed:
             raise Unfit(f"{as_text(changed[0])} was still changing")
         return "".join(lines)
@@ -210,7 +212,7 @@ class Stager:
 
     def run(self) -> None:
         order = self.order
-        direct.probe(order["slots"][0], "put")
+        probe(order["slots"][0], "put")
         now, writers = int(time.time() * 10**9), open_for_writing()
         outputs, saves = self.find_outputs(), self.find_saves()
         self.beat()
@@ -255,7 +257,7 @@ class Stager:
         text = json.dumps(manifest, separators=(",", ":")).encode()
         if len(text) > order["manifest_limit"]:
             raise Unfit("it left too many files")
-        direct.put_bytes(order["manifest"], text)
+        put_bytes(order["manifest"], text)
 
 
 def reason(error: Exception) -> str:
@@ -264,7 +266,7 @@ def reason(error: Exception) -> str:
         return str(error)
     if isinstance(error, OSError) and error.errno:
         return f"{os.strerror(error.errno)}: {os.fsdecode(error.filename or '.')}"
-    failure = direct.as_failure(error)
+    failure = as_failure(error)
     return f"{as_text(failure.path)}: {failure.text}" if failure.path else failure.text
 
 
