@@ -45,7 +45,7 @@ func TestAListingDoesNotDecideWhyASandboxEnded(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, owner.Close())
 	lost.Store(true)
-	listed, err := r.List(t.Context(), gpudev.StatusCancelled)
+	listed, err := r.List(t.Context(), gpudev.StatusCancelled, gpudev.StatusFailed) // the second, once the cause is noted
 	require.NoError(t, err)
 	require.Len(t, listed, 1)
 	assert.Equal(t, sb.ID(), listed[0].ID())

@@ -8,6 +8,7 @@ import (
 	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/event"
 	"github.com/gpudev-go/gpudev/internal/base/human"
+	"github.com/gpudev-go/gpudev/internal/base/lifecycle"
 	"github.com/gpudev-go/gpudev/internal/base/wait"
 	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/state/journal"
@@ -44,8 +45,9 @@ func (s *Sandbox) release(cause error) {
 		}()
 	}
 	s.lease.unbindContext()
-	if !wait.IsClosed(s.lease.done) { // else Err may only say that the handle was let go
-		cause = s.Err()
+	// Err may only say that the handle was let go, which is no reason for the machine's end.
+	if first := s.Err(); !wait.IsClosed(s.lease.done) && !errors.Is(first, lifecycle.ErrClosed) {
+		cause = first
 	}
 	// Written first, so that Reap finishes what a crash interrupts.
 	s.recordEnd(s.named(cause))
