@@ -126,8 +126,8 @@ func (c *Client) version(ctx context.Context, get func(context.Context) (artifac
 // String gives "NAME@3".
 func (m Model) String() string { return fmt.Sprintf("%s@%d", m.Name, m.Version) }
 
-// Origin describes the run that made or scored a model. It does not hold RunSpec.Env, and
-// a word of Command or Args that is one of its values, of 6 bytes or more, reads "$NAME".
+// Origin describes the run that made or scored a model. It holds no value of RunSpec.Env or
+// Secrets: in Command and Args, one that has 6 bytes or more and is no number reads "$NAME".
 type Origin struct {
 	Run, RunName, Sweep string
 	Code                Code

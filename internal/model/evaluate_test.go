@@ -240,3 +240,20 @@ func TestAValueOfEnvInACommandOrResultIsStoredAsItsName(t *testing.T) {
 		assert.NotContains(t, content, phrase, key)
 	}
 }
+
+func TestAValueOfEnvOrASecretInsideOtherTextIsNotStored(t *testing.T) {
+	const token, secret = "token-of-env", "token-of-secret"
+	u := newUser(t, "")
+	require.NoError(t, u.SetSecret("KEY", secret))
+	run := gpudev.RunSpec{
+		Env: map[string]string{"TOKEN": token}, Secrets: []string{"KEY"}, Outputs: []string{"w"},
+		Command: `true 'https://me:` + token + `@host/?key=` + secret + `'; echo 1 > w; echo "{\"url\": \"db://me:$TOKEN@host\"}" > $GPUDEV_RESULT`,
+	}
+	model, err := u.PublishModel(t.Context(), gpudev.PublishSpec{Name: "m", Run: u.run(run).ID, Path: "w"})
+	require.NoError(t, err)
+	assert.Contains(t, model.Origin.Command, `https://me:$TOKEN@host/?key=$KEY'`)
+	assert.JSONEq(t, `{"url": "db://me:$TOKEN@host"}`, string(u.evaluate("m", run).Ranking[0].Value))
+	for key, content := range u.objects("versions/", "notes/") {
+		assert.NotContains(t, content, "token-of", key)
+	}
+}

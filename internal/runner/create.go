@@ -153,7 +153,8 @@ var errTaken = errors.New("another run has its id")
 func (r *Runner) Create(record runstore.Record, env map[string]string, trial bool, onEvent event.Listener) (*Run, *runstore.Lock, error) {
 	folder, _ := r.store.Folder(record.ID)
 	record.Format, record.CreatedAt = state.Format, time.Now()
-	env = noteVariables(&record, env, trial)
+	all := noteVariables(&record, env, trial)
+	record.Private, env = r.privateValues(&record, env), all
 	record.Plan.OutputDir = cmp.Or(record.Plan.OutputDir, folder.Files().Outputs())
 	if record.Plan.Bucket.Location != "" {
 		record.Plan.Bucket.Name = record.ID + randomSuffix()

@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"cmp"
 	"encoding/json"
 	"maps"
 	"regexp"
@@ -11,44 +12,45 @@ import (
 	"github.com/gpudev-go/gpudev/internal/state/runstore"
 )
 
-// envHider writes "$NAME" for the values of a run's Env, in what goes to a store that others may read.
-// Only their hashes outlast the run, so it can find a value only where the text shows its start and end.
-type envHider struct{ record *runstore.Record }
-
 // shortestHidden spares values such as "1" and "true", which a text has by chance.
 const shortestHidden = 6
 
-var (
-	// envCandidates cut a text into what may be a value, from the longest: all of it, quoted strings, and words.
-	envCandidates = []*regexp.Regexp{regexp.MustCompile(`(?s).+`), regexp.MustCompile(`[^"']+`), regexp.MustCompile(`[^\s"';&|()]+`)}
-	// jsonString takes the colon of a key too.
-	jsonString = regexp.MustCompile(`"(?:[^"\\]|\\.)*"(?:\s*:)?`)
-)
+// jsonString takes the colon of a key too.
+var jsonString = regexp.MustCompile(`"(?:[^"\\]|\\.)*"(?:\s*:)?`)
 
+// privateValues lists those of a new run's Env, and the secrets that its plan spells out, longest first.
+func (r *Runner) privateValues(record *runstore.Record, env map[string]string) (private []runstore.PrivateValue) {
+	note := func(name, value string) {
+		if _, err := strconv.ParseFloat(value, 64); err != nil && len(value) >= shortestHidden {
+			private = append(private, runstore.PrivateValue{Name: name, Size: len(value), Hash: saltedHash(record.EnvSalt, name, value)})
+		}
+	}
+	for name, value := range env {
+		note(name, value)
+	}
+	typed := append(slices.Collect(maps.Values(record.Plan.Args)), record.Plan.Command)
+	for _, name := range record.Plan.Secrets {
+		value, _ := r.secrets.Get(name) // one that is not set fails the start
+		if slices.ContainsFunc(typed, func(text string) bool { return strings.Contains(text, value) }) {
+			note(name, value)
+		}
+	}
+	slices.SortFunc(private, func(a, b runstore.PrivateValue) int { return cmp.Or(b.Size-a.Size, strings.Compare(a.Name, b.Name)) })
+	return private
+}
+
+// envHider writes "$NAME" for a run's private values, in what goes to a store that others may read.
+type envHider struct{ record *runstore.Record }
+
+// text tries every place, since only the values' sizes and hashes outlast the run.
 func (h envHider) text(text string) string {
-	names := slices.Sorted(maps.Keys(h.record.EnvHashes))
-	if len(names) == 0 {
-		return text
-	}
-	hide := func(value string) string {
-		if _, err := strconv.ParseFloat(value, 64); err == nil || len(value) < shortestHidden {
-			return value
-		}
-		for _, name := range names {
-			if h.record.EnvHashes[name] == saltedHash(h.record.EnvSalt, name, value) {
-				return "$" + name
+	for _, value := range h.record.Private {
+		for at := 0; at+value.Size <= len(text); at++ {
+			if saltedHash(h.record.EnvSalt, value.Name, text[at:at+value.Size]) == value.Hash {
+				text = text[:at] + "$" + value.Name + text[at+value.Size:]
+				at += len(value.Name)
 			}
 		}
-		return value
-	}
-	for _, candidates := range envCandidates {
-		text = candidates.ReplaceAllStringFunc(text, func(part string) string {
-			part = hide(part)
-			if key, value, found := strings.Cut(part, "="); found {
-				return key + "=" + hide(value)
-			}
-			return part
-		})
 	}
 	return text
 }

@@ -26,6 +26,8 @@ type Record struct {
 	EnvNames  []string          `json:"env_names,omitempty"`
 	EnvHashes map[string]string `json:"env_hashes,omitempty"`
 	EnvSalt   string            `json:"env_salt,omitempty"` // "": the hashes are not known
+	// Private is what must not be copied to a model's record.
+	Private []PrivateValue `json:"private,omitempty"`
 
 	// Submitted says that whoever drives the run may start it. Any other is given up with the call that made it.
 	Submitted bool `json:"submitted,omitzero"`
@@ -67,6 +69,13 @@ type Record struct {
 	Spent   money.Micros `json:"spent,omitzero"` // once it has ended
 	// RanOn outlasts the journal's entry. It is set once the run has ended.
 	RanOn Hardware `json:"ran_on,omitzero"`
+}
+
+// PrivateValue is enough to find a variable's value in a text. Its hash is salted with Record.EnvSalt.
+type PrivateValue struct {
+	Name string `json:"name"`
+	Size int    `json:"size"`
+	Hash string `json:"hash"`
 }
 
 // Hardware describes a run's latest sandbox.
