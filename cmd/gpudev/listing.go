@@ -119,10 +119,3 @@ func formatCount(n int, unit string) string {
 	}
 	return strconv.Itoa(n) + unit
 }
-
-func count(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return strconv.Itoa(n) + " " + noun
-}

@@ -65,7 +65,7 @@ func (m modelJSON) write(w io.Writer) error {
 	facts := [][]string{
 		{"Model:", m.Model},
 		{"Published:", m.CreatedAt.Local().Format(time.DateTime) + ", " + formatAge(m.CreatedAt)},
-		{"Size:", count(m.FileCount, "file") + ", " + human.Bytes(m.Size)},
+		{"Size:", human.Count(m.FileCount, "file") + ", " + human.Bytes(m.Size)},
 		{"Digest:", m.Digest},
 	}
 	if m.Origin != nil {

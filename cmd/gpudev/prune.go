@@ -32,9 +32,9 @@ and neither is a bucket: "gpudev storage rm runs/RUN" deletes from that.`,
 				fmt.Fprintln(lossy{a.stdout}, id)
 			}
 			if spec.DryRun {
-				a.say("That would delete %s and free %s.", count(len(pruned.Runs), "run"), human.Bytes(pruned.Bytes))
+				a.say("That would delete %s and free %s.", human.Count(len(pruned.Runs), "run"), human.Bytes(pruned.Bytes))
 			} else {
-				a.say("Deleted %s, and freed %s.", count(len(pruned.Runs), "run"), human.Bytes(pruned.Bytes))
+				a.say("Deleted %s, and freed %s.", human.Count(len(pruned.Runs), "run"), human.Bytes(pruned.Bytes))
 			}
 			if kept := pruned.WithOutputs; len(kept) > 0 {
 				a.say("Kept for their outputs in the state folder, which --outputs deletes too: %s", human.Shorten(strings.Join(kept, ", "), 200))

@@ -63,7 +63,7 @@ func (s *sweepSize) maxCost(quote gpudev.Quote) gpudev.USD {
 // describe is the quote's line on the whole sweep, from the dearest of its machines.
 func (s *sweepSize) describe(quote gpudev.Quote) string {
 	trials, machines := s.atOnce()
-	text := count(s.trials, "trial")
+	text := human.Count(s.trials, "trial")
 	if s.trials == 0 {
 		text = "Trials until the limit is spent"
 	} else if s.sampled {
@@ -71,7 +71,7 @@ func (s *sweepSize) describe(quote gpudev.Quote) string {
 	}
 	text += fmt.Sprintf(", %d at a time", trials)
 	if s.reuse {
-		text += " on " + count(machines, "reused machine")
+		text += " on " + human.Count(machines, "reused machine")
 	}
 	switch most := s.maxCost(quote); {
 	case quote.HourlyPrice == 0:

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/gpudev-go/gpudev"
+	"github.com/gpudev-go/gpudev/internal/base/human"
 )
 
 const defaultMetric = "loss"
@@ -80,7 +81,7 @@ func sweepFailure(results []gpudev.RunResult, err error) error {
 	failed := slices.DeleteFunc(slices.Clone(results), func(r gpudev.RunResult) bool { return r.Err == nil })
 	var parts []error
 	if len(failed) > 0 {
-		parts = append(parts, fmt.Errorf("%d of %s did not succeed", len(failed), count(len(results), "trial")))
+		parts = append(parts, fmt.Errorf("%d of %s did not succeed", len(failed), human.Count(len(results), "trial")))
 	}
 	for i, result := range failed {
 		if i == 0 || errors.Is(result.Err, gpudev.ErrUnconfirmed) {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
+	"github.com/gpudev-go/gpudev/internal/base/human"
 	"github.com/gpudev-go/gpudev/internal/runner"
 	"github.com/gpudev-go/gpudev/internal/snapshot"
 	"github.com/gpudev-go/gpudev/internal/store"
@@ -117,7 +118,7 @@ func (l Library) checkDropsNothing(ctx context.Context, source *source, name str
 	if len(dropped) == 0 {
 		return nil
 	}
-	return errs.Invalid("%q would lose %s that %s lacks: %s", name, count(len(dropped), "file"), source.path, snapshot.List(dropped)).
+	return errs.Invalid("%q would lose %s that %s lacks: %s", name, human.Count(len(dropped), "file"), source.path, snapshot.List(dropped)).
 		Hint("choose another name, or set {PutOptions.Replace}")
 }
 

@@ -3,7 +3,6 @@ package model
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
@@ -41,7 +40,7 @@ func (p *progress) end(contents artifact.Contents, err error) {
 	switch {
 	case err == nil:
 		p.done, p.total = size, size
-		p.post(errs.Sprintf("%s: %s, %s", p.path, count(files, "file"), human.Bytes(size)))
+		p.post(errs.Sprintf("%s: %s, %s", p.path, human.Count(files, "file"), human.Bytes(size)))
 	case p.total > 0:
 		p.post(errs.Sprintf("%s: stopped after %s", p.path, human.Bytes(p.done)))
 	}
@@ -52,13 +51,6 @@ func (p *progress) post(summary errs.Text) {
 	p.events.Post(event.Event{
 		Time: time.Now(), Kind: event.Transfer, Message: summary, Path: p.path, Bytes: p.done, TotalBytes: p.total, Done: summary != nil,
 	}, nil)
-}
-
-func count(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
 }
 
 // download is stored files on their way to a local folder.

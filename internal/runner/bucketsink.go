@@ -90,7 +90,7 @@ func (s *bucketSink) takeOnce(ctx context.Context, name string, options filesync
 
 // listOnly lists one path of a folder. If that is a link, it is followed.
 func (s *bucketSink) listOnly(ctx context.Context, folder, name string) (filesync.Listing, error) {
-	listing, err := s.machine.ListFiles(ctx, s.work.path(folder), filesync.Options{FollowLinks: true, Select: literalPattern(name)[1:]})
+	listing, err := s.machine.ListFiles(ctx, s.work.path(folder), filesync.Options{FollowLinks: true, Select: LiteralPattern(name)[1:]})
 	listing.Files = slices.DeleteFunc(listing.Files, func(file filesync.File) bool { return inside(name, file.Path) == "" })
 	return listing, err
 }

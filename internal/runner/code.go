@@ -109,11 +109,11 @@ func (r *Runner) codeSource(plan *runstore.Plan, earlierOutputs []string) snapsh
 	options := project.Options{Exclude: []string{checkpoint.FolderPattern}, Always: programs(plan), Withhold: plan.Withhold}
 	for _, own := range append([]string{plan.OutputRoot, r.store.Root()}, earlierOutputs...) {
 		if relative := Holds(plan.Dir, own); own != "" && relative != "" && relative != "." {
-			options.Exclude = append(options.Exclude, literalPattern(relative))
+			options.Exclude = append(options.Exclude, LiteralPattern(relative))
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(plan.Inputs)) {
-		options.Exclude = append(options.Exclude, literalPattern(name))
+		options.Exclude = append(options.Exclude, LiteralPattern(name))
 	}
 	return snapshot.Source{Dir: plan.Dir, Options: options}
 }

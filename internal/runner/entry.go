@@ -16,7 +16,7 @@ import (
 
 // ReadEntry returns what the spec's folder shows of its entry. That is nothing for a command, or an entry on a disk.
 func ReadEntry(spec Spec) (pyentry.Function, error) {
-	dir, err := spec.sourceDir()
+	dir, err := spec.SourceDir()
 	if err != nil || dir == "" {
 		return pyentry.Function{}, err
 	}
@@ -53,7 +53,7 @@ func readEntry(entry string, read func(file string) ([]byte, error)) (pyentry.Fu
 	}
 	file, name, err := pyentry.Split(entry)
 	if err == nil {
-		file, err = workPath("RunSpec.Entry", file)
+		file, err = WorkPath("RunSpec.Entry", file)
 	}
 	if err != nil {
 		return pyentry.Function{}, err

@@ -76,7 +76,7 @@ func (h homeInput) claim(ctx context.Context, dir string, tree store.Tree) (fore
 // list gives paths from the home folder. It leaves out what importing writes.
 func (h homeInput) list(ctx context.Context) (files []filesync.File, _ error) {
 	folder, name := path.Dir(h.path), path.Base(h.path)
-	listing, err := h.machine.ListFiles(ctx, "./"+folder, filesync.Options{FollowLinks: true, Select: literalPattern(name)[1:], Exclude: []string{"__pycache__/"}})
+	listing, err := h.machine.ListFiles(ctx, "./"+folder, filesync.Options{FollowLinks: true, Select: LiteralPattern(name)[1:], Exclude: []string{"__pycache__/"}})
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}

@@ -18,7 +18,7 @@ import (
 // planInputs notes what each input holds now, so that every machine can be given the same.
 func (r *Runner) planInputs(ctx context.Context, spec Spec, plan *runstore.Plan) error {
 	for _, given := range slices.Sorted(maps.Keys(spec.Inputs)) {
-		name, err := workPath("RunSpec.Inputs", given)
+		name, err := WorkPath("RunSpec.Inputs", given)
 		if err != nil {
 			return err
 		}

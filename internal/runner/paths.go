@@ -10,8 +10,8 @@ import (
 	"github.com/gpudev-go/gpudev/internal/base/errs"
 )
 
-// workPath cleans a path that must lie under the working folder.
-func workPath(field errs.Name, name string) (string, error) {
+// WorkPath cleans a path that must lie under the working folder.
+func WorkPath(field errs.Name, name string) (string, error) {
 	clean := path.Clean(filepath.ToSlash(name))
 	if name == "" || !filepath.IsLocal(clean) || strings.ContainsRune(name, 0) || strings.HasPrefix(clean+"/", "~/") {
 		return "", errs.Invalid("%s has %.80q", field, name).Hint(`give a path under the working folder, such as "data" or "out/model.pt"`)
@@ -72,8 +72,8 @@ func checkWritable(dir string) error {
 
 var patternEscapes = strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`, " ", `\ `, "\n", "?", "\r", "?")
 
-// literalPattern is the .gitignore line for one path under the source.
-func literalPattern(name string) string { return "/" + patternEscapes.Replace(name) }
+// LiteralPattern is the .gitignore line for one path under the source.
+func LiteralPattern(name string) string { return "/" + patternEscapes.Replace(name) }
 
 // LocalPath makes a path that a user gave absolute, and refuses "".
 func LocalPath(name string) (string, error) {
@@ -82,12 +82,3 @@ func LocalPath(name string) (string, error) {
 	}
 	return absolutePath(name)
 }
-
-// WorkPath cleans a path that must lie under the working folder.
-func WorkPath(field errs.Name, name string) (string, error) { return workPath(field, name) }
-
-// LiteralPattern is the .gitignore line for one path under a folder.
-func LiteralPattern(name string) string { return literalPattern(name) }
-
-// SourceDir is the folder that a spec takes its code from, or "".
-func (spec Spec) SourceDir() (string, error) { return spec.sourceDir() }

@@ -66,7 +66,7 @@ func (c collector) rescue(ctx context.Context, startedAt int64) (errs.Text, erro
 	plan, work := c.record.Plan, c.workspace()
 	options := filesync.Options{Exclude: notRescued}
 	if plan.Checkpoint != "" {
-		options.Exclude = append(slices.Clone(notRescued), literalPattern(plan.Checkpoint))
+		options.Exclude = append(slices.Clone(notRescued), LiteralPattern(plan.Checkpoint))
 	}
 	listing, err := c.machine.ListFiles(ctx, work.path("."), options)
 	if errors.Is(err, errs.ErrInvalid) || errors.Is(err, fs.ErrPermission) || errors.Is(err, fs.ErrNotExist) {

@@ -146,13 +146,13 @@ func (spec Spec) plan() (plan runstore.Plan, err error) {
 	}
 	plan.Machine.Duration = cmp.Or(plan.Machine.Duration, defaultDuration)
 	for _, output := range spec.Outputs {
-		if output, err = workPath("RunSpec.Outputs", output); err != nil {
+		if output, err = WorkPath("RunSpec.Outputs", output); err != nil {
 			return plan, err
 		}
 		plan.Outputs = append(plan.Outputs, output)
 	}
 	if spec.Checkpoint != "" {
-		if plan.Checkpoint, err = workPath("RunSpec.Checkpoint", spec.Checkpoint); err != nil {
+		if plan.Checkpoint, err = WorkPath("RunSpec.Checkpoint", spec.Checkpoint); err != nil {
 			return plan, err
 		}
 	}
@@ -171,7 +171,7 @@ func (spec Spec) plan() (plan runstore.Plan, err error) {
 			plan.Withhold = append(plan.Withhold, name)
 		}
 	}
-	plan.Dir, err = spec.sourceDir()
+	plan.Dir, err = spec.SourceDir()
 	return plan, err
 }
 
@@ -215,7 +215,8 @@ func (spec Spec) validate() error {
 	return err
 }
 
-func (spec Spec) sourceDir() (string, error) {
+// SourceDir is the folder that a spec takes its code from, or "".
+func (spec Spec) SourceDir() (string, error) {
 	if spec.Dir == "" && spec.Entry != "" && spec.Machine.Disk == "" {
 		spec.Dir = "."
 	}

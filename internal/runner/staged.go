@@ -115,10 +115,9 @@ func (s stagedFiles) origin(ctx context.Context, took time.Duration) (*artifact.
 }
 
 func (s stagedFiles) adopt(ctx context.Context, origin *artifact.Origin, notify event.Listener) error {
-	origin.Failure = failureOf(&runstore.Outcome{})
-	if !s.Status.AtLimit {
-		origin.Failure = failureOf(exitOf(s.Left, ""))
-	}
+	outcome := exitOf(s.Left, "")
+	outcome.Exited = !s.Status.AtLimit
+	origin.Failure = failureOf(outcome)
 	err := s.adoptOutputs(ctx, origin)
 	if marker := s.Marker; err == nil && marker.Checkpoint != "" {
 		versions := checkpoint.Versions{

@@ -85,14 +85,14 @@ func (w workspace) fetchOutput(ctx context.Context, plan runstore.Plan, output s
 	name, pattern := splitPattern(output)
 	options := filesync.Options{FollowLinks: true, Select: pattern}
 	if path.Join(w.dir, name) == "." {
-		options.Exclude = []string{literalPattern(keptFolder)}
+		options.Exclude = []string{LiteralPattern(keptFolder)}
 	}
 	if plan.Checkpoint != "" && inside(plan.Checkpoint, name) != "" {
 		return w.lacksInCheckpoint(ctx, plan, output)
 	}
 	holdsCheckpoint := plan.Checkpoint != "" && inside(name, plan.Checkpoint) != ""
 	if holdsCheckpoint {
-		options.Exclude = append(options.Exclude, literalPattern(inside(name, plan.Checkpoint)))
+		options.Exclude = append(options.Exclude, LiteralPattern(inside(name, plan.Checkpoint)))
 	}
 	matched, err := to.take(ctx, name, options)
 	if errors.Is(err, fs.ErrNotExist) {

@@ -32,6 +32,14 @@ func Bytes(n int64) string {
 	return fmt.Sprintf("%.1f %cB", size, units[0])
 }
 
+// Count gives "1 file" or "2 files".
+func Count(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprintf("%d %s", n, noun)
+}
+
 // ShortID is the part of a sandbox's id that messages show, and that Get accepts.
 func ShortID(id string) string { return id[:min(len(id), 8)] }
 
