@@ -91,7 +91,7 @@ func (s *sweep) createRun(t *trial, how runner.Attachment) (*runner.Run, *runsto
 	if err != nil {
 		return nil, nil, errs.About("store the run", err)
 	}
-	record := runstore.Record{ID: id, Name: t.Name, Sweep: s.settings.Name, Params: t.Env, Plan: plan, Continues: t.continues}
+	record := runstore.Record{ID: id, Name: t.Name, Sweep: s.settings.Name, SweepID: s.id, Params: t.Env, Plan: plan, Continues: t.continues}
 	run, lock, err := s.runner.Create(record, s.spec.Run.Env, true, s.spec.Run.Machine.OnEvent)
 	if err != nil {
 		return nil, nil, err

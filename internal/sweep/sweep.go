@@ -12,6 +12,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -30,6 +31,7 @@ type Sweeps struct {
 // sweep is one call's work on a sweep.
 type sweep struct {
 	runner   *runner.Runner
+	id       string // only if it has no name
 	memory   Memory // nil if it has neither a name nor shared machines
 	spec     Spec   // only for what settings cannot hold: variables, writers and functions
 	settings runstore.Settings
@@ -79,6 +81,9 @@ func (w Sweeps) open(ctx context.Context, spec Spec, detach bool) (_ *sweep, don
 		settings.Listed = append(settings.Listed, runstore.ListedTrial(given))
 	}
 	s, unlock := w.newSweep(spec, settings), func() {}
+	if spec.Name == "" {
+		s.id = "sweep-" + strings.ToLower(rand.Text()[:10])
+	}
 	if spec.Name != "" || settings.Reuse {
 		// No name has a NUL.
 		s.memory = w.Store.Sweep(runstore.Key(cmp.Or(spec.Name, "\x00"+rand.Text())))

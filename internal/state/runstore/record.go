@@ -1,6 +1,7 @@
 package runstore
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -21,6 +22,9 @@ type Record struct {
 	Params    map[string]string `json:"params,omitempty"`
 	CreatedAt time.Time         `json:"created_at"`
 	Plan      Plan              `json:"plan"`
+
+	// SweepID is made up for a sweep without a name, so that its trials can be told from other runs.
+	SweepID string `json:"sweep_id,omitempty"`
 
 	// EnvNames lists all its variables, and EnvHashes those of its spec. They outlast the values.
 	EnvNames  []string          `json:"env_names,omitempty"`
@@ -210,6 +214,9 @@ func (r Record) Clone() Record {
 	r.Attempts, r.Sandboxes, r.Bills = slices.Clone(r.Attempts), slices.Clone(r.Sandboxes), slices.Clone(r.Bills)
 	return r
 }
+
+// SweepKey is the same for all trials of one sweep: its name, or else its id. It is "" for any other run.
+func (r *Record) SweepKey() string { return cmp.Or(r.Sweep, r.SweepID) }
 
 // Ended reports whether nothing is left to do.
 func (r *Record) Ended() bool { return !r.EndedAt.IsZero() }
