@@ -22,7 +22,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"log/slog"
 	"maps"
@@ -36,10 +35,10 @@ import (
 	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/event"
 	"github.com/gpudev-go/gpudev/internal/base/lifecycle"
-	"github.com/gpudev-go/gpudev/internal/base/money"
 	"github.com/gpudev-go/gpudev/internal/runner"
 	"github.com/gpudev-go/gpudev/internal/sandbox"
 	"github.com/gpudev-go/gpudev/internal/state/runstore"
+	"github.com/gpudev-go/gpudev/internal/store"
 	"github.com/gpudev-go/gpudev/internal/store/artifact"
 	"github.com/gpudev-go/gpudev/internal/sweep"
 )
@@ -102,8 +101,8 @@ func New(config Config) (*Client, error) {
 	if err != nil {
 		return nil, names.public(err)
 	}
-	store := runstore.Open(sandboxes.StateDir())
-	runs := runner.New(runner.Sandboxes{Manager: sandboxes}, runner.FileStore{Store: store}, group)
+	records := runstore.Open(sandboxes.StateDir())
+	runs := runner.New(runner.Sandboxes{Manager: sandboxes}, runner.FileStore{Store: records}, group)
 	runs.Artifacts, err = artifact.Open(sandboxes.StateDir(), cmp.Or(config.Store, os.Getenv("GPUDEV_STORE")))
 	if err != nil {
 		return nil, names.public(errors.Join(errs.Errorf("{Config.Store}: %w", err), sandboxes.Close()))
@@ -111,7 +110,7 @@ func New(config Config) (*Client, error) {
 	runs.LeaveAttendant = config.attendant(sandboxes.StateDir())
 	sandboxes.LeaveAttendant = runs.LeaveAttendant
 	return &Client{
-		names: names, group: group, sandboxes: sandboxes, store: store, runs: runs, sweeps: sweep.Sweeps{Runner: runs, Store: sweep.FileStore{Store: store}},
+		names: names, group: group, sandboxes: sandboxes, store: records, runs: runs, sweeps: sweep.Sweeps{Runner: runs, Store: sweep.FileStore{Store: records}},
 		close: sync.OnceValue(func() error {
 			defer runs.Close()
 			return names.public(group.Shutdown(sandboxes.ReleaseAll, sandboxes.Close))
@@ -244,27 +243,106 @@ func convertAll[From, To any](items []From, convert func(From) To) []To {
 	return converted
 }
 
-// USD is an amount in US dollars, so that MaxSpend: 5 means $5.
-type USD float64
+// Match these with [errors.Is]. What a provider cannot do is
+// [errors.ErrUnsupported], and a missing file is [io/fs.ErrNotExist].
+var (
+	// ErrInvalid means that a request was refused as written, before anything was done.
+	ErrInvalid = errs.ErrInvalid
+	// ErrAuth means that an API key, a credential or an SSH key is missing or was refused.
+	ErrAuth = errs.ErrAuth
+	// ErrNotFound means that there is no such sandbox, disk, job, run, model or stored file.
+	ErrNotFound = errs.ErrNotFound
+	// ErrNoCapacity means that the provider has no such machine, and no queue for one.
+	ErrNoCapacity = errs.ErrNoCapacity
+	// ErrNoCredit means that the account's balance is too low.
+	ErrNoCredit = errs.ErrNoCredit
+	// ErrTimeout means that Spec.ReadyTimeout passed. The request has been cancelled.
+	ErrTimeout = errs.ErrTimeout
+	// ErrFailed means that the machine did not start, or broke down.
+	ErrFailed = errs.ErrFailed
+	// ErrUnconfirmed means that a machine may still be running. [Client.Reap] tries again.
+	ErrUnconfirmed = errs.ErrUnconfirmed
+	// ErrDiskExists means that a new disk's name is taken.
+	ErrDiskExists = errs.ErrDiskExists
+	// ErrDiskInUse means that a sandbox, or a clone, needs the disk.
+	ErrDiskInUse = errs.ErrDiskInUse
+	// ErrConnectionLost means that the link broke, and the outcome is unknown.
+	ErrConnectionLost = errs.ErrConnectionLost
+	// ErrCancelled means that the sandbox or run was ended on request, or for want of an owner.
+	ErrCancelled = errs.ErrCancelled
+	// ErrExpired means that the sandbox's duration ran out.
+	ErrExpired = errs.ErrExpired
+	// ErrPreempted means that the provider took the machine back.
+	ErrPreempted = errs.ErrPreempted
+	// ErrSpendLimit means that a MaxSpend or one of the [Limits] was reached, or would be.
+	ErrSpendLimit = errs.ErrSpendLimit
+	// ErrDamaged means that something stored is missing, or no longer matches its hash.
+	ErrDamaged = store.ErrDamaged
+)
 
-// String gives dollars and cents, such as "$1.05".
-func (u USD) String() string {
-	if !money.Valid(float64(u)) {
-		return fmt.Sprintf("$%g", float64(u))
-	}
-	return u.micros().String()
+// Error is a failure of a [Client], or of a handle from one. A call that fails
+// in several ways returns several, joined as by [errors.Join].
+type Error struct {
+	// Field is the setting at fault, or the one to change, such as "Spec.GPU". "" means none.
+	Field string
+	// Hint says what to do, and is part of the message too. "" means no advice.
+	Hint string
+
+	message string
+	cause   error
+	exit    *ExitError
 }
 
-func (u USD) micros() money.Micros { return money.FromDollars(float64(u)) }
+// Error returns the whole message, whose wording may change.
+func (e *Error) Error() string { return e.message }
 
-func usd(m money.Micros) USD { return USD(m.Dollars()) }
-
-// checkLimit also refuses an amount that would round to "no limit".
-func (u USD) checkLimit(field errs.Name) error {
-	if u == 0 || money.Valid(float64(u)) && u.micros() > 0 {
-		return nil
+// Unwrap lets [errors.Is] and [errors.As] find the kind of failure, and an [*ExitError].
+func (e *Error) Unwrap() error {
+	if e.exit != nil {
+		return errors.Join(e.exit, e.cause)
 	}
-	return errs.Invalid("%s is %g", field, float64(u)).Hint("give dollars, such as 5, or 0 for no limit")
+	return e.cause
+}
+
+// Is reports whether target, such as that of [Sandbox.Err], tells of the same failure.
+func (e *Error) Is(target error) bool {
+	other, ok := target.(*Error)
+	return ok && other != nil && errors.Is(e.cause, other.cause)
+}
+
+// names is Config.Names.
+type names map[string]string
+
+// public converts an engine's error. Nil stays nil.
+func (n names) public(err error) error {
+	parts := convertAll(errs.Split(err), func(err error) error {
+		text := errs.TextOf(err)
+		converted := &Error{Field: string(text.Field()), Hint: text.Hint().Render(n), message: text.Render(n), cause: err}
+		if exit, exited := errors.AsType[*sandbox.ExitError](err); exited {
+			converted.exit = &ExitError{Code: exit.Code, Signal: exit.Signal, stderr: exit.Stderr}
+		}
+		return converted
+	})
+	if len(parts) == 1 {
+		return parts[0]
+	}
+	return errors.Join(parts...)
+}
+
+// ExitError reports a command or job that ended with a status other than 0.
+type ExitError struct {
+	// Code is the exit status. For a signal it is 128 plus the signal's number, as in a shell.
+	Code int
+	// Signal names the signal that ended the script or its last command, without
+	// "SIG": "KILL". It is empty for an ordinary exit.
+	Signal string
+
+	stderr string
+}
+
+// Error ends with the last lines of stderr.
+func (e *ExitError) Error() string {
+	return (&sandbox.ExitError{Code: e.Code, Signal: e.Signal, Stderr: e.stderr}).Error()
 }
 
 // EventKind says what an [Event] is about. More kinds may be added.

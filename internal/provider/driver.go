@@ -64,6 +64,8 @@ type Traits struct {
 	Local bool
 	// BadHosts says that a machine which is slow to boot or to let the client in is better replaced than waited for.
 	BadHosts bool
+	// SlowExtend says that an extension may take effect long after its call has failed, so that none can be repeated.
+	SlowExtend bool
 	// Poll gives the pause between two Gets of a machine that has been
 	// watched for age, and is ready or not yet.
 	Poll func(age time.Duration, ready bool) time.Duration

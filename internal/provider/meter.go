@@ -1,6 +1,12 @@
 package provider
 
-import "time"
+import (
+	"sync"
+	"time"
+)
+
+// BootID tells this computer, since its last start, from any other. It is "" where uptime is not the same in every process.
+var BootID = sync.OnceValue(readBootID)
 
 // Meter is a clock for bills and deadlines. It follows the wall clock forwards, and
 // goes on at its own pace when that is set back. The zero value is ready for one goroutine.

@@ -7,3 +7,5 @@ import "time"
 var processStart = time.Now()
 
 func uptime() time.Duration { return time.Since(processStart) }
+
+func readBootID() string { return "" }

@@ -50,10 +50,16 @@ func (m *Manager) create(ctx context.Context, r request, from candidate, limit m
 	entry := journal.Entry{
 		ID: req.ID, Provider: from.backend.name, Owner: owner.Token, Spared: spared, Grace: r.spec.grace, ReadyBy: time.Now().Add(r.spec.ReadyTimeout),
 		Name: req.Name, GPU: cmp.Or(from.offer.GPU, req.GPU), GPUCount: from.offer.GPUCount, Disk: req.Disk, Home: req.KeepHome, Image: req.Image, Spot: req.Spot,
-		Rate: from.offer.Rate, MaxSpend: limit, Duration: req.Duration, MaxDuration: req.MaxDuration, CreatedAt: time.Now(),
+		Rate: from.offer.Rate, Unpriced: !from.offer.Priced, MaxSpend: limit, Duration: req.Duration, MaxDuration: req.MaxDuration, CreatedAt: time.Now(),
+		Run: r.spec.Run, Sweep: r.spec.Sweep,
 	}
-	if err := m.journal.Add(entry); err != nil {
+	if entry, err = m.admit(ctx, r, from.backend, entry); err != nil {
 		return nil, err
+	}
+	req.Duration = entry.Duration
+	if entry.MaxSpend != limit { // the machine's meter starts from what is held for it, and may be given more
+		req.Ceiling = cmp.Or(req.LongestDuration(), maxDuration)
+		_, req.MaxDuration = from.lifetime(entry.Duration, entry.MaxSpend)
 	}
 	if announce != nil {
 		if err := announce(entry); err != nil {

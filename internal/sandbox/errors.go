@@ -87,10 +87,31 @@ func interruption(ctx context.Context) error {
 }
 
 func spentOnTraffic(entry journal.Entry) error {
+	if entry.CutBy() != "" {
+		return LimitReached(entry)
+	}
 	return errs.Errorf("%w: traffic took %v of %v", errs.ErrSpendLimit, entry.Rate.Upfront+entry.Traffic.Cost, entry.MaxSpend).Hint("raise {Spec.MaxSpend} to run longer")
 }
 
+// LimitReached is why a machine ends whose deadline the state folder's limits have set.
+func LimitReached(entry journal.Entry) error {
+	switch limit := entry.Hold.Limit; {
+	case entry.Hold.Short:
+		return errs.OfKind(errs.ErrFolderLimit, "%w: what was left of the %s's limit paid for %s", errs.ErrSpendLimit, limit, human.Duration(entry.Duration)).
+			Hint("{Client.Limits} says when it resets, and {Client.SetLimits} raises it")
+	case entry.WorkDeadline().Before(entry.ExpiresAt):
+		return errs.OfKind(errs.ErrFolderLimit, "%w: traffic took %v of the %v that it held of the %s's limit", errs.ErrSpendLimit, entry.Rate.Upfront+entry.Traffic.Cost, entry.MaxSpend, limit).
+			Hint("set {Spec.MaxSpend} to hold more")
+	default:
+		return errs.OfKind(errs.ErrFolderLimit, "%w: it held %s of the %s's limit, which was not renewed", errs.ErrSpendLimit, human.Duration(entry.Duration), limit).
+			Hint("set {Spec.Duration} to hold more at once")
+	}
+}
+
 func expiry(entry journal.Entry) error {
+	if entry.CutBy() != "" {
+		return LimitReached(entry)
+	}
 	if entry.Deadline().Before(entry.ExpiresAt) {
 		return spentOnTraffic(entry)
 	}

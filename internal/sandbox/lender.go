@@ -19,6 +19,9 @@ import (
 type Bill struct {
 	Left     func() (money.Micros, error) // 0: no limit
 	Announce Announce
+	// These are as in Spec.
+	Run, Sweep   string
+	WaitForMoney bool
 }
 
 // lender gives a driver sandboxes under the same guards as a user's.
@@ -33,11 +36,11 @@ type lender struct {
 }
 
 func (l *lender) Reserve(ctx context.Context, want provider.Want) (provider.Lease, error) {
-	spec := Spec{MachineSpec: journal.MachineSpec{GPU: want.GPU, Duration: want.Duration}}
+	spec := Spec{MachineSpec: journal.MachineSpec{GPU: want.GPU, Duration: want.Duration}, Run: l.bill.Run, Sweep: l.bill.Sweep, WaitForMoney: l.bill.WaitForMoney}
 	if err := spec.Validate(); err != nil {
 		return nil, err
 	}
-	r := request{spec: spec.withDefaults(), want: want, backends: []*backend{l.backend}}
+	r := request{spec: spec.withDefaults(), want: want, backends: []*backend{l.backend}, forCopy: true}
 	r.want.Duration = r.spec.Duration
 	part, err := l.take()
 	if err != nil {

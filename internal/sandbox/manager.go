@@ -16,6 +16,7 @@ import (
 	"github.com/gpudev-go/gpudev/internal/base/event"
 	"github.com/gpudev-go/gpudev/internal/base/lifecycle"
 	"github.com/gpudev-go/gpudev/internal/base/wait"
+	"github.com/gpudev-go/gpudev/internal/limits"
 	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/ssh/sshkeys"
 	"github.com/gpudev-go/gpudev/internal/state"
@@ -53,10 +54,15 @@ type Manager struct {
 	// LeaveAttendant, if set before the first call, is called before each machine that is not on this computer.
 	LeaveAttendant func() error
 
+	// BeforePrune, if set, is called before old entries leave the journal. An error keeps them.
+	BeforePrune func() error
+
 	config   Config
 	group    *lifecycle.Group
 	stateDir string
 	journal  *journal.Journal
+	limits   *limits.Ledger
+	line     chan struct{} // has room for the one request that asks the limits again, of those that wait
 	keys     *sshkeys.Ring
 	logger   *slog.Logger
 	backends *backends
@@ -89,12 +95,15 @@ func NewManager(config Config, group *lifecycle.Group) (*Manager, error) {
 	}
 	return &Manager{
 		config: config, group: group, stateDir: stateDir, journal: journal.Open(stateDir), logger: logger, backends: backends,
-		keys: backends.keys, active: map[*Sandbox]struct{}{},
+		limits: limits.Open(stateDir), line: make(chan struct{}, 1), keys: backends.keys, active: map[*Sandbox]struct{}{},
 	}, nil
 }
 
 // StateDir returns the state folder's absolute path.
 func (m *Manager) StateDir() string { return m.stateDir }
+
+// Limits returns the state folder's.
+func (m *Manager) Limits() *limits.Ledger { return m.limits }
 
 // ReleaseAll cancels the sandboxes that the client still owns, and disconnects from all others.
 func (m *Manager) ReleaseAll() error {

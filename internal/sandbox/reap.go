@@ -17,7 +17,7 @@ const reapEvery = time.Minute
 
 // Reap ends the sandboxes whose owner is dead, whose time is up, or whose release was never confirmed.
 func (m *Manager) Reap(ctx context.Context) ([]State, error) {
-	defer m.journal.Prune()
+	defer m.journal.Prune(m.BeforePrune)
 	return m.reap(ctx, func(journal.Entry) bool { return true })
 }
 

@@ -57,7 +57,12 @@ func (r *record) snapshot() journal.Entry {
 // metered brings the MeteredTo of a running entry up to now. The caller holds mu.
 func (r *record) metered(e journal.Entry) journal.Entry {
 	if !e.StartedAt.IsZero() && e.EndedAt.IsZero() {
-		e.MeteredTo = r.meter.Read(time.Now(), e.StartedAt, e.MeteredTo, r.machine.MeteredTo)
+		var carriedOn time.Time // from the reading of a process that may have died long ago
+		if e.Boot != "" && e.Boot == provider.BootID() {
+			carriedOn = new(provider.MeterFrom(e.MeteredTo.Add(-e.Uptime))).Read()
+		}
+		e.MeteredTo = r.meter.Read(time.Now(), e.StartedAt, e.MeteredTo, r.machine.MeteredTo, carriedOn)
+		e.Uptime, e.Boot = e.MeteredTo.Sub(r.meter.Origin()), provider.BootID()
 	}
 	return e
 }

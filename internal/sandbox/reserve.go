@@ -54,11 +54,8 @@ func (m *Manager) reserve(ctx context.Context, r request, announce Announce) (*S
 	if err := state.CheckFormat(m.stateDir); err != nil {
 		return nil, err
 	}
-	readyBy := time.Now().Add(r.spec.ReadyTimeout)
-	ctx, cancel := context.WithDeadlineCause(ctx, readyBy, notReadyError(r.spec.ReadyTimeout))
-	defer cancel()
-	m.reapInBackground(ctx, r.want.Disk)
-	return (&search{manager: m, request: r, announce: announce, readyBy: readyBy, failures: map[string]int{}}).run(ctx)
+	s := &search{manager: m, request: r, announce: announce, readyBy: time.Now().Add(r.spec.ReadyTimeout), failures: map[string]int{}}
+	return s.runWithinLimits(ctx)
 }
 
 // boot brings a requested sandbox to readiness, in the background for NoWait.

@@ -21,6 +21,7 @@ type request struct {
 	backends []*backend    // those of all choices
 	choices  []choice      // nil: want, on backends
 	byPrice  bool          // the choices have no order
+	forCopy  bool          // a driver borrows the machine, to copy a disk
 }
 
 // choice is an entry of Spec.GPU, with the providers that may have it.

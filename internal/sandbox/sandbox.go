@@ -5,8 +5,8 @@
 // known of it), its link (SSH) and its lease (who owns it, and its release).
 // A part knows nothing of the others; the methods of Sandbox join them.
 //
-// Locks are taken in this order: lease.watchdogMu, record.writeMu, the journal's
-// file lock, and last one mu, of a part or of the Manager. Nothing blocks under a mu.
+// Locks are taken in this order: the journal's for the deadline, the limits', lease.watchdogMu,
+// record.writeMu, the journal's for the entry, and last one mu, of a part or of the Manager. Nothing blocks under a mu.
 package sandbox
 
 import (

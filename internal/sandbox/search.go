@@ -28,10 +28,19 @@ type search struct {
 	badHosts, slowHosts int
 	failures            map[string]int // by place
 	lastErr             error
+	hasTurn             bool // in the manager's line
+}
+
+// timed ends at readyBy.
+func (s *search) timed(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithDeadlineCause(ctx, s.readyBy, notReadyError(s.request.spec.ReadyTimeout))
 }
 
 // run asks for the offers anew after each bad host, since finding one out takes minutes.
 func (s *search) run(ctx context.Context) (*Sandbox, error) {
+	ctx, cancel := s.timed(ctx)
+	defer cancel()
+	s.manager.reapInBackground(ctx, s.request.want.Disk)
 	for {
 		candidates, err := s.manager.shortlist(ctx, s.request)
 		if err != nil {
@@ -64,6 +73,7 @@ func (s *search) tryInTurn(ctx context.Context, candidates []candidate) (_ *Sand
 		}
 		s.lastErr = err
 		switch {
+		case errors.Is(err, errs.ErrFolderLimit): // another may have a lower minimum charge
 		case errors.Is(err, errs.ErrUnconfirmed) || ctx.Err() != nil:
 			return nil, false
 		case errors.Is(err, provider.ErrBadHost):
@@ -93,11 +103,11 @@ func (s *search) affords(c candidate) bool {
 
 func (s *search) try(ctx context.Context, from candidate) (*Sandbox, error) {
 	spec := s.request.spec
-	if s.lastErr != nil {
+	if s.lastErr != nil && !errors.Is(s.lastErr, errs.ErrFolderLimit) {
 		s.manager.group.Post(event.New(event.Notice, "Trying the next offer: %v", s.lastErr), spec.OnEvent)
 	}
 	limits := s.request.bootLimits(from, s.readyBy, s.slowHosts)
-	sandbox, err := s.manager.create(ctx, s.request, from, max(spec.MaxSpend-s.spent, 0), limits, s.announce)
+	sandbox, err := s.manager.create(ctx, s.request, from, max(spec.MaxSpend-s.spent, 0), limits, s.admitted)
 	if err == nil {
 		err = sandbox.boot(ctx, s.readyBy, spec, from)
 	} else {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/money"
+	"github.com/gpudev-go/gpudev/internal/limits"
 	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/state/journal"
 )
@@ -14,20 +15,24 @@ import (
 // A sweep's machines get money as they need it, and outlive the process that reserved them.
 
 // Prolong is Extend that raises the sandbox's spend limit to what the longer life can cost.
+// The state folder's limits may give less, or later, which is no error.
 func (s *Sandbox) Prolong(ctx context.Context, by time.Duration) error {
-	var before journal.Entry
-	err := s.record.update(func(e *journal.Entry) error {
-		if before = *e; e.MaxDuration > 0 {
-			e.MaxDuration = max(e.MaxDuration, e.Duration+by)
-			e.MaxSpend = max(e.MaxSpend, e.Rate.Worst(e.MaxDuration))
+	before := s.record.snapshot().Unheld()
+	err := s.moveDeadline(ctx, func(e *journal.Entry, status limits.Status) (time.Duration, error) {
+		before = e.Unheld()
+		lifetime, maxSpend := before.Duration+by, before.MaxSpend
+		if e.MaxDuration > 0 {
+			e.MaxDuration = max(e.MaxDuration, lifetime)
+			maxSpend = max(maxSpend, e.Rate.Worst(e.MaxDuration))
 		}
-		return nil
+		return raise(e, status, lifetime, maxSpend), nil
 	})
-	if err != nil {
-		return s.named(err)
-	}
-	if err = s.Extend(ctx, by); err != nil && s.record.snapshot().Duration == before.Duration {
-		s.record.note(func(e *journal.Entry) { e.MaxDuration, e.MaxSpend = before.MaxDuration, before.MaxSpend })
+	switch after := s.record.snapshot(); {
+	case err == nil:
+	case after.Unheld().Duration == before.Duration:
+		s.record.note(func(e *journal.Entry) { lower(e, before) })
+	case after.Hold.Step > 0: // its renewal tries again
+		return s.Err()
 	}
 	return err
 }
@@ -38,11 +43,23 @@ func (s *Sandbox) Fund(ctx context.Context, amount money.Micros, by time.Duratio
 	if err := s.WaitReady(ctx); err != nil {
 		return err
 	}
-	if err := s.record.update(func(e *journal.Entry) error { e.MaxSpend += amount; return nil }); err != nil {
+	err := s.manager.limits.Admit(ctx, s.id, func(status limits.Status) error {
+		return s.record.update(func(e *journal.Entry) error {
+			if own := e.Unheld(); isHeld(*e, status) {
+				e.Hold.Wanted, e.Hold.OwnMaxSpend = own.Duration, own.MaxSpend+amount
+				funded := status.Grant(*e, e.Duration)
+				e.MaxSpend, e.Hold.Limit = funded.MaxSpend, funded.Hold.Limit
+			} else {
+				e.MaxSpend += amount
+			}
+			return nil
+		})
+	})
+	if err != nil {
 		return s.named(err)
 	}
 	_ = s.readMeter(false) // the next reading tells the machine too
-	by = min(by, s.record.snapshot().Affordable())
+	by = min(by, s.record.snapshot().Unheld().Affordable())
 	if by < time.Second {
 		return nil
 	}
@@ -51,6 +68,30 @@ func (s *Sandbox) Fund(ctx context.Context, amount money.Micros, by time.Duratio
 		return err
 	}
 	return s.Err()
+}
+
+// raise gives an entry later limits of its own, and books as much of them as it may have now.
+func raise(e *journal.Entry, status limits.Status, lifetime time.Duration, maxSpend money.Micros) (by time.Duration) {
+	if !isHeld(*e, status) {
+		by, e.Duration, e.MaxSpend = lifetime-e.Duration, lifetime, maxSpend
+		return by
+	}
+	e.Hold.Wanted, e.Hold.OwnMaxSpend = lifetime, maxSpend
+	if !e.Rate.BillsTraffic() {
+		e.MaxSpend = maxSpend
+	}
+	return renewHold(e, status)
+}
+
+// lower takes a raise back, which the provider has refused.
+func lower(e *journal.Entry, own journal.Entry) {
+	e.MaxDuration = own.MaxDuration
+	if e.Hold.Wanted > 0 {
+		e.Hold.OwnMaxSpend = own.MaxSpend
+	}
+	if own.MaxSpend > 0 {
+		e.MaxSpend = min(e.MaxSpend, own.MaxSpend)
+	}
 }
 
 // Adopt makes this client the owner of a sandbox whose own has gone.

@@ -58,6 +58,11 @@ func (m *Manager) shortlist(ctx context.Context, r request) ([]candidate, error)
 	if r.choices == nil {
 		r.choices = []choice{{gpu: r.want.GPU, count: r.want.GPUCount, backends: r.backends}}
 	}
+	folder, err := m.limits.Limits()
+	if err != nil {
+		return nil, err
+	}
+	r.want.Limited = r.want.Limited || folder.OnDollars()
 	outages := make([]error, len(r.backends))
 	found, failures := wait.Gather(r.backends, func(b *backend) ([]candidate, error) {
 		candidates, problems := m.candidatesOn(ctx, b, r)
@@ -72,7 +77,7 @@ func (m *Manager) shortlist(ctx context.Context, r request) ([]candidate, error)
 	var affordable []candidate
 	var firstRefusal error
 	for _, candidate := range found {
-		if err := r.affords(candidate); err == nil {
+		if err := cmp.Or(r.affords(candidate), r.within(folder, candidate)); err == nil {
 			affordable = append(affordable, candidate)
 		} else if firstRefusal == nil {
 			firstRefusal = candidate.backend.wrap(err)
@@ -181,11 +186,7 @@ func (r *request) affords(c candidate) error {
 	spec, offer := r.spec, c.offer
 	switch {
 	case (spec.MaxSpend > 0 || spec.MaxHourlyPrice > 0) && !offer.Priced:
-		err := errs.Invalid("%w: the price of %s is unknown, so no dollar limit can hold", errors.ErrUnsupported, offer.GPU)
-		if field := c.backend.traits.PriceField; field != "" {
-			return err.Hint("give it with %s", field)
-		}
-		return err
+		return c.backend.unknownPrice(offer.GPU, "no dollar limit")
 	case spec.MaxHourlyPrice > 0 && offer.Rate.Hourly > spec.MaxHourlyPrice:
 		return errs.Errorf("%w: %s costs %v/h, above {Spec.MaxHourlyPrice} of %v", errs.ErrNoCapacity, offer.GPU, offer.Rate.Hourly, spec.MaxHourlyPrice).
 			Hint("raise it or try later")
@@ -194,4 +195,12 @@ func (r *request) affords(c candidate) error {
 			Hint("allow more than %v", offer.Rate.Worst(MinLifetime))
 	}
 	return nil
+}
+
+func (b *backend) unknownPrice(gpu, noLimit string) error {
+	err := errs.Invalid("%w: the price of %s is unknown, so %s can hold", errors.ErrUnsupported, gpu, noLimit)
+	if field := b.traits.PriceField; field != "" {
+		return err.Hint("give it with %s", field)
+	}
+	return err
 }

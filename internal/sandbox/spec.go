@@ -33,6 +33,16 @@ type Spec struct {
 	// SpendCeiling is how far Prolong may raise MaxSpend, for providers that must know beforehand.
 	SpendCeiling money.Micros
 
+	// Run and Sweep say whose machine it is.
+	Run, Sweep string
+	// HoldFor, under the state folder's dollar limits, is how far ahead the deadline is set, and
+	// kept by the handle that Reserve returns, or by KeepHolding. 0 holds all of Duration at once.
+	HoldFor time.Duration
+	// Patient keeps a wait for the state folder's limits out of ReadyTimeout.
+	Patient bool
+	// WaitForMoney waits while other machines hold it, rather than take less than an hour.
+	WaitForMoney bool
+
 	grace time.Duration // OrphanTimeout as it was given
 }
 

@@ -105,6 +105,9 @@ func (s *Sandbox) poll(ctx context.Context) {
 	if watcher, ok := s.backend.driver.(provider.Watcher); ok {
 		s.manager.group.Go(func() { watcher.Watch(ctx, s.record.ref(), func() { wait.Wake(s.recheck) }) })
 	}
+	if s.record.requester && s.record.snapshot().Hold.Step > 0 {
+		s.manager.group.Go(func() { s.KeepHolding(ctx) })
+	}
 	if s.billsTraffic() {
 		s.manager.group.Go(func() { s.followTraffic(ctx) })
 	}

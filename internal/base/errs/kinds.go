@@ -20,3 +20,6 @@ var (
 	ErrPreempted      = errors.New("sandbox preempted")
 	ErrSpendLimit     = errors.New("spend limit reached")
 )
+
+// ErrFolderLimit goes with an ErrSpendLimit that comes from the limit for a day or a month.
+var ErrFolderLimit = errors.New("the state folder's limit")

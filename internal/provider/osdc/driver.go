@@ -86,6 +86,7 @@ func (d *driver) Traits() provider.Traits {
 		GPUs:       []string{"cpu"},
 		PriceField: "OSDCConfig.Prices",
 		Expiry:     provider.ExpiryByProvider,
+		SlowExtend: true,
 		Verdict:    d.pace.Silence + 2*greetingLimit,
 		Poll: func(age time.Duration, ready bool) time.Duration {
 			if ready {

@@ -30,12 +30,17 @@ type Entry struct {
 	Home     string `json:"home,omitempty"` // the name under which the provider keeps the home folder after the end
 	Image    string `json:"image,omitempty"`
 	Spot     bool   `json:"spot,omitzero"`
+	// Run and Sweep say whose machine it is. A sweep without a name has an id.
+	Run   string `json:"run,omitempty"`
+	Sweep string `json:"sweep,omitempty"`
 
 	Rate        money.Rate    `json:"rate,omitzero"`
 	MaxSpend    money.Micros  `json:"max_spend,omitzero"`
 	Duration    time.Duration `json:"duration,omitzero"`
 	MaxDuration time.Duration `json:"max_duration,omitzero"` // what MaxSpend affords; 0: no limit
 	Traffic     Traffic       `json:"traffic,omitzero"`
+	Unpriced    bool          `json:"unpriced,omitzero"` // Rate is unknown, not free
+	Hold        Hold          `json:"hold,omitzero"`
 
 	CreatedAt time.Time `json:"created_at"`
 	StartedAt time.Time `json:"started_at,omitzero"`
@@ -44,6 +49,9 @@ type Entry struct {
 	// MeteredTo is StartedAt plus the most time that is known to have passed.
 	// It is ahead of a wall clock that has been set back.
 	MeteredTo time.Time `json:"metered_to,omitzero"`
+	// Uptime is how long the computer had been up at MeteredTo, since the start that Boot names.
+	Uptime time.Duration `json:"uptime,omitzero"`
+	Boot   string        `json:"boot,omitempty"`
 
 	// Requested says that the provider has answered the create call.
 	Requested bool `json:"requested,omitzero"`

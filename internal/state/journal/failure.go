@@ -34,6 +34,7 @@ var kinds = map[string]error{
 	"expired":         errs.ErrExpired,
 	"preempted":       errs.ErrPreempted,
 	"spend_limit":     errs.ErrSpendLimit,
+	"folder_limit":    errs.ErrFolderLimit,
 	"unsupported":     errors.ErrUnsupported,
 	"no_file":         fs.ErrNotExist,
 	"context":         context.Canceled,

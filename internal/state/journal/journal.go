@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -68,6 +69,11 @@ func (j *Journal) lock(id string) (unlock func(), err error) {
 	ctx, cancel := context.WithTimeout(context.Background(), lockTimeout)
 	defer cancel()
 	return state.Lock(ctx, filepath.Join(j.dir, "locks", id[:min(len(id), 2)]))
+}
+
+// LockDeadline lets one call at a time, in any process, move the deadline of an entry's machine.
+func (j *Journal) LockDeadline(ctx context.Context, id string) (unlock func(), err error) {
+	return state.Lock(ctx, filepath.Join(j.dir, "locks", "deadline-"+id[:min(len(id), 2)]))
 }
 
 // Update changes an entry under its lock, unless change fails or the entry has
@@ -134,16 +140,31 @@ func (j *Journal) Live() ([]Entry, error) {
 // Ended returns the released entries whose id begins with prefix.
 func (j *Journal) Ended(prefix string) ([]Entry, error) { return j.scan(ended, prefix) }
 
-func (j *Journal) scan(shelf, prefix string) ([]Entry, error) {
+// EndedIDs lists the released entries, and reads none.
+func (j *Journal) EndedIDs() ([]string, error) { return j.ids(ended) }
+
+func (j *Journal) ids(shelf string) (ids []string, _ error) {
 	files, err := os.ReadDir(filepath.Join(j.dir, shelf))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
+	for _, file := range files {
+		if id, isEntry := strings.CutSuffix(file.Name(), ".json"); isEntry && !strings.HasPrefix(id, ".") {
+			ids = append(ids, id)
+		}
+	}
+	return ids, nil
+}
+
+func (j *Journal) scan(shelf, prefix string) ([]Entry, error) {
+	ids, err := j.ids(shelf)
+	if err != nil {
+		return nil, err
+	}
 	var entries []Entry
 	var problems []error
-	for _, file := range files {
-		id, isEntry := strings.CutSuffix(file.Name(), ".json")
-		if !isEntry || strings.HasPrefix(id, ".") || !strings.HasPrefix(id, prefix) {
+	for _, id := range ids {
+		if !strings.HasPrefix(id, prefix) {
 			continue
 		}
 		entry, err := j.load(shelf, id)
@@ -159,13 +180,18 @@ func (j *Journal) scan(shelf, prefix string) ([]Entry, error) {
 }
 
 // Prune removes old released entries, the locks of long-dead owners, and what interrupted writes left.
-func (j *Journal) Prune() {
-	j.removeOld(ended, "", keepEnded)
-	j.removeOld(owners, "", time.Hour)
-	j.removeOld(live, state.TempPrefix, time.Hour)
+// If there are such entries, before is called first, unless it is nil, and its error keeps them.
+func (j *Journal) Prune(before func() error) {
+	entries := j.old(ended, "", keepEnded)
+	if len(entries) > 0 && before != nil && before() != nil {
+		entries = nil
+	}
+	for _, path := range slices.Concat(entries, j.old(owners, "", time.Hour), j.old(live, state.TempPrefix, time.Hour)) {
+		_ = os.Remove(path)
+	}
 }
 
-func (j *Journal) removeOld(shelf, prefix string, age time.Duration) {
+func (j *Journal) old(shelf, prefix string, age time.Duration) (paths []string) {
 	files, _ := os.ReadDir(filepath.Join(j.dir, shelf))
 	for _, file := range files {
 		if !strings.HasPrefix(file.Name(), prefix) {
@@ -173,7 +199,8 @@ func (j *Journal) removeOld(shelf, prefix string, age time.Duration) {
 		}
 		path := filepath.Join(j.dir, shelf, file.Name())
 		if info, err := file.Info(); err == nil && time.Since(info.ModTime()) > age && !state.Held(path) {
-			_ = os.Remove(path)
+			paths = append(paths, path)
 		}
 	}
+	return paths
 }

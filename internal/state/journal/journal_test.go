@@ -152,7 +152,7 @@ func TestPruneRemovesOnlyWhatNobodyNeeds(t *testing.T) {
 	for _, path := range slices.Concat(kept, removed) {
 		require.NoError(t, os.Chtimes(path, time.Time{}, time.Now().Add(-keepEnded-time.Hour)))
 	}
-	j.Prune()
+	j.Prune(nil)
 	for _, path := range append(kept, recent) {
 		assert.FileExists(t, path)
 	}

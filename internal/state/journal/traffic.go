@@ -24,8 +24,8 @@ func (e Entry) LimitsTraffic() bool { return e.MaxSpend > 0 && e.Rate.BillsTraff
 func (e *Entry) Count(traffic Traffic) {
 	traffic.Cost = max(traffic.Cost, e.Traffic.Cost)
 	e.Traffic = traffic
-	if e.LimitsTraffic() {
-		e.MaxDuration = min(e.MaxDuration, e.Duration+e.Affordable())
+	if own := e.Unheld(); own.LimitsTraffic() {
+		e.MaxDuration = min(e.MaxDuration, max(e.Duration, e.Rate.Affords(own.MaxSpend-e.Traffic.Cost)))
 	}
 }
 
