@@ -3,14 +3,11 @@ package report
 import (
 	"encoding/csv"
 	"io"
-	"regexp"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
-	"unicode"
-	"unicode/utf8"
 
+	"github.com/gpudev-go/gpudev/internal/base/human"
 	"github.com/gpudev-go/gpudev/internal/runner"
 )
 
@@ -44,9 +41,9 @@ func WriteCSV(w io.Writer, results []runner.Result, metricNames []string) error 
 	}
 	for _, columns := range [][]column{first, variables, metrics, last} {
 		for i, c := range columns {
-			columns[i].name = harmless(c.name)
+			columns[i].name = human.CSVCell(c.name)
 			for j, cell := range c.cells {
-				c.cells[j] = harmless(cell)
+				c.cells[j] = human.CSVCell(cell)
 			}
 		}
 	}
@@ -55,27 +52,3 @@ func WriteCSV(w io.Writer, results []runner.Result, metricNames []string) error 
 }
 
 func seconds(d time.Duration) string { return strconv.FormatFloat(d.Seconds(), 'f', 3, 64) }
-
-var (
-	formulaStart = regexp.MustCompile(`^(\s*[=+\-@＝＋－＠]|[\t\r\n])`)
-	plainNumber  = regexp.MustCompile(`^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$`)
-)
-
-// harmless spells out what a terminal would obey, as in \x1b, and puts an apostrophe before what a spreadsheet would run.
-func harmless(cell string) string {
-	var text strings.Builder
-	if formulaStart.MatchString(cell) && !plainNumber.MatchString(cell) {
-		text.WriteByte('\'')
-	}
-	for cell != "" {
-		r, size := utf8.DecodeRuneInString(cell)
-		character := cell[:size]
-		layout := r == '\n' || r == '\t' || strings.HasPrefix(cell, "\r\n")
-		if unicode.IsControl(r) && !layout || !utf8.ValidString(character) {
-			character = strings.Trim(strconv.Quote(character), `"`)
-		}
-		text.WriteString(character)
-		cell = cell[size:]
-	}
-	return text.String()
-}
