@@ -9,12 +9,15 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"syscall"
 	"time"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
+	"github.com/gpudev-go/gpudev/internal/base/tree"
 	"github.com/gpudev-go/gpudev/internal/runner"
 	"github.com/gpudev-go/gpudev/internal/state/runstore"
 	"github.com/gpudev-go/gpudev/internal/store"
+	"github.com/gpudev-go/gpudev/internal/usage"
 )
 
 const defaultAge = 30 * 24 * time.Hour
@@ -37,11 +40,15 @@ type pruner struct {
 	runs     *runner.Runner
 	folders  runstore.Store
 	failures error
+
+	keepSpend func() error
+	notKept   error // by the last keepSpend
 }
 
 // Run prunes one state folder.
 func Run(ctx context.Context, runs *runner.Runner, folders runstore.Store, spec Spec) (Result, error) {
-	p := &pruner{Spec: spec, runs: runs, folders: folders}
+	history := usage.Open(folders.Root())
+	p := &pruner{Spec: spec, runs: runs, folders: folders, keepSpend: func() error { return history.KeepRuns(ctx) }}
 	freed, err := store.Open(folders.Root()).Prune(ctx, p.removeOld, spec.DryRun)
 	p.Bytes += freed
 	return p.Result, errors.Join(p.failures, err)
@@ -57,8 +64,14 @@ func (p *pruner) removeOld() (trees []store.Hash, _ error) {
 	for i, run := range runs {
 		records[i] = run.Record()
 	}
-	sweeps := map[string][]string{}
-	for _, record := range p.chooseOld(slices.Clone(records)) {
+	old, sweeps := p.chooseOld(slices.Clone(records)), map[string][]string{}
+	if len(old) > 0 && !p.DryRun {
+		p.notKept = p.keepSpend()
+	}
+	if p.notKept != nil && !isFull(p.notKept) {
+		return nil, errs.Errorf("nothing is deleted: %w", p.notKept)
+	}
+	for _, record := range old {
 		if record.Sweep != "" {
 			sweeps[record.Sweep] = append(sweeps[record.Sweep], record.ID)
 		} else {
@@ -67,6 +80,9 @@ func (p *pruner) removeOld() (trees []store.Hash, _ error) {
 	}
 	for name, ids := range sweeps {
 		p.failures = errors.Join(p.failures, p.removeSweep(name, ids))
+	}
+	if p.notKept != nil {
+		p.failures = errors.Join(p.failures, errs.Errorf("the runs' files are deleted, but their records stay: %w", p.notKept).Hint("free some space, and prune again"))
 	}
 	slices.Sort(p.Runs)
 	for _, record := range records {
@@ -160,6 +176,9 @@ func (p *pruner) remove(id string) {
 		return nil // the size is only for the report
 	})
 	if !p.DryRun {
+		if !p.makeRoom(folder) {
+			return
+		}
 		if err := folder.Remove(); err != nil {
 			p.failures = errors.Join(p.failures, errs.Errorf("delete %s: %w", id, err))
 			return
@@ -167,3 +186,20 @@ func (p *pruner) remove(id string) {
 	}
 	p.Runs, p.Bytes = append(p.Runs, id), p.Bytes+size
 }
+
+// makeRoom reports whether the history has the run's spend. On a full disk it first deletes all but the record, which has that.
+func (p *pruner) makeRoom(folder runstore.Folder) bool {
+	if p.notKept == nil {
+		return true
+	}
+	files, _ := os.ReadDir(folder.Path(""))
+	for _, file := range files {
+		if file.Name() != "run.json" {
+			_ = tree.Remove(folder.Path(file.Name())) // Remove reports what stays
+		}
+	}
+	p.notKept = p.keepSpend()
+	return p.notKept == nil
+}
+
+func isFull(err error) bool { return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) }
