@@ -87,7 +87,7 @@ func (c diskClone) copy(ctx context.Context) error {
 	return c.billed(func(announce sandbox.Announce) error {
 		_, err := c.runner.source.CloneDisk(ctx, sandbox.Clone{
 			Provider: plan.CloneOn, Source: plan.CloneOf, Target: path.Base(plan.Machine.Disk),
-			Bill: sandbox.Bill{Left: c.moneyLeft, Announce: announce},
+			Bill: sandbox.Bill{Left: c.moneyLeft, Announce: announce, Run: c.id, Sweep: c.record.SweepKey(), WaitForMoney: c.waitsForMoney()},
 		})
 		return err
 	})

@@ -35,6 +35,8 @@ type driver struct {
 	handles map[string]Machine // all that it has had, which know their cost whatever befalls the journal
 	copier  *checkpoint.Copier // for machine
 
+	stopHolding func() // ends the renewal of machine's hold
+
 	reopenings int
 	vacated    bool // the lender knows that the attempt's command is over
 }
@@ -45,6 +47,7 @@ func (d *driver) drive(ctx context.Context) error {
 	if d.how.Owns {
 		windingUp = context.WithoutCancel(ctx)
 	}
+	defer d.keepHolding(nil)
 	if err := d.upgrade(); err != nil {
 		return err
 	}
@@ -101,6 +104,7 @@ func (d *driver) drive(ctx context.Context) error {
 // use makes machine, which may be nil, the one that the driver works on.
 func (d *driver) use(machine Machine) {
 	d.machine, d.copier = machine, nil
+	d.keepHolding(machine)
 	if machine != nil {
 		d.handles[machine.Entry().ID] = machine
 		d.copier = d.newCopier()

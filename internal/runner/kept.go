@@ -171,7 +171,7 @@ func (d *driver) reopen(ctx context.Context, cause error) error {
 
 	where := d.whereKept(len(d.record.Attempts))
 	here := attempt.Kept == runstore.OnComputer && attempt.Provider == sandbox.LocalName
-	hopeless := errors.Is(err, errs.ErrSpendLimit) || errors.Is(err, errs.ErrNotFound) || !here && d.folder.StopRequested() && !d.how.attending
+	hopeless := MetOwnSpendLimit(err) || errors.Is(err, errs.ErrNotFound) || !here && d.folder.StopRequested() && !d.how.attending
 	if !hopeless || ctx.Err() != nil {
 		return errs.Errorf("%s has its outputs and log %v, and no machine could fetch them: %w", d.id, where, err).
 			Hint("try again with `gpudev result %s` or {Run.Wait}", d.id)
@@ -217,7 +217,8 @@ func (d *driver) reopenOnce(ctx context.Context, cause error) (err error) {
 // reserveToFetch takes a machine without GPUs, where the provider has one.
 func (d *driver) reserveToFetch(ctx context.Context, provider string) (err error) {
 	plan := d.record.Plan.Machine
-	spec := sandbox.Spec{Name: cmp.Or(d.record.Name, d.id), OnEvent: d.onEvent}
+	spec := d.newSpec()
+	spec.HoldFor = time.Hour // it is of no use without its collector
 	spec.GPU, spec.Duration, spec.ReadyTimeout = provider+"/"+catalog.CPU, reopenedLifetime, plan.ReadyTimeout
 	if d.record.Current().Kept == runstore.OnComputer {
 		spec.KeepHome, spec.ReopenHome = d.attemptName(len(d.record.Attempts)), true

@@ -10,6 +10,7 @@ import (
 	"github.com/gpudev-go/gpudev/internal/base/human"
 	"github.com/gpudev-go/gpudev/internal/base/wait"
 	"github.com/gpudev-go/gpudev/internal/runner/runscript"
+	"github.com/gpudev-go/gpudev/internal/sandbox"
 	"github.com/gpudev-go/gpudev/internal/state/journal"
 	"github.com/gpudev-go/gpudev/internal/state/runstore"
 )
@@ -40,9 +41,14 @@ func awaitLimit(ctx context.Context, machine Machine, record *runstore.Record) e
 	return nil
 }
 
-// margin is fixed for an attempt, so that a longer lifetime cannot bring its stop nearer.
+// margin is such that a longer lifetime cannot bring an attempt's stop nearer.
 func margin(record *runstore.Record, entry journal.Entry) time.Duration {
-	return cmp.Or(record.Current().Margin, FetchMargin(entry.Duration, record.Plan.FetchMargin))
+	attempt, full := record.Current(), FetchMargin(entry.Duration, record.Plan.FetchMargin)
+	if entry.Hold.Wanted > 0 && record.Plan.LentBy == "" {
+		// One that began on the last of a day's money may since have run for hours.
+		return max(attempt.Margin, min(full, entry.ExpiresAt.Sub(attempt.ReadyAt)/12))
+	}
+	return cmp.Or(attempt.Margin, full)
 }
 
 // startingMargin is that of the machine's lifetime, or of a tenancy that is shorter. It leaves the command some of the time that is left.
@@ -91,6 +97,8 @@ func limitError(record *runstore.Record, entry journal.Entry, status runscript.S
 		atSpendLimit = true
 	case lent != "" && !status.MachineSpent && timeLeft(tenancy, entry) < entry.Until(entry.WorkDeadline(), time.Now()):
 		atSpendLimit = tenancy.AtSpendLimit
+	case entry.CutBy() != "":
+		return errs.Errorf("the command was stopped %s before its machine's end, to fetch its outputs: %w", early, sandbox.LimitReached(entry))
 	case atSpendLimit && (lent == runstore.BySweep || record.Plan.SpendCeiling > 0):
 		return errs.Errorf("%w: the command was stopped %s before its part of the sweep's money ran out, to fetch its outputs", errs.ErrSpendLimit, early).
 			Hint("raise {SweepSpec.MaxSpend} to run longer")

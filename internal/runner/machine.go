@@ -44,6 +44,9 @@ type Machine interface {
 	// Owned reports whether it would end with this client. After LeaveToJob, it does not.
 	Owned() bool
 	LeaveToJob()
+	// KeepHolding renews its hold on the state folder's limits, until ctx ends. HoldAll ends that, and takes all that it may need.
+	KeepHolding(ctx context.Context)
+	HoldAll(ctx context.Context) error
 	// Cancel returns nil once the release is confirmed.
 	Cancel() error
 

@@ -87,6 +87,7 @@ func (d *driver) unreleased() (left []Machine, problems error) {
 
 // leaveMachine keeps Close from ending a command that has started, and releases any other machine.
 func (d *driver) leaveMachine() {
+	d.holdAll()
 	switch {
 	case d.machine == nil || !d.machine.Owned():
 	case d.record.Current() == nil || d.record.Current().Sandbox != d.machine.Entry().ID:

@@ -90,7 +90,10 @@ func (p *repeat) fillMachine() {
 	if now.Disk == "" {
 		now.Disk, now.RequireDisk = was.Disk, was.Disk != ""
 	}
-	now.Duration, now.MaxSpend = cmp.Or(now.Duration, was.Duration), cmp.Or(now.MaxSpend, was.MaxSpend)
+	if !plan.DefaultDuration {
+		now.Duration = cmp.Or(now.Duration, was.Duration)
+	}
+	now.MaxSpend = cmp.Or(now.MaxSpend, was.MaxSpend)
 	now.Jupyter = now.Jupyter || was.Jupyter
 	now.Image, now.Ref = cmp.Or(now.Image, was.Image), cmp.Or(now.Ref, was.Ref)
 	now.ReadyTimeout, now.OrphanTimeout = cmp.Or(now.ReadyTimeout, was.ReadyTimeout), cmp.Or(now.OrphanTimeout, was.OrphanTimeout)

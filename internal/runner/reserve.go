@@ -65,7 +65,9 @@ func (d *driver) inLine(ctx context.Context, reserve func() error) error {
 func (d *driver) waitOut(ctx context.Context, obstacle error, step func() error) error {
 	timeout := cmp.Or(d.record.Plan.Machine.ReadyTimeout, sandbox.DefaultReadyTimeout)
 	for start, told := time.Now(), false; ; told = true {
+		asked := time.Now()
 		err := step()
+		start = start.Add(Queued(asked))
 		if !errors.Is(err, obstacle) || time.Since(start) > timeout {
 			return err
 		}
@@ -78,11 +80,18 @@ func (d *driver) waitOut(ctx context.Context, obstacle error, step func() error)
 	}
 }
 
+// Queued is how long a request that was refused just now must have waited for the state folder's limits. No timeout counts that.
+func Queued(asked time.Time) time.Duration {
+	const longestAnswer = 5 * time.Minute
+	return max(time.Since(asked)-longestAnswer, 0)
+}
+
 // reserve asks for a machine within what the earlier attempts have left of the limits.
 func (d *driver) reserve(ctx context.Context) (err error) {
 	plan := d.record.Plan
-	spec := sandbox.Spec{MachineSpec: plan.Machine, Name: cmp.Or(d.record.Name, d.id), OnEvent: d.onEvent, KeepHome: d.attemptName(len(d.record.Attempts) + 1)}
-	spec.SpendCeiling = d.record.Plan.SpendCeiling
+	spec := d.newSpec()
+	spec.MachineSpec, spec.KeepHome = plan.Machine, d.attemptName(len(d.record.Attempts)+1)
+	spec.SpendCeiling, spec.HoldFor = plan.SpendCeiling, d.holdFor()
 	if spec.MaxSpend, err = d.moneyLeft(); err != nil {
 		return err
 	}
@@ -93,7 +102,7 @@ func (d *driver) reserve(ctx context.Context) (err error) {
 		}
 	}
 	err = d.reserveFrom(ctx, plan.Providers, spec)
-	if errors.Is(err, errs.ErrSpendLimit) && errors.Is(err, errs.ErrInvalid) && spec.MaxSpend < plan.Machine.MaxSpend {
+	if MetOwnSpendLimit(err) && errors.Is(err, errs.ErrInvalid) && spec.MaxSpend < plan.Machine.MaxSpend {
 		return outOfMoney(plan.Machine.MaxSpend)
 	}
 	return err
@@ -156,6 +165,11 @@ func (d *driver) moneyLeft() (money.Micros, error) {
 		return 0, outOfMoney(limit)
 	}
 	return left, nil
+}
+
+// MetOwnSpendLimit tells the limit of a run or a sweep from those of the state folder, which reset.
+func MetOwnSpendLimit(err error) bool {
+	return errors.Is(err, errs.ErrSpendLimit) && !errors.Is(err, errs.ErrFolderLimit)
 }
 
 func outOfMoney(limit money.Micros) error {

@@ -144,7 +144,7 @@ func (spec Spec) plan() (plan runstore.Plan, err error) {
 		CollectWithin:   spec.CollectWithin, StopGrace: spec.StopGrace,
 		Code: spec.Code, Evaluation: spec.Evaluation, Args: maps.Clone(spec.Args), Secrets: slices.Compact(slices.Sorted(slices.Values(spec.Secrets))),
 	}
-	plan.Machine.Duration = cmp.Or(plan.Machine.Duration, defaultDuration)
+	plan.Machine.Duration, plan.DefaultDuration = cmp.Or(plan.Machine.Duration, defaultDuration), plan.Machine.Duration == 0
 	for _, output := range spec.Outputs {
 		if output, err = WorkPath("RunSpec.Outputs", output); err != nil {
 			return plan, err

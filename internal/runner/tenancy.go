@@ -39,9 +39,10 @@ type Loan struct {
 
 // Ending is how a command on a borrowed machine has ended.
 type Ending struct {
-	Final       bool // it has been stopped, so it will not be run again
-	AtLimit     bool // by a limit
-	AtOwnLimit  bool // by one of the run's own
+	Final       bool  // it has been stopped, so it will not be run again
+	AtLimit     bool  // by a limit
+	AtOwnLimit  bool  // by one of the run's own
+	FolderLimit error // by one of the state folder's
 	Succeeded   bool
 	OutOfMemory bool     // on its GPU
 	Stuck       bool     // it has left a process that cannot be ended
@@ -125,6 +126,9 @@ func (d *driver) vacate(news runscript.News, final bool) (again error) {
 	}
 	if cause := outcomeError(&d.record); errors.Is(cause, errs.ErrExpired) || errors.Is(cause, errs.ErrSpendLimit) {
 		ending.AtLimit, ending.AtOwnLimit = true, d.record.Current().MetOwnLimit(time.Now())
+		if errors.Is(cause, errs.ErrFolderLimit) {
+			ending.FolderLimit = cause
+		}
 	}
 	if d.how.Lender != nil {
 		again = d.how.Lender.Vacate(ending)

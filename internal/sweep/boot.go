@@ -60,6 +60,10 @@ func (f *fleet) boot(held money.Micros) error {
 func (f *fleet) machineSpec(clone string) sandbox.Spec {
 	spec := sandbox.Spec{MachineSpec: f.plan.Machine, Name: cmp.Or(f.settings.Name, "sweep"), OnEvent: f.spec.Run.Machine.OnEvent}
 	spec.Duration, spec.SpendCeiling = f.lifetime(), f.ledger.limit
+	spec.Sweep, spec.Patient, spec.WaitForMoney = cmp.Or(f.settings.Name, f.id), true, true
+	if f.owns {
+		spec.HoldFor = runner.HoldFor(f.plan.Plan)
+	}
 	if clone != "" {
 		spec.Disk, spec.RequireDisk = clone, true
 	}
@@ -82,7 +86,8 @@ func (m *machine) acquire(ctx context.Context, spec sandbox.Spec, private []stri
 	f, source := m.fleet, m.fleet.runner.Source()
 	if spec.Disk != "" {
 		_, err := source.CloneDisk(ctx, sandbox.Clone{
-			Provider: f.plan.CloneOn, Source: f.plan.CloneOf, Target: path.Base(spec.Disk), Bill: sandbox.Bill{Left: m.moneyLeft, Announce: m.announce},
+			Provider: f.plan.CloneOn, Source: f.plan.CloneOf, Target: path.Base(spec.Disk),
+			Bill: sandbox.Bill{Left: m.moneyLeft, Announce: m.announce, Sweep: spec.Sweep, WaitForMoney: true},
 		})
 		if err != nil {
 			return "", err
@@ -132,7 +137,9 @@ func (m *machine) reserve(ctx context.Context, spec sandbox.Spec) (handle runner
 		if spec.MaxSpend, err = m.moneyLeft(); err != nil {
 			return nil, err
 		}
+		asked := time.Now()
 		handle, err = source.Reserve(ctx, f.plan.Providers, spec, m.announce)
+		start = start.Add(runner.Queued(asked))
 		if errors.Is(err, errs.ErrInvalid) && !errors.Is(err, errs.ErrSpendLimit) && spec.Duration > f.plan.Machine.Duration {
 			spec.Duration = f.plan.Machine.Duration // which the provider has accepted
 			continue

@@ -73,7 +73,7 @@ func (f *fleet) arrange() {
 func (f *fleet) wanted() int {
 	cells := 0
 	for _, t := range f.launched {
-		if l := t.lender; l != nil && t.state == running && (l.seat == nil || l.seat.vacated || !l.seat.machine.retired) {
+		if l := t.lender; l != nil && t.state == running && !t.withdrawn && (l.seat == nil || l.seat.vacated || !l.seat.machine.retired) {
 			cells += l.cells
 		}
 	}
@@ -111,7 +111,7 @@ func (f *fleet) grow(wanted int, atWork bool) error {
 		if !hopeful || f.failures > max(f.plan.Restarts, 1)*wanted {
 			return f.lastErr
 		}
-		if atWork && time.Now().Before(f.retryAt) {
+		if atWork && time.Now().Before(f.retryAt) || !atWork && errors.Is(f.lastErr, errs.ErrFolderLimit) {
 			return f.lastErr
 		}
 	}
@@ -137,7 +137,7 @@ func (f *fleet) noteFailure(err error) {
 
 // turnAway ends the sweep, since it has no machine and can get none.
 func (f *fleet) turnAway(cause error) {
-	if errors.Is(cause, errs.ErrSpendLimit) {
+	if runner.MetOwnSpendLimit(cause) {
 		f.spentOut = true
 	} else {
 		f.halt = cmp.Or(f.halt, cause)
@@ -153,6 +153,7 @@ func (f *fleet) turnAway(cause error) {
 func (f *fleet) leave() {
 	for _, m := range f.machines {
 		m.charge()
+		f.runner.HoldAll(m.handle, f.spec.Run.Machine.OnEvent)
 		m.handle.LeaveToJob()
 	}
 	f.warnUnstored(settleActive(f.memory))

@@ -92,6 +92,9 @@ func (s *sweep) createRun(t *trial, how runner.Attachment) (*runner.Run, *runsto
 		return nil, nil, errs.About("store the run", err)
 	}
 	record := runstore.Record{ID: id, Name: t.Name, Sweep: s.settings.Name, SweepID: s.id, Params: t.Env, Plan: plan, Continues: t.continues}
+	if !s.named() {
+		record.Objective = runstore.Objective{Metric: s.settings.Metric, HighestFirst: s.settings.HighestFirst}
+	}
 	run, lock, err := s.runner.Create(record, s.spec.Run.Env, true, s.spec.Run.Machine.OnEvent)
 	if err != nil {
 		return nil, nil, err
@@ -124,6 +127,10 @@ func (s *sweep) endTrial(t *trial, run *runner.Run, result runner.Result) {
 	}
 	s.closeAccount(t, run, result.Spent)
 	s.keepCloneOf(t, &record)
+	s.meetFolderLimit(t, result.Err)
+	if !t.began.IsZero() && t.lender == nil && len(record.Bills) > 0 {
+		t.began = time.Now().Add(-billedTime(&record)) // its wait for a machine cost nothing
+	}
 	// These are as if they had been collected before this call.
 	leftOver := t.leftOver || t.pickedUp && errors.Is(result.Err, errs.ErrCancelled)
 	withdrawn := t.withdrawn && errors.Is(result.Err, errs.ErrCancelled)
@@ -132,7 +139,7 @@ func (s *sweep) endTrial(t *trial, run *runner.Run, result runner.Result) {
 	s.takeResult(t, &record, result)
 	s.conclude(t, s.stateOf(&record, result))
 	s.storeOrWarn(t)
-	atLimit := errors.Is(result.Err, errs.ErrSpendLimit) || errors.Is(result.Err, errs.ErrExpired)
+	atLimit := runner.MetOwnSpendLimit(result.Err) || errors.Is(result.Err, errs.ErrExpired)
 	switch again := !underWay && !t.finished && s.ctx.Err() == nil && !s.stopping; {
 	case underWay:
 		s.kept++

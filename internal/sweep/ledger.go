@@ -35,7 +35,7 @@ type account struct {
 // payee is what an account pays for.
 type payee interface {
 	spent() money.Micros
-	// billing returns its machine, if it has one, and the most by which that may be prolonged.
+	// billing returns its machine, if it has one, as it would be without the state folder's limits, and the most by which that may be prolonged.
 	billing() (entry journal.Entry, room time.Duration, found bool)
 	// book stores what the account holds.
 	book(held money.Micros) error

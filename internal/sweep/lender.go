@@ -89,6 +89,10 @@ func (l *lender) Vacate(ending runner.Ending) (again error) {
 			l.queueFirst()
 		case ending.Succeeded:
 			f.conclude(l.trial, succeeded)
+		case ending.FolderLimit != nil:
+			m.retired = true
+			f.meetFolderLimit(l.trial, ending.FolderLimit)
+			f.conclude(l.trial, stopped)
 		case ending.Final && !ending.AtOwnLimit:
 			if ending.AtLimit && !m.account.unmoving { // before the next trial is let into the same last minutes
 				f.cutAfter = max(f.cutAfter, time.Since(l.trial.began), time.Second)

@@ -123,10 +123,10 @@ func (m *machine) billing() (entry journal.Entry, room time.Duration, found bool
 		if m.phase == booting || m.phase == ready && m.atWork() {
 			room = m.fleet.lifetime()
 		}
-		return m.handle.Entry(), room, m.handle.Err() == nil
+		return m.handle.Entry().Unheld(), room, m.handle.Err() == nil
 	case n > 0:
 		entry, err := m.fleet.runner.Source().Entry(m.stored.Sandboxes[n-1])
-		return entry, 0, err == nil && !entry.Released
+		return entry.Unheld(), 0, err == nil && !entry.Released
 	}
 	return entry, 0, false
 }
@@ -161,7 +161,7 @@ func (b *bill) add(entry journal.Entry, clone runstore.Storage) {
 	cost := entry.Spent(now)
 	b.spent += cost
 	if !entry.Released {
-		cost = max(cost, entry.Worst())
+		cost = max(cost, entry.Unheld().Worst()) // its hold may yet be renewed
 	}
 	b.committed += cost
 	if clone.InRateOf(entry) {

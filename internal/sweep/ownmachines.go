@@ -40,7 +40,9 @@ func (o *ownMachines) billing() (entry journal.Entry, room time.Duration, found 
 	if o.t.run == nil {
 		return entry, 0, false
 	}
-	return o.t.run.LatestMachine()
+	entry, room, found = o.t.run.LatestMachine()
+	unheld := entry.Unheld()
+	return unheld, room - (unheld.Duration - entry.Duration), found
 }
 
 func (o *ownMachines) book(held money.Micros) error {

@@ -2,12 +2,11 @@ package sweep
 
 import (
 	"context"
-	"errors"
 	"time"
 
-	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/money"
 	"github.com/gpudev-go/gpudev/internal/base/wait"
+	"github.com/gpudev-go/gpudev/internal/runner"
 )
 
 // Status has the values of gpudev.SweepStatus, which documents them.
@@ -61,7 +60,7 @@ func (s *sweep) info(status Status) Info {
 
 // endStatus takes the end of a search's money for a good one.
 func (s *sweep) endStatus(halt error) Status {
-	if halt == nil || s.settings.Samples && errors.Is(halt, errs.ErrSpendLimit) {
+	if halt == nil || s.settings.Samples && runner.MetOwnSpendLimit(halt) {
 		return Ended
 	}
 	return Stopped

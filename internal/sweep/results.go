@@ -79,7 +79,7 @@ func (s *sweep) results(halt, problem error) (results []runner.Result, _ error) 
 			}
 		case t.sampled() && result.ID == "" && t.spent() == 0:
 			continue
-		case t.sampled() && (t.cut || queued[t] && errors.Is(halt, errs.ErrSpendLimit)):
+		case t.sampled() && (t.cut || queued[t] && runner.MetOwnSpendLimit(halt)):
 			if result.ID == "" {
 				result = runner.Result{Name: t.Name, Params: t.Env, ExitCode: -1}
 			}
@@ -100,7 +100,7 @@ func (s *sweep) results(halt, problem error) (results []runner.Result, _ error) 
 		results, failures = append(results, result), append(failures, errs.About("trial "+t.Name, result.Err))
 	}
 	ran := slices.ContainsFunc(results, func(r runner.Result) bool { return r.Attempts > 0 })
-	if !told && (!errors.Is(halt, errs.ErrSpendLimit) || !ran) {
+	if !told && (!runner.MetOwnSpendLimit(halt) || !ran) {
 		failures = append(failures, errs.About("the sweep ended early", halt))
 	}
 	if len(results) == 0 && halt == nil && s.exhausted {

@@ -96,6 +96,7 @@ func (s *sweep) locked(change func()) {
 
 func (s *sweep) advance() {
 	s.obeyStop()
+	s.withdrawUnstarted()
 	for t := s.next(); t != nil; t = s.next() {
 		s.launch(t)
 	}
@@ -127,7 +128,7 @@ func (s *sweep) inBackground(work func() (then func())) {
 var errStopped = errs.OfKind(errs.ErrCancelled, "the sweep was stopped")
 
 func (s *sweep) obeyStop() {
-	if s.stopping || !s.named() || !s.memory.StopRequested() {
+	if s.stopping || !s.memory.StopRequested() {
 		return
 	}
 	s.stopping, s.halt = true, cmp.Or[error](s.halt, errStopped)

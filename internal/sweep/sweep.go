@@ -32,8 +32,8 @@ type Sweeps struct {
 type sweep struct {
 	runner   *runner.Runner
 	id       string // only if it has no name
-	memory   Memory // nil if it has neither a name nor shared machines
-	spec     Spec   // only for what settings cannot hold: variables, writers and functions
+	memory   Memory
+	spec     Spec // only for what settings cannot hold: variables, writers and functions
 	settings runstore.Settings
 	plan     runner.Planned
 	line     *runner.CapacityLine
@@ -80,16 +80,16 @@ func (w Sweeps) open(ctx context.Context, spec Spec, detach bool) (_ *sweep, don
 	for _, given := range listed {
 		settings.Listed = append(settings.Listed, runstore.ListedTrial(given))
 	}
-	s, unlock := w.newSweep(spec, settings), func() {}
-	if spec.Name == "" {
+	s := w.newSweep(spec, settings)
+	if s.named() {
+		s.memory = w.Store.Sweep(runstore.Key(spec.Name))
+	} else {
 		s.id = "sweep-" + strings.ToLower(rand.Text()[:10])
+		s.memory = w.unnamed(s.id)
 	}
-	if spec.Name != "" || settings.Reuse {
-		// No name has a NUL.
-		s.memory = w.Store.Sweep(runstore.Key(cmp.Or(spec.Name, "\x00"+rand.Text())))
-		if unlock, err = s.lock(ctx); err != nil {
-			return nil, nil, err
-		}
+	unlock, err := s.lock(ctx)
+	if err != nil {
+		return nil, nil, err
 	}
 	release, err := s.prepare(ctx, detach)
 	if err != nil {
@@ -269,7 +269,7 @@ func (s *sweep) run(ctx context.Context, owns bool) ([]runner.Result, error) {
 		return nil, errs.Errorf("sweep %q goes on, and {Client.GetSweep} finds it again: %w", s.settings.Name, context.Cause(ctx))
 	}
 	halt, problem := s.haltReason(ctx), errors.Join(s.problem, s.checkMetric())
-	if errors.Is(halt, errs.ErrSpendLimit) && s.settings.Samples {
+	if runner.MetOwnSpendLimit(halt) && s.settings.Samples {
 		s.runner.Notice(s.spec.Run.Machine.OnEvent, "The search ends, since %v of %v may not see another trial through", s.ledger.free(), s.ledger.limit)
 	}
 	s.handOverClones()

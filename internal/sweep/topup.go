@@ -109,7 +109,7 @@ func (s *sweep) raise(a *account, entry journal.Entry, cost money.Micros, give f
 			if err == nil || machine.Err() != nil {
 				return
 			}
-			after := machine.Entry()
+			after := machine.Entry().Unheld()
 			refused := after.Duration == entry.Duration
 			funded := entry.LimitsTraffic() && after.MaxSpend > entry.MaxSpend
 			// Stored first, or a resume would count on money that another account has got.

@@ -19,7 +19,7 @@ const (
 	waiting state = iota
 	running
 	succeeded
-	stopped // by the stopper, on request, or at the sweep's limit
+	stopped // by the stopper, on request, or at the sweep's or the state folder's limit
 	failed
 	stateCount
 )
@@ -106,6 +106,8 @@ func (s *sweep) stateOf(record *runstore.Record, result runner.Result) state {
 	switch {
 	case result.Err == nil && !result.Stopped:
 		return succeeded
+	case errors.Is(result.Err, errs.ErrFolderLimit):
+		return stopped
 	case !record.Ended() || record.Problem != nil:
 		return failed
 	case result.Stopped, errors.Is(result.Err, errs.ErrCancelled), s.cutBySweep(record, result):
@@ -120,5 +122,5 @@ func (s *sweep) cutBySweep(record *runstore.Record, result runner.Result) bool {
 	if n := len(record.Attempts); record.Plan.LentBy != "" {
 		own = n > 0 && record.Attempts[n-1].MetOwnLimit(record.Attempts[n-1].Tenancy.LeftAt)
 	}
-	return !own && errors.Is(result.Err, errs.ErrSpendLimit)
+	return !own && runner.MetOwnSpendLimit(result.Err)
 }

@@ -25,6 +25,8 @@ type Record struct {
 
 	// SweepID is made up for a sweep without a name, so that its trials can be told from other runs.
 	SweepID string `json:"sweep_id,omitempty"`
+	// Objective is that of such a sweep, which stores it nowhere else.
+	Objective Objective `json:"objective,omitzero"`
 
 	// EnvNames lists all its variables, and EnvHashes those of its spec. They outlast the values.
 	EnvNames  []string          `json:"env_names,omitempty"`
@@ -75,6 +77,12 @@ type Record struct {
 	RanOn Hardware `json:"ran_on,omitzero"`
 }
 
+// Objective is what a sweep's trials are ranked by.
+type Objective struct {
+	Metric       string `json:"metric,omitempty"`
+	HighestFirst bool   `json:"highest_first,omitzero"`
+}
+
 // PrivateValue is enough to find a variable's value in a text. Its hash is salted with Record.EnvSalt.
 type PrivateValue struct {
 	Name string `json:"name"`
@@ -112,6 +120,8 @@ type Plan struct {
 	Bucket     Bucket      `json:"bucket,omitzero"`
 	Evaluation *Evaluation `json:"evaluation,omitempty"`
 
+	// DefaultDuration says that nobody chose Machine.Duration.
+	DefaultDuration bool `json:"default_duration,omitzero"`
 	// SpendCeiling is how far its sweep may raise Machine.MaxSpend.
 	SpendCeiling money.Micros `json:"spend_ceiling,omitzero"`
 	// LentBy says whose machines it runs on; "": its own.

@@ -16,6 +16,7 @@ import (
 	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/money"
 	"github.com/gpudev-go/gpudev/internal/base/wait"
+	"github.com/gpudev-go/gpudev/internal/limits"
 	"github.com/gpudev-go/gpudev/internal/runner"
 	"github.com/gpudev-go/gpudev/internal/sandbox"
 	"github.com/gpudev-go/gpudev/internal/state/journal"
@@ -47,6 +48,7 @@ type Cloud struct {
 	disks    map[string]time.Time // when each was made
 	stored   time.Duration        // for how long the deleted ones existed
 	faults   Faults
+	limits   limits.Limits
 	peak     int
 	exposure money.Micros
 	byID     map[string]*Machine
@@ -95,6 +97,12 @@ func (c *Cloud) Reserve(ctx context.Context, _ []string, spec sandbox.Spec, anno
 		return nil, err
 	}
 	m, err := c.create(id, spec)
+	for errors.Is(err, errMustWait) {
+		if !wait.Sleep(ctx, askLimitsEvery, nil) {
+			return nil, ctx.Err()
+		}
+		m, err = c.create(id, spec)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -118,18 +126,20 @@ func (c *Cloud) create(id string, spec sandbox.Spec) (*Machine, error) {
 	now := time.Now()
 	entry := journal.Entry{
 		ID: id, Provider: "memory", Owner: liveOwner, GPU: "H100", GPUCount: max(spec.GPUCount, 1), Disk: spec.Disk, Rate: c.rate(spec),
-		MaxSpend: spec.MaxSpend, Duration: spec.Duration, CreatedAt: now, StartedAt: now,
+		MaxSpend: spec.MaxSpend, Duration: spec.Duration, CreatedAt: now, StartedAt: now, Run: spec.Run, Sweep: spec.Sweep,
 	}
 	if spec.MaxSpend > 0 {
 		entry.MaxDuration = entry.Rate.Affords(spec.MaxSpend)
 		entry.Duration = min(entry.Duration, entry.MaxDuration)
 	}
+	entry, err := c.admit(entry, spec)
+	if err != nil {
+		return nil, err
+	}
 	entry.ExpiresAt = now.Add(entry.Duration)
 	m := &Machine{cloud: c, entry: entry, files: map[string]file{}, processes: map[string]*Process{}, sparing: map[string]bool{}}
 	m.life, m.stop = context.WithCancelCause(context.Background())
-	m.expiry = time.AfterFunc(entry.Duration, func() {
-		m.end(map[bool]error{false: errs.ErrExpired, true: errs.ErrSpendLimit}[m.Entry().EndsAtSpendLimit()])
-	})
+	m.expiry = time.AfterFunc(entry.Duration, func() { m.end(expiry(m.Entry())) })
 	c.machines, c.peak = append(c.machines, m), max(c.peak, live+1)
 	if c.byID == nil {
 		c.byID = map[string]*Machine{}
@@ -137,6 +147,16 @@ func (c *Cloud) create(id string, spec sandbox.Spec) (*Machine, error) {
 	c.byID[id] = m
 	c.noteExposure()
 	return m, nil
+}
+
+func expiry(entry journal.Entry) error {
+	switch {
+	case entry.CutBy() != "":
+		return sandbox.LimitReached(entry)
+	case entry.EndsAtSpendLimit():
+		return errs.ErrSpendLimit
+	}
+	return errs.ErrExpired
 }
 
 // noteExposure follows a new deadline. The caller holds the lock.

@@ -126,6 +126,11 @@ func (m *Machine) Cancel() error {
 // Extend moves the deadline later.
 func (m *Machine) Extend(by time.Duration) {
 	m.locked(func() {
+		if m.entry.Hold.Wanted > 0 {
+			m.entry.Hold.Wanted += by
+			m.renewHold()
+			return
+		}
 		m.entry.Duration, m.entry.ExpiresAt = m.entry.Duration+by, m.entry.ExpiresAt.Add(by)
 		m.meter()
 		m.cloud.noteExposure()

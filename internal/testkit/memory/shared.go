@@ -100,7 +100,7 @@ func (m *Machine) Prolong(ctx context.Context, by time.Duration) (err error) {
 	m.Extend(by)
 	m.locked(func() {
 		if m.entry.MaxDuration > 0 {
-			m.entry.MaxDuration = max(m.entry.MaxDuration, m.entry.Duration)
+			m.entry.MaxDuration = max(m.entry.MaxDuration, m.entry.Unheld().Duration)
 		}
 	})
 	return nil
