@@ -25,6 +25,7 @@ import (
 	"io"
 	"log/slog"
 	"maps"
+	"net/http"
 	"os"
 	"sync"
 	"time"
@@ -35,12 +36,14 @@ import (
 	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/event"
 	"github.com/gpudev-go/gpudev/internal/base/lifecycle"
+	"github.com/gpudev-go/gpudev/internal/dashboard"
 	"github.com/gpudev-go/gpudev/internal/runner"
 	"github.com/gpudev-go/gpudev/internal/sandbox"
 	"github.com/gpudev-go/gpudev/internal/state/runstore"
 	"github.com/gpudev-go/gpudev/internal/store"
 	"github.com/gpudev-go/gpudev/internal/store/artifact"
 	"github.com/gpudev-go/gpudev/internal/sweep"
+	"github.com/gpudev-go/gpudev/internal/usage"
 )
 
 // Config configures a [Client]. The zero value works.
@@ -89,6 +92,7 @@ type Client struct {
 	runs      *runner.Runner
 	sweeps    sweep.Sweeps
 	store     runstore.Store
+	usage     *usage.History
 	close     func() error
 }
 
@@ -109,8 +113,11 @@ func New(config Config) (*Client, error) {
 	}
 	runs.LeaveAttendant = config.attendant(sandboxes.StateDir())
 	sandboxes.LeaveAttendant = runs.LeaveAttendant
+	history := usage.Open(sandboxes.StateDir())
+	sandboxes.BeforePrune = func() error { return history.KeepMachines(group.Alive()) }
 	return &Client{
-		names: names, group: group, sandboxes: sandboxes, store: records, runs: runs, sweeps: sweep.Sweeps{Runner: runs, Store: sweep.FileStore{Store: records}},
+		names: names, group: group, sandboxes: sandboxes, store: records, usage: history,
+		runs: runs, sweeps: sweep.Sweeps{Runner: runs, Store: sweep.FileStore{Store: records}},
 		close: sync.OnceValue(func() error {
 			defer runs.Close()
 			return names.public(group.Shutdown(sandboxes.ReleaseAll, sandboxes.Close))
@@ -219,6 +226,36 @@ func (c *Client) Login(ctx context.Context, p Provider) (StoredKey, error) {
 		path, overriddenBy, err := c.sandboxes.Login(ctx, p.handle())
 		return StoredKey{Path: path, OverriddenBy: overriddenBy}, err
 	})
+}
+
+// Dashboard is a web page of the state folder: what is billing, with a button to stop
+// each thing, and its runs, sweeps, models and spend. It shows no value of Env or a secret.
+//
+// As an [http.Handler] it refuses a request that lacks its token, whose Host is no
+// loopback name, or that comes from another site. It works under [http.StripPrefix].
+type Dashboard struct {
+	names  names
+	server *dashboard.Server
+}
+
+// Dashboard makes one, with a new random token. It works until the client is closed.
+func (c *Client) Dashboard() *Dashboard {
+	return &Dashboard{c.names, dashboard.New(dashboard.Client{
+		Group: c.group, Sandboxes: c.sandboxes, Runs: c.runs, Sweeps: c.sweeps, Library: c.library(), Usage: c.usage, Names: c.names,
+	})}
+}
+
+// Path is "/TOKEN/", where the page is. Whoever knows it can read logs and stop work.
+func (d *Dashboard) Path() string { return d.server.Path() }
+
+// ServeHTTP implements [http.Handler].
+func (d *Dashboard) ServeHTTP(w http.ResponseWriter, r *http.Request) { d.server.ServeHTTP(w, r) }
+
+// Serve listens on a port of 127.0.0.1, or with 0 on any that is free, and calls
+// listening with the page's whole address. When ctx ends, it waits for the stops
+// that the page has asked for, and returns nil. It stops nothing else.
+func (d *Dashboard) Serve(ctx context.Context, port int, listening func(address string)) error {
+	return d.names.public(d.server.Serve(ctx, port, listening))
 }
 
 // call runs work as a call that Close interrupts and waits for.

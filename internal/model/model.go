@@ -76,6 +76,13 @@ func (l Library) Describe(ctx context.Context, ref string) (Details, error) {
 	return details, err
 }
 
+// Scores returns those of all versions of a model, or with "" of all models, oldest first. It may return some beside an error.
+func (l Library) Scores(ctx context.Context, name string) ([]Scored, error) {
+	notes, err := l.store().FindNotes(ctx, artifact.Model, func(of, _ string) bool { return name == "" || of == name })
+	scores, damaged := decodeScores(notes)
+	return scores, errors.Join(err, damaged)
+}
+
 func (l Library) read(ctx context.Context, ref string) (artifact.Version, artifact.Contents, error) {
 	version, err := l.store().FindModel(ctx, ref)
 	if err != nil {

@@ -1,7 +1,11 @@
 package runner
 
 import (
+	"bytes"
 	"cmp"
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/hex"
 	"encoding/json"
 	"maps"
 	"regexp"
@@ -42,17 +46,54 @@ func (r *Runner) privateValues(record *runstore.Record, env map[string]string) (
 // envHider writes "$NAME" for a run's private values, in what goes to a store that others may read.
 type envHider struct{ record *runstore.Record }
 
-// text tries every place, since only the values' sizes and hashes outlast the run.
 func (h envHider) text(text string) string {
 	for _, value := range h.record.Private {
-		for at := 0; at+value.Size <= len(text); at++ {
-			if saltedHash(h.record.EnvSalt, value.Name, text[at:at+value.Size]) == value.Hash {
-				text = text[:at] + "$" + value.Name + text[at+value.Size:]
-				at += len(value.Name)
-			}
+		if len(text) < value.Size {
+			continue
 		}
+		var hidden []byte
+		rest := []byte(text)
+		for at := h.index(rest, value); at >= 0; at = h.index(rest, value) {
+			hidden, rest = append(append(hidden, rest[:at]...), "$"+value.Name...), rest[at+value.Size:]
+		}
+		text = string(append(hidden, rest...))
 	}
 	return text
+}
+
+// index tries every place, since only the values' sizes and hashes outlast the run.
+func (h envHider) index(text []byte, value runstore.PrivateValue) int {
+	wanted, _ := hex.DecodeString(value.Hash) // a damaged one matches nothing
+	hash, name, sum := hmac.New(sha256.New, []byte(h.record.EnvSalt)), []byte(value.Name+"="), make([]byte, 0, sha256.Size)
+	for at := 0; value.Size > 0 && at+value.Size <= len(text); at++ {
+		hash.Reset()
+		hash.Write(name)
+		hash.Write(text[at : at+value.Size])
+		if bytes.Equal(hash.Sum(sum)[:saltedHashSize], wanted) {
+			return at
+		}
+	}
+	return -1
+}
+
+// HidePrivate returns a text with "$NAME" for each of a run's private values.
+func HidePrivate(record *runstore.Record, text string) string { return envHider{record}.text(text) }
+
+// HidePrivateInJSON is HidePrivate for the strings of a JSON value.
+func HidePrivateInJSON(record *runstore.Record, value json.RawMessage) json.RawMessage {
+	return envHider{record}.json(value)
+}
+
+// MaskPrivate overwrites a run's private values with asterisks, so that offsets into the text hold.
+func MaskPrivate(record *runstore.Record, text []byte) {
+	hider := envHider{record}
+	for _, value := range record.Private {
+		rest := text
+		for at := hider.index(rest, value); at >= 0; at = hider.index(rest, value) {
+			copy(rest[at:], bytes.Repeat([]byte("*"), value.Size))
+			rest = rest[at+value.Size:]
+		}
+	}
 }
 
 func (h envHider) args(args map[string]string) map[string]string {

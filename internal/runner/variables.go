@@ -81,10 +81,12 @@ func noteVariables(record *runstore.Record, env map[string]string, trial bool) m
 	return all
 }
 
+const saltedHashSize = 16
+
 func saltedHash(salt, name, value string) string {
 	hash := hmac.New(sha256.New, []byte(salt))
 	hash.Write([]byte(name + "=" + value))
-	return hex.EncodeToString(hash.Sum(nil)[:16])
+	return hex.EncodeToString(hash.Sum(nil)[:saltedHashSize])
 }
 
 // EnvNames lists the variables whose values a run has not kept.

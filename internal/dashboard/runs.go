@@ -1,0 +1,117 @@
+package dashboard
+
+import (
+	"cmp"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/gpudev-go/gpudev/internal/runner"
+	"github.com/gpudev-go/gpudev/internal/state/runstore"
+)
+
+const (
+	usualPage   = 50
+	largestPage = 500
+	// live stands for the statuses of runs that have not ended.
+	live = "live"
+)
+
+var (
+	statuses = []runner.Status{live, runner.Starting, runner.Active, runner.Interrupted, runner.Uncollected, runner.Succeeded, runner.Failed, runner.Stopped}
+	orders   = map[string]func(a, b *runner.Info) int{
+		"created": func(a, b *runner.Info) int { return a.Record.CreatedAt.Compare(b.Record.CreatedAt) },
+		"name":    func(a, b *runner.Info) int { return strings.Compare(sortName(&a.Record), sortName(&b.Record)) },
+		"status": func(a, b *runner.Info) int {
+			return slices.Index(statuses, a.Status) - slices.Index(statuses, b.Status)
+		},
+		"sweep": func(a, b *runner.Info) int { return strings.Compare(a.Record.SweepKey(), b.Record.SweepKey()) },
+		"gpu": func(a, b *runner.Info) int {
+			return cmp.Or(strings.Compare(a.Hardware.GPU, b.Hardware.GPU), a.Hardware.GPUCount-b.Hardware.GPUCount)
+		},
+		"seconds": func(a, b *runner.Info) int { return cmp.Compare(took(&a.Record), took(&b.Record)) },
+		"spent":   func(a, b *runner.Info) int { return cmp.Compare(a.Spent, b.Spent) },
+	}
+)
+
+func sortName(record *runstore.Record) string { return strings.ToLower(cmp.Or(record.Name, record.ID)) }
+
+func took(record *runstore.Record) time.Duration {
+	if record.Ended() {
+		return max(record.EndedAt.Sub(record.CreatedAt), 0)
+	}
+	return max(time.Since(record.CreatedAt), 0)
+}
+
+func (r request) runList() (RunList, error) {
+	words, sweep, wanted := strings.Fields(strings.ToLower(r.param("q"))), r.param("sweep"), r.statusFilter()
+	key, descending := strings.CutPrefix(cmp.Or(r.param("sort"), "-created"), "-")
+	order := orders[key]
+	if order == nil {
+		r.refuse("sort", "one of "+strings.Join(slices.Sorted(maps.Keys(orders)), ", ")+", or - and that")
+	}
+	offset, limit := int(r.count("offset", 0, math.MaxInt32)), int(r.count("limit", usualPage, largestPage))
+	if r.fault != nil {
+		return RunList{}, r.fault
+	}
+
+	runs, problem := r.client.Runs.Stored(false)
+	reply := RunList{Runs: []RunRow{}, Total: len(runs), Statuses: map[string]int{}, Problems: r.problems(problem)}
+	var matching []*runner.Info
+	for _, run := range runs {
+		info, _ := r.info(run, false)
+		if sweep != "" && info.Record.SweepKey() != sweep || !mentions(&info, words) {
+			continue
+		}
+		if reply.Statuses[string(info.Status)]++; wanted(info.Status) {
+			matching = append(matching, &info)
+		}
+	}
+	slices.SortFunc(matching, func(a, b *runner.Info) int {
+		return cmp.Or(order(a, b), a.Record.CreatedAt.Compare(b.Record.CreatedAt), strings.Compare(a.Record.ID, b.Record.ID))
+	})
+	if descending {
+		slices.Reverse(matching)
+	}
+	reply.Matching, reply.Offset = len(matching), min(offset, len(matching))
+	for _, info := range matching[reply.Offset:min(reply.Offset+limit, len(matching))] {
+		reply.Runs = append(reply.Runs, r.runRow(info))
+	}
+	return reply, nil
+}
+
+func (r request) statusFilter() func(runner.Status) bool {
+	wanted := r.items("status")
+	for _, status := range wanted {
+		if !slices.Contains(statuses, runner.Status(status)) {
+			r.refuse("status", "a run's statuses, or live")
+		}
+	}
+	return func(status runner.Status) bool {
+		return len(wanted) == 0 || slices.Contains(wanted, string(status)) || !status.Ended() && slices.Contains(wanted, live)
+	}
+}
+
+func mentions(info *runner.Info, words []string) bool {
+	if len(words) == 0 {
+		return true
+	}
+	record := &info.Record
+	parts := []string{record.ID, record.Name, record.SweepKey(), string(info.Status), info.Hardware.Provider, info.Hardware.GPU, record.Plan.Code.Commit}
+	for name, value := range record.Params {
+		parts = append(parts, name+"="+value)
+	}
+	text := strings.ToLower(strings.Join(parts, " "))
+	return !slices.ContainsFunc(words, func(word string) bool { return !strings.Contains(text, word) })
+}
+
+func (h hider) runRow(info *runner.Info) RunRow {
+	record := &info.Record
+	return RunRow{
+		ID: record.ID, Name: h.name(record), Status: string(info.Status), Sweep: record.Sweep, SweepKey: record.SweepKey(),
+		Params: h.texts(record, record.Params), Provider: info.Hardware.Provider, GPU: info.Hardware.GPU, GPUCount: info.Hardware.GPUCount,
+		CreatedAt: record.CreatedAt, EndedAt: record.EndedAt, Seconds: took(record).Seconds(), Spent: info.Spent.Dollars(),
+	}
+}
