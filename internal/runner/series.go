@@ -22,6 +22,11 @@ type MetricFiles struct {
 	Attempts int
 }
 
+// MetricFiles returns where its metrics are, as far as this handle has seen its attempts.
+func (r *Run) MetricFiles() MetricFiles {
+	return MetricFiles{r.folder.Files(), len(r.Record().Attempts)}
+}
+
 // Read returns the objects, thinned to about limit bytes. A name in $GPUDEV_METRICS hides the same in event files.
 func (m MetricFiles) Read(limit int64) (objects []json.RawMessage, thinned bool, _ error) {
 	var own, scalars []string
