@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
+	"github.com/gpudev-go/gpudev/internal/base/event"
 	"github.com/gpudev-go/gpudev/internal/base/wait"
 )
 
@@ -47,27 +48,45 @@ func (r *Runner) List(ctx context.Context, wanted []Status) ([]*Run, error) {
 		}
 	}
 	runs, err := r.Stored(len(wanted) > 0 && !slices.ContainsFunc(wanted, Status.Ended))
-	runs, _ = wait.Gather(runs, func(run *Run) ([]*Run, error) {
+	going := slices.DeleteFunc(slices.Clone(runs), func(run *Run) bool { return run.record.Ended() })
+	_, _ = wait.Gather(going, func(run *Run) ([]struct{}, error) {
 		run.Look(ctx)
-		if len(wanted) > 0 && !slices.Contains(wanted, run.Info().Status) {
-			return nil, nil
-		}
-		return []*Run{run}, nil
+		return nil, nil
 	})
+	if len(wanted) > 0 {
+		runs = slices.DeleteFunc(runs, func(run *Run) bool { return !slices.Contains(wanted, run.Info().Status) })
+	}
 	return runs, err
 }
 
 // Stored is List without a look at any run.
 func (r *Runner) Stored(activeOnly bool) ([]*Run, error) {
-	ids, err := r.store.IDs(activeOnly)
-	var runs []*Run
-	for _, id := range ids {
-		if run, openErr := r.Open(id, nil); openErr == nil {
-			runs = append(runs, run)
-		} else if !errors.Is(openErr, fs.ErrNotExist) {
-			err = errors.Join(err, openErr)
+	ids, listErr := r.store.IDs(activeOnly)
+	runs, err := wait.Read(ids, func(id string) (*Run, bool, error) {
+		run, err := r.Recall(id, nil)
+		if errors.Is(err, fs.ErrNotExist) {
+			return nil, false, nil
 		}
+		return run, true, err
+	})
+	slices.SortFunc(runs, func(x, y *Run) int {
+		if order := x.record.CreatedAt.Compare(y.record.CreatedAt); order != 0 {
+			return order
+		}
+		return strings.Compare(x.id, y.id)
+	})
+	return runs, errors.Join(listErr, err)
+}
+
+// Recall is Open for one of many runs, which are likely to be opened again.
+func (r *Runner) Recall(id string, onEvent event.Listener) (*Run, error) {
+	folder, valid := r.store.Folder(id)
+	if !valid {
+		return nil, fs.ErrNotExist
 	}
-	slices.SortStableFunc(runs, func(x, y *Run) int { return x.record.CreatedAt.Compare(y.record.CreatedAt) })
-	return runs, err
+	record, err := folder.Recall()
+	if err != nil {
+		return nil, err
+	}
+	return &Run{runner: r, id: id, folder: folder, onEvent: onEvent, record: *record}, nil
 }

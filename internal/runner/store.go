@@ -23,6 +23,7 @@ type Folder interface {
 	Create(record *runstore.Record, env map[string]string) error
 	Discard()
 	Load() (*runstore.Record, error)
+	Recall() (*runstore.Record, error)
 	Save(record *runstore.Record) error
 	Env() ([]string, error)
 	SentSecrets() ([]string, error)

@@ -55,17 +55,20 @@ func notFound(name string, err error) error {
 }
 
 // List describes the named sweeps, oldest first. It may return some beside an error.
-func (w Sweeps) List() (all []Info, _ error) {
-	keys, problems := w.Store.SweepKeys(false)
-	for _, key := range keys {
-		if s, err := w.read(key, true); err == nil {
-			all = append(all, s.storedInfo())
-		} else if !errors.Is(err, errNoSweep) {
-			problems = errors.Join(problems, err)
+func (w Sweeps) List() ([]Info, error) {
+	keys, listErr := w.Store.SweepKeys(false)
+	all, err := wait.Read(keys, func(key string) (Info, bool, error) {
+		switch s, err := w.read(key, true); {
+		case errors.Is(err, errNoSweep):
+			return Info{}, false, nil
+		case err != nil:
+			return Info{}, false, err
+		default:
+			return s.storedInfo(), true, nil
 		}
-	}
+	})
 	slices.SortFunc(all, func(x, y Info) int { return x.CreatedAt.Compare(y.CreatedAt) })
-	return all, problems
+	return all, errors.Join(listErr, err)
 }
 
 // Results returns those of the trials that have been started. The error is only about reading them.
@@ -109,7 +112,7 @@ func (w Sweeps) settingsFromRuns(memory Memory) (settings runstore.Settings, _ e
 	}
 	for _, name := range slices.Sorted(maps.Keys(trials)) {
 		for _, id := range trials[name].Runs {
-			if run, err := w.Runner.Open(id, nil); err == nil {
+			if run, err := w.Runner.Recall(id, nil); err == nil {
 				record := run.Record()
 				if settings.Name == "" || record.CreatedAt.Before(settings.CreatedAt) {
 					settings.Name, settings.CreatedAt, settings.EndedAt = record.Sweep, record.CreatedAt, record.CreatedAt

@@ -25,6 +25,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -35,10 +36,16 @@ import (
 )
 
 // Store is the runs of one state folder.
-type Store struct{ dir string }
+type Store struct {
+	dir     string
+	records *state.Memo[*Record]
+	trials  *state.Memo[Trial]
+}
 
 // Open returns the store of a state folder.
-func Open(stateDir string) Store { return Store{filepath.Join(stateDir, "runs")} }
+func Open(stateDir string) Store {
+	return Store{filepath.Join(stateDir, "runs"), new(state.Memo[*Record]), new(state.Memo[Trial])}
+}
 
 var runID = regexp.MustCompile(`^run-[a-z0-9]{4,26}$`)
 
@@ -210,6 +217,33 @@ func (f Folder) Save(record *Record) error {
 
 // Load reads the record. A run that was never stored is fs.ErrNotExist.
 func (f Folder) Load() (*Record, error) {
+	record, err := f.read()
+	if err == nil {
+		f.tidy(record)
+	}
+	return record, err
+}
+
+// Recall is Load for one who changes nothing of the record, which others may have too. It is quick while the file is the same.
+func (f Folder) Recall() (*Record, error) {
+	return f.store.records.Read(f.Path("run.json"), func() (*Record, error) {
+		record, err := f.read()
+		if err == nil && record.Ended() && f.untidy() {
+			f.tidy(record)
+		}
+		return record, err
+	})
+}
+
+// untidy reports whether a crash came before the end of Discard. Trying each removal would take longer than reading the record.
+func (f Folder) untidy() bool {
+	return slices.ContainsFunc([]string{f.activeMark(), f.Path("env.json"), f.sentSecrets()}, func(path string) bool {
+		_, err := os.Lstat(path)
+		return err == nil
+	})
+}
+
+func (f Folder) read() (*Record, error) {
 	record, err := state.ReadJSON[Record](f.Path("run.json"))
 	if err != nil {
 		return nil, err
@@ -220,7 +254,6 @@ func (f Folder) Load() (*Record, error) {
 	if record.Plan.OutputRoot == "" {
 		record.Plan.OutputDir = f.Files().Outputs()
 	}
-	f.tidy(&record)
 	return &record, nil
 }
 

@@ -5,10 +5,13 @@ import (
 	"encoding/hex"
 	"errors"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 
+	"github.com/gpudev-go/gpudev/internal/base/wait"
 	"github.com/gpudev-go/gpudev/internal/state"
 )
 
@@ -21,7 +24,10 @@ import (
 //	sweeps/<key>/lock                 held by the one process that schedules it
 //	sweeps/<key>/stop                 asks that process to stop it
 //	sweeps/active/<key>               there while it is detached, or may have machines or clones
-type Sweep struct{ dir string }
+type Sweep struct {
+	dir    string
+	trials *state.Memo[Trial]
+}
 
 // Key makes a file name of any texts.
 func Key(texts ...string) string {
@@ -38,7 +44,9 @@ var sweepKey = regexp.MustCompile(`^[0-9a-f]{24}$`)
 func (s Store) Sweep(name string) Sweep { return s.SweepAt(Key(name)) }
 
 // SweepAt returns the sweep whose name has this Key.
-func (s Store) SweepAt(key string) Sweep { return Sweep{filepath.Join(s.Root(), "sweeps", key)} }
+func (s Store) SweepAt(key string) Sweep {
+	return Sweep{filepath.Join(s.Root(), "sweeps", key), s.trials}
+}
 
 // SweepKeys lists all sweeps, or only the active ones.
 func (s Store) SweepKeys(activeOnly bool) (keys []string, _ error) {
@@ -99,9 +107,13 @@ func (s Sweep) StopRequested() bool { return s.has("stop") }
 
 // Trials returns all that have been started, by name.
 func (s Sweep) Trials() (map[string]Trial, error) {
-	all, err := readAll[Trial](s.dir)
+	all, err := readAll(s.dir, func(path string) (Trial, error) {
+		return s.trials.Read(path, func() (Trial, error) { return state.ReadJSON[Trial](path) })
+	})
 	trials := make(map[string]Trial, len(all))
 	for _, trial := range all {
+		trial.Runs, trial.Params = slices.Clone(trial.Runs), maps.Clone(trial.Params)
+		trial.Costs, trial.Kept = maps.Clone(trial.Costs), maps.Clone(trial.Kept)
 		trials[trial.Name] = trial
 	}
 	return trials, err
@@ -113,20 +125,22 @@ func (s Sweep) Save(trial Trial) error {
 }
 
 // Machines returns all that its trials have shared.
-func (s Sweep) Machines() ([]Machine, error) { return readAll[Machine](s.path("machines")) }
+func (s Sweep) Machines() ([]Machine, error) {
+	return readAll(s.path("machines"), state.ReadJSON[Machine])
+}
 
 // SaveMachine stores one.
 func (s Sweep) SaveMachine(machine Machine) error {
 	return state.WriteJSON(s.path("machines", Key(machine.ID)+".json"), machine)
 }
 
-func readAll[T Trial | Machine](dir string) (all []T, _ error) {
-	paths, err := fs.Glob(os.DirFS(dir), "*.json")
-	for _, path := range paths {
-		item, readErr := state.ReadJSON[T](filepath.Join(dir, path))
-		all, err = append(all, item), errors.Join(err, readErr)
-	}
-	return all, err
+func readAll[T Trial | Machine](dir string, read func(path string) (T, error)) ([]T, error) {
+	names, err := fs.Glob(os.DirFS(dir), "*.json")
+	all, readErr := wait.Read(names, func(name string) (T, bool, error) {
+		item, err := read(filepath.Join(dir, name))
+		return item, true, err
+	})
+	return all, errors.Join(err, readErr)
 }
 
 // Settings is fs.ErrNotExist for a sweep without a name, and for one of format 1.
