@@ -10,5 +10,6 @@ const worthSaying = 120;
  * @returns {string} "" unless the pause is long
  */
 export function idleText(seconds) {
-  return seconds >= worthSaying ? `GPU idle for ${duration(seconds)}` : "";
+  if (seconds < worthSaying) return "";
+  return `GPU idle for ${seconds < 3600 ? `${Math.floor(seconds / 60)} min` : duration(seconds)}`;
 }

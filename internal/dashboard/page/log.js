@@ -2,7 +2,7 @@
 
 import { get } from "./api.js";
 import { el, patch } from "./dom.js";
-import { bytes } from "./format.js";
+import { bytes, count } from "./format.js";
 import { notice } from "./parts.js";
 import { terminal } from "./terminal.js";
 
@@ -69,7 +69,10 @@ export function logPanel(id) {
    */
   function add(texts, kind) {
     const kept = texts.slice(-budget / lineWeight);
-    cut ||= kept.length < texts.length;
+    if (kept.length < texts.length) {
+      cut = true;
+      add([`… ${count(texts.length - kept.length, "line")} left out …`], "gap");
+    }
     for (const text of kept) {
       lines.append(el("div", { class: `line ${kind}` }, text));
       weight += text.length + lineWeight;

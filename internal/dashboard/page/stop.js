@@ -67,7 +67,8 @@ function ask(target) {
       dialog.close();
       refreshNow();
     } catch (error) {
-      patch(failure, notice(`Not stopped. ${error instanceof Error ? error.message : String(error)}`, "bad"));
+      const reason = error instanceof Error ? error.message : String(error);
+      patch(failure, notice(`The stop is not confirmed. ${reason}`, "bad"));
       failure.hidden = false;
       confirm.ariaDisabled = null;
       // Closed while the request was under way, it must not fail unseen.

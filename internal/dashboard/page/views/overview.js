@@ -35,7 +35,7 @@ export function view() {
     key: (thing) => `${thing.kind} ${thing.id}`,
     rowClass: (thing) => (idleText(thing.idle_seconds) ? "idle" : ""),
   });
-  const nothingBilling = empty("Nothing is billing", "No sandbox, run or sweep has a machine.");
+  const nothingBilling = empty("Nothing is billing", "Runs, sweeps and sandboxes show here while they have a machine.");
   const recent = table({ label: "Recent runs", columns: runColumns, key: (run) => run.id });
   const nothingRecent = noRuns();
   const element = el(
@@ -84,7 +84,7 @@ function rate(now) {
   const unpriced = now.billing.flatMap((thing) => thing.machines).filter((machine) => !machine.hourly_usd).length;
   return stat(
     "Current rate",
-    el("span", {}, usd(now.hourly_usd), el("small", {}, " an hour")),
+    el("span", {}, usd(now.hourly_usd), " ", el("small", {}, "an hour")),
     el("div", {}, count(now.machines, "machine"), unpriced > 0 && `, ${unpriced} free or of unknown price`),
     now.hourly_usd > 0 && el("div", {}, `${usd(24 * now.hourly_usd)} a day at this rate`),
   );
@@ -96,12 +96,12 @@ function rate(now) {
  */
 function period(label, { limit_usd, spent_usd, held_usd, left_usd, resets_at }) {
   const held = el("span", { title: "What live machines can still cost until their deadlines" }, `${usd(held_usd)} held`);
-  if (!limit_usd) return stat(label, usd(spent_usd), el("div", {}, held, " · no limit"));
+  if (!limit_usd) return stat(label, usd(spent_usd), el("div", {}, held, ", no limit"));
   return stat(
     label,
-    el("span", {}, usd(spent_usd), el("small", {}, ` of ${usd(limit_usd)}`)),
+    el("span", {}, usd(spent_usd), " ", el("small", {}, `of ${usd(limit_usd)}`)),
     meter(limit_usd, spent_usd, held_usd),
-    el("div", {}, held, ` · ${usd(left_usd)} left`),
+    el("div", {}, held, ", ", el("span", { class: "whole" }, `${usd(left_usd)} left`)),
     el("time", { datetime: resets_at, title: dateTime(resets_at) }, `Resets ${until(resets_at)}`),
   );
 }
@@ -111,7 +111,7 @@ function gpus({ gpus, gpu_limit, billing }) {
   const idle = billing.filter((thing) => idleText(thing.idle_seconds)).length;
   return stat(
     "GPUs",
-    el("span", {}, String(gpus), gpu_limit > 0 && el("small", {}, ` of ${gpu_limit}`)),
+    el("span", {}, String(gpus), " ", gpu_limit > 0 && el("small", {}, `of ${gpu_limit}`)),
     gpu_limit > 0 && meter(gpu_limit, gpus),
     el("div", {}, gpu_limit > 0 ? `${Math.max(0, gpu_limit - gpus)} left` : "No limit"),
     idle > 0 && badge("Some are idle", "warn"),

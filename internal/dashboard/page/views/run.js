@@ -129,7 +129,7 @@ function headlines(run) {
   return [
     stat(
       "Cost",
-      el("span", {}, usd(run.spent_usd), limit > 0 && el("small", {}, ` of ${usd(limit)}`)),
+      el("span", {}, usd(run.spent_usd), " ", limit > 0 && el("small", {}, `of ${usd(limit)}`)),
       limit > 0 && meter(limit, run.spent_usd),
       live && run.hourly_usd > 0 && hourly(run.hourly_usd),
     ),

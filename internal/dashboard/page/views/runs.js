@@ -42,14 +42,16 @@ export function view({ params }) {
   const search = el("input", {
     type: "search",
     value: asked.q,
-    placeholder: "Search by name, GPU, commit or NAME=value   ( / )",
+    placeholder: "Name, GPU, commit or NAME=value",
     "aria-label": "Search runs",
+    title: "Press / to search",
     "aria-keyshortcuts": "/",
     autocomplete: "off",
     spellcheck: "false",
   });
   const segments = el("div", { class: "segments", role: "group", "aria-label": "Status" });
-  const actions = el("div", { class: "toolbar push" });
+  const hint = el("span", { class: "muted push", hidden: true }, "Tick runs to compare them");
+  const tray = el("div", { class: "toolbar tray" });
   const notices = el("div", { class: "stack" });
   const results = el("div", { class: "stack cards" });
   const pager = el("div", { class: "toolbar" });
@@ -66,8 +68,9 @@ export function view({ params }) {
   const element = el(
     "div",
     { class: "view" },
-    el("header", { class: "heading" }, el("h1", {}, "Runs"), actions),
+    el("header", { class: "heading" }, el("h1", {}, "Runs"), hint),
     el("div", { class: "toolbar" }, search, segments),
+    tray,
     notices,
     results,
     pager,
@@ -102,20 +105,21 @@ export function view({ params }) {
     ticked.clear();
     for (const box of list.element.querySelectorAll("input")) box.checked = false;
     showTicked();
-    search.focus();
+    search.focus({ preventScroll: true });
   }
 
   function showTicked() {
     const ids = [...ticked];
     if (element.isConnected) remember({ ticked: ids.join(",") });
     const href = `#/compare?runs=${ids.map(encodeURIComponent).join(",")}`;
-    const advice = ids.length > mostCompared ? `Tick up to ${mostCompared} runs` : "Tick runs to compare them";
+    const advice = ids.length > mostCompared ? `Tick up to ${mostCompared} runs` : "Tick another run to compare";
+    tray.hidden = ids.length === 0;
     patch(
-      actions,
+      tray,
       ids.length > 1 && ids.length <= mostCompared
         ? el("a", { class: "button primary", href }, `Compare ${count(ids.length, "run")}`)
-        : el("span", { class: "muted" }, ids.length === 1 ? "Tick another run to compare" : advice),
-      ids.length > 0 && button("Untick all", untick),
+        : el("span", { class: "muted" }, advice),
+      button("Untick all", untick),
     );
   }
 
@@ -124,7 +128,7 @@ export function view({ params }) {
     const choices = filters.map(({ status, label, covers }) => {
       const n = Object.entries(statuses).reduce((sum, [s, more]) => sum + (covers.test(s) ? more : 0), 0);
       const props = { type: "button", "data-key": label, "aria-pressed": String(status === asked.status) };
-      return el("button", { ...props, onclick: () => change({ status }) }, label, el("small", {}, ` ${n}`));
+      return el("button", { ...props, onclick: () => change({ status }) }, label, el("small", {}, ` ${n.toLocaleString("en-US")}`));
     });
     const sweep = el(
       "button",
@@ -169,7 +173,7 @@ export function view({ params }) {
     const nothing = reply.total ? empty("No run matches", "Try fewer words, or another status.") : noRuns();
     patch(results, reply.runs.length ? list.element : nothing);
     showPager(reply);
-    actions.hidden = reply.total < 2;
+    hint.hidden = reply.total < 2;
   }
 
   showTicked();
