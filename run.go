@@ -307,6 +307,23 @@ func (r *Run) Result(ctx context.Context) (RunResult, error) {
 	return r.client.result(r.engine.Result()), r.client.names.public(err)
 }
 
+// GPUSample is one look at one of a run's GPUs.
+type GPUSample struct {
+	Time                    time.Time // by the machine's clock
+	Attempt                 int       // from 1
+	GPU                     int       // from 0, as the run's program counts them
+	Load                    float64   // percent; NaN if the GPU does not tell
+	MemoryUsed, MemoryTotal int64     // bytes; both 0 if it does not tell
+}
+
+// GPUUse returns the samples of its GPUs that have been fetched, oldest first:
+// [Run.Result] fetches the latest. They are taken every 10 seconds. In a long
+// run, one stands for several, with their mean load.
+func (r *Run) GPUUse() ([]GPUSample, error) {
+	samples, err := r.engine.GPUUse()
+	return convertAll(samples, func(s runner.GPUSample) GPUSample { return GPUSample(s) }), r.client.names.public(err)
+}
+
 // RunStatus is a run's state.
 type RunStatus string
 

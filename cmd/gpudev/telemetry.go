@@ -2,12 +2,16 @@ package main
 
 import (
 	"encoding/json"
+	"errors"
+	"fmt"
 	"maps"
 	"math"
 	"slices"
 	"strconv"
 
 	"github.com/spf13/cobra"
+
+	"github.com/gpudev-go/gpudev"
 )
 
 func (a *app) telemetryCommand() *cobra.Command {
@@ -17,9 +21,10 @@ func (a *app) telemetryCommand() *cobra.Command {
 	}
 	cmd := &cobra.Command{
 		Use:   "telemetry [RUN]",
-		Short: "Show a run's metrics so far, each with a small curve",
+		Short: "Show a run's metrics and GPU use so far, each with a small curve",
 		Long: `Show the metrics of a run, or of the latest one. They are the numbers in the JSON
-objects that its program has appended, one a line, to the file $GPUDEV_METRICS.`,
+objects that its program has appended, one a line, to the file $GPUDEV_METRICS.
+The load and memory of its GPUs follow, as sampled every 10 seconds.`,
 		Args: takes(0, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			run, err := a.findRun(cmd.Context(), cmd.Name(), args)
@@ -31,7 +36,15 @@ objects that its program has appended, one a line, to the file $GPUDEV_METRICS.`
 				a.say("The metrics are over 64 MiB, so their middle is thinned. The last values are the true ones.")
 			}
 			series := result.Series()
-			return list(a, shown, slices.Sorted(maps.Keys(series)), func(name string) metricRow { return newMetricRow(name, series[name]) }, listErr)
+			var rows []metricRow
+			for _, name := range slices.Sorted(maps.Keys(series)) {
+				rows = append(rows, newMetricRow(name, series[name]))
+			}
+			samples, gpuErr := run.GPUUse()
+			if len(rows) == 0 && len(samples) > 0 && !shown.asJSON {
+				a.say("%s", shown.none)
+			}
+			return list(a, shown, append(rows, gpuRows(samples)...), func(r metricRow) metricRow { return r }, errors.Join(listErr, gpuErr))
 		},
 	}
 	shown.register(cmd)
@@ -70,6 +83,22 @@ func newMetricRow(name string, values []float64) metricRow {
 		r.Values[i] = sample(value)
 	}
 	return r
+}
+
+// gpuRows has a row for each GPU's load and one for its memory, unless it never told that.
+func gpuRows(samples []gpudev.GPUSample) (rows []metricRow) {
+	loads, memories := map[int][]float64{}, map[int][]float64{}
+	for _, s := range samples {
+		gib := math.NaN()
+		if s.MemoryTotal > 0 {
+			gib = math.Round(float64(s.MemoryUsed)/(1<<30)*100) / 100
+		}
+		loads[s.GPU], memories[s.GPU] = append(loads[s.GPU], s.Load), append(memories[s.GPU], gib)
+	}
+	for _, gpu := range slices.Sorted(maps.Keys(loads)) {
+		rows = append(rows, newMetricRow(fmt.Sprintf("GPU %d load %%", gpu), loads[gpu]), newMetricRow(fmt.Sprintf("GPU %d memory GiB", gpu), memories[gpu]))
+	}
+	return slices.DeleteFunc(rows, func(r metricRow) bool { return len(finite(r.Values)) == 0 })
 }
 
 func (r metricRow) cells() []string {

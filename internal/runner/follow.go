@@ -97,9 +97,14 @@ func (d *driver) supervise(ctx context.Context) (over bool, err error) {
 				cancel(stopCause{limit})
 			}
 		})()
+		lookAtGPUs := d.watchIdle()
 		defer d.repeat(ctx, "metrics", metricsEvery, func(ctx context.Context) (time.Duration, error) {
 			defer wait.Wake(d.view.wake)
-			return metricsEvery, output.pullNews(ctx)
+			err := output.pullNews(ctx)
+			if err == nil {
+				lookAtGPUs()
+			}
+			return metricsEvery, err
 		})()
 		if d.record.Plan.Checkpoint != "" {
 			defer d.repeat(ctx, "checkpoint", d.record.Plan.CheckpointEvery/10, d.lookAtCheckpoint)()

@@ -57,7 +57,7 @@ func (o output) masked(file runscript.File, to io.Writer) *mask.Writer {
 	switch file {
 	case runscript.Stdout, runscript.Stderr:
 		return &mask.Writer{Patterns: mask.ForText(o.secrets), To: to}
-	case runscript.Order:
+	case runscript.Order, runscript.GPUUse:
 		return &mask.Writer{To: to}
 	}
 	return &mask.Writer{Patterns: mask.ForJSON(o.secrets), To: to}
@@ -73,6 +73,8 @@ func (o output) copyOf(file runscript.File) (to *fileWriter, copied int64) {
 		path, base = o.files.Stderr(), o.attempt.Stderr
 	case runscript.Order:
 		path = o.files.Order(o.number)
+	case runscript.GPUUse:
+		path = o.files.GPUUse(o.number)
 	}
 	size := max(logtail.Size(path), base)
 	return &fileWriter{path, size}, size - base
@@ -119,18 +121,29 @@ func (o output) pull(ctx context.Context, files ...runscript.File) (problems err
 	return problems
 }
 
+// pullAll is pull for all the files but the result.
+func (o output) pullAll(ctx context.Context, status runscript.Status) error {
+	err := o.pull(ctx, runscript.Stdout, runscript.Stderr, runscript.Order, runscript.Metrics)
+	if status.GPUUse > 0 {
+		err = errors.Join(err, o.pull(ctx, runscript.GPUUse))
+	}
+	return err
+}
+
 func (o output) query() (query Query, metrics *mask.Writer) {
 	metricsTo, metricsCopied := o.copyOf(runscript.Metrics)
 	orderTo, orderCopied := o.copyOf(runscript.Order)
+	gpuTo, gpuCopied := o.copyOf(runscript.GPUUse)
 	metrics = o.masked(runscript.Metrics, metricsTo)
 	query = Query{Events: o.events, Dir: o.dir}
 	query.Metrics = runscript.Tail{Offset: metricsCopied, To: metrics}
-	// As with the logs, a full disk loses the order rather than hold up the release.
+	// As with the logs, a full disk loses these rather than hold up the release.
 	query.Order = runscript.Tail{Offset: orderCopied, To: lossyWriter{orderTo}}
+	query.GPUUse = runscript.Tail{Offset: gpuCopied, To: lossyWriter{gpuTo}}
 	return query, metrics
 }
 
-// pullNews copies the metrics and the logs' order.
+// pullNews copies the metrics, the GPUs' samples and the logs' order.
 func (o output) pullNews(ctx context.Context) error {
 	query, _ := o.query()
 	_, err := o.job.News(ctx, query)

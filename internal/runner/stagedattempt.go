@@ -162,7 +162,7 @@ func (d *driver) takeStaged(ctx context.Context) error {
 		return err
 	}
 	files, output := stagedFiles{bucket, state.Area, left}, d.localOutput(&d.record)
-	if err := files.copyTo(ctx, output, runscript.Order, runscript.Stdout, runscript.Stderr, runscript.Metrics); err != nil {
+	if err := files.copyTo(ctx, output, runscript.Order, runscript.Stdout, runscript.Stderr, runscript.Metrics, runscript.GPUUse); err != nil {
 		return err
 	}
 	if !state.Adopted {

@@ -27,9 +27,10 @@ gpudev_hand_over() {
 }
 # With no variable, session or parent of the job's, the keeper is not one of its processes.
 gpudev_hand_over 2>/dev/null | (
-	PATH=$gpudev_tools IFS=
+	gpudev_search=${PATH-}:${gpudev_path-} PATH=$gpudev_tools IFS=
 	# shellcheck disable=SC2046 # macOS has no setsid
-	command env -i PATH="$PATH" gpudev_keeper="$5" gpudev_stop="$6" $(command -v setsid) \
+	command env -i PATH="$PATH" gpudev_keeper="$5" gpudev_stop="$6" gpudev_search="$gpudev_search" gpudev_libraries="${LD_LIBRARY_PATH-}" \
+		CUDA_VISIBLE_DEVICES="${CUDA_VISIBLE_DEVICES-all}" HIP_VISIBLE_DEVICES="${HIP_VISIBLE_DEVICES-}" ROCR_VISIBLE_DEVICES="${ROCR_VISIBLE_DEVICES-all}" $(command -v setsid) \
 		sh -c 'eval "$gpudev_keeper"' gpudev-keeper "$gpudev_dir" "$gpudev_home" "$7" "$8" "$9" "${10}" "${11}"
 ) >/dev/null 2>&1
 unset gpudev_staging

@@ -23,6 +23,7 @@ stamps() {
 keep_progress() {
 	stamps "$job"/answer.* run/started run/at-limit run/stopped
 	append run/metrics
+	append run/gpu
 	append "$job/order"
 	append "$job/stdout"
 	whole=$?

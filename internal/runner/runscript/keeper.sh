@@ -1,5 +1,5 @@
 #!/bin/sh
-# shellcheck disable=SC2016,SC2034,SC2154 # for the inner shell and stage.sh; it follows survey.sh, running.sh, keep.sh and stage.sh
+# shellcheck disable=SC2016,SC2034,SC2154 # for the inner shell and stage.sh; it follows survey.sh, running.sh, keep.sh, stage.sh and, with GPUs, sample.sh
 # Looks after a run while no client does. Arguments: the run folder, the home folder, seconds until the
 # stop or "", its grace, seconds to wait for collection (0: by the rule; "": until the deadline), the kept folder.
 # Where traffic is limited, $7 has the seconds of margin, and then those that the run's own money pays for, if it has any.
@@ -106,6 +106,7 @@ watch() {
 		copy &
 		copier=$!
 	fi
+	if [ -n "$vendor" ]; then sample & fi
 	# The supervisor holds this open. Opening it to read would wait for a writer, so this is one for a moment.
 	exec 5<>"$job/alive"
 	exec 6<"$job/alive" 5>&-

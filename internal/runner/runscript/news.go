@@ -19,7 +19,7 @@ var newsScript string
 
 // Query asks for all that is new of a job, in one round trip.
 type Query struct {
-	Metrics, Order Tail
+	Metrics, Order, GPUUse Tail
 	// Result, unless nil, gets up to ResultLimit bytes.
 	Result      io.Writer
 	ResultLimit int64
@@ -56,6 +56,7 @@ func (q Query) Script(runDir string) (script string, read func(io.Reader) (News,
 	}
 	text.WriteString("part\n" + shell.Subshell(PrintStatus(runDir)))
 	fmt.Fprintf(&text, "rest %s %d\nrest %s %d\n", file(Metrics), q.Metrics.Offset+1, file(Order), q.Order.Offset+1)
+	fmt.Fprintf(&text, "rest %s %d\n", file(GPUUse), q.GPUUse.Offset+1)
 	if q.Result == nil {
 		text.WriteString("part\n")
 	} else {
@@ -67,7 +68,7 @@ func (q Query) Script(runDir string) (script string, read func(io.Reader) (News,
 
 func (q Query) read(parts *multipart.Reader) (news News, _ error) {
 	var stuck, status, changed bytes.Buffer
-	for _, to := range []io.Writer{&stuck, &status, q.Metrics.To, q.Order.To, q.Result, &changed} {
+	for _, to := range []io.Writer{&stuck, &status, q.Metrics.To, q.Order.To, q.GPUUse.To, q.Result, &changed} {
 		part, err := parts.NextRawPart()
 		if err == nil && to != nil {
 			_, err = io.Copy(to, part)

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/gpudev-go/gpudev/internal/base/gpuload"
 	"github.com/gpudev-go/gpudev/internal/base/shell"
 	"github.com/gpudev-go/gpudev/internal/remote"
 )
@@ -24,6 +25,8 @@ var (
 	keepScript string
 	//go:embed stage.sh
 	stageScript string
+	//go:embed sample.sh
+	sampleScript string
 	//go:embed running.sh
 	runningScript string
 	//go:embed process.sh
@@ -47,6 +50,7 @@ var (
 // Beside the job's folder, RunDir/run/ holds these. A stamp is an empty file, which needs no room on the disk.
 //
 //	result, metrics           what the command wrote
+//	gpu                       the keeper's readings of the command's GPUs
 //	pid                       the wrapper's; without it the command has not begun
 //	started, ended            stamps
 //	stopper, swept            a link to the first stop's process id, and a stamp of its end
@@ -86,6 +90,8 @@ type Config struct {
 	Keep string
 	// GPUs is how many of the visible ones it gets, from FirstGPU. 0: all.
 	FirstGPU, GPUs int
+	// Vendor, unless "", has the keeper sample those GPUs.
+	Vendor gpuload.Vendor
 	// Staging is a Python program of one line, or "". If no Hold follows the command's end, it is run in the
 	// working folder, with the run folder as its argument. Its success releases the machine at once.
 	Staging string
@@ -113,12 +119,19 @@ func Job(runDir string, config Config) string {
 		budget += " " + seconds(config.Paid)
 	}
 	staging := fmt.Sprintf("cut_staging=%t forget_staged=%t\nforget() (\n%s)\n", config.CutStaging, config.ForgetStaged, forgetScript) + stageScript
-	keeper := remote.SurveyScript() + shell.Compact(runningScript+keepScript+staging+keeperScript)
+	keeper := remote.SurveyScript() + sampler(config.Vendor) + shell.Compact(runningScript+keepScript+staging+keeperScript)
 	arguments := shell.Join(runDir, config.Checkpoint, config.Command, launcher,
 		keeper, stopper(), stopIn, seconds(config.Grace), collectWithin, config.Keep, budget) + " " + shell.Join(forPrintf(files)...)
 	// On one line, or the shell's errors would put the user's command hundreds of lines down.
 	return "gpudev_n='\n'; gpudev_staging=" + shell.Quote(config.Staging) + "; set -- " +
 		strings.ReplaceAll(arguments, "\n", `'"$gpudev_n"'`) + "\n" + narrowGPUs(config) + shell.Compact(commandScript)
+}
+
+func sampler(vendor gpuload.Vendor) string {
+	if vendor == "" {
+		return ""
+	}
+	return gpuload.Functions(vendor) + shell.Compact(sampleScript)
 }
 
 // Stop sends TERM to the topmost processes that are not shells, and to shells
@@ -161,6 +174,8 @@ const (
 	Order   File = "jobs/" + JobID + "/order"
 	Metrics File = "run/metrics"
 	Result  File = "run/result"
+	// GPUUse has lines for gpuload.Parse.
+	GPUUse File = "run/gpu"
 	// Unstaged says why Config.Staging failed.
 	Unstaged File = "run/unstaged"
 )

@@ -151,6 +151,13 @@ func TestAMachineMasksAsAClientWould(t *testing.T) {
 	assert.JSONEq(t, `{"n": 1234567, "s": "********"}`, r.text(left.Job[runscript.Metrics]))
 }
 
+func TestTheSamplesOfGPUsAreStagedUnmasked(t *testing.T) {
+	const line = "1712345678 10 0:97:1024:81559\n"
+	r := newRig(t, nil)
+	folders.Write(t, r.runDir, folders.Content{string(runscript.GPUUse): line})
+	assert.Equal(t, line, r.text(r.stage(Request{Secrets: []string{"12345678"}}).Job[runscript.GPUUse]))
+}
+
 func TestNothingIsConfirmedUnlessAllIsSent(t *testing.T) {
 	r := newRig(t, folders.Content{"a": "1", "b": "2"})
 	assert.Contains(t, r.send(Request{Outputs: under("model", ""), Rescue: Rescue{Files: 1, Size: 99}}), "wrote too much")

@@ -30,6 +30,16 @@ func (f Files) TensorBoard(attempt int) string {
 	return filepath.Join(f.Dir, fmt.Sprintf("tensorboard-%d.jsonl", attempt))
 }
 
+// GPUUse is the path of the readings of one attempt's GPUs.
+func (f Files) GPUUse(attempt int) string {
+	return filepath.Join(f.Dir, fmt.Sprintf("gpu-%d", attempt))
+}
+
+// IdleGPUs is the path of the file that says which of their idle stretches have been reported.
+func (f Files) IdleGPUs(attempt int) string {
+	return filepath.Join(f.Dir, fmt.Sprintf("gpu-idle-%d.json", attempt))
+}
+
 // Order is the path of the file that says in which order one attempt wrote to its two logs.
 func (f Files) Order(attempt int) string {
 	return filepath.Join(f.Dir, fmt.Sprintf("order-%d", attempt))

@@ -220,7 +220,7 @@ class Stager:
         oversized = os.path.isfile(result) and os.path.getsize(result) > order["result_limit"]
         groups = {
             "logs": self.masked(b"logs", self.run_dir, [JOB + b"stdout", JOB + b"stderr"], order["text_masks"]),
-            "order": self.masked(b"order", self.run_dir, [JOB + b"order"], []),
+            "order": self.masked(b"order", self.run_dir, [JOB + b"order", b"run/gpu"], []),
             "values": self.masked(b"values", self.run_dir, [b"run/metrics"] + ([] if oversized else [b"run/result"]), order["json_masks"]),
             "events": self.masked(b"events", b".", self.find_events(), order["json_masks"]),
             "outputs": Group(b".", [source_of(file.path, file.info, is_log(file.path)) for file in outputs.files]),
