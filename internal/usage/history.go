@@ -19,14 +19,15 @@ import (
 	"time"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
+	"github.com/gpudev-go/gpudev/internal/base/wait"
 	"github.com/gpudev-go/gpudev/internal/state/journal"
 	"github.com/gpudev-go/gpudev/internal/state/runstore"
 )
 
 // History is the spend of one state folder. Its methods are safe to call from many goroutines, and read only what has changed.
 type History struct {
-	journal *journal.Journal
-	store   runstore.Store
+	journal  *journal.Journal
+	stateDir string
 
 	mu       sync.Mutex
 	machines *log[machine]
@@ -36,7 +37,7 @@ type History struct {
 // Open returns the history of a state folder. It reads nothing yet.
 func Open(stateDir string) *History {
 	return &History{
-		journal: journal.Open(stateDir), store: runstore.Open(stateDir),
+		journal: journal.Open(stateDir), stateDir: stateDir,
 		machines: newLog[machine](filepath.Join(stateDir, "usage", "machines.jsonl")),
 		runs:     newLog[run](filepath.Join(stateDir, "usage", "runs.jsonl")),
 	}
@@ -110,25 +111,32 @@ func (h *History) findMachines(ctx context.Context) (damaged, problems error) {
 	if err := errors.Join(err, h.machines.read()); err != nil {
 		return nil, err
 	}
-	for _, id := range ids {
-		if _, known := h.machines.facts[id]; known {
-			continue
-		}
+	ids = slices.DeleteFunc(ids, func(id string) bool { return h.machines.facts[id].ID != "" })
+	found, err := wait.Read(ids, func(id string) (machine, bool, error) {
 		if ctx.Err() != nil {
-			return nil, context.Cause(ctx)
+			return machine{}, false, nil
 		}
-		switch entry, err := h.journal.Read(id); {
-		case err == nil && entry.Released:
-			h.machines.add(machineOf(entry, entry.End.Time))
-		case err == nil, errors.Is(err, fs.ErrNotExist):
-		case errors.As(err, new(*fs.PathError)):
-			problems = errors.Join(problems, err)
-		default:
-			damaged = errors.Join(damaged, err)
+		entry, err := h.journal.Read(id)
+		if err != nil || !entry.Released {
+			return machine{}, false, unlessPruned(err)
 		}
+		return machineOf(entry, entry.End.Time), true, nil
+	})
+	for _, m := range found {
+		h.machines.add(m)
 	}
-	// Whoever has pruned one meanwhile has put it there.
-	return damaged, errors.Join(problems, h.machines.read())
+	if !errors.As(err, new(*fs.PathError)) {
+		damaged, err = err, nil
+	}
+	return damaged, errors.Join(err, context.Cause(ctx), h.machines.read())
+}
+
+// unlessPruned drops the error for what has gone since it was listed. Whoever pruned it has put it in the history, which is read again.
+func unlessPruned(err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
 }
 
 // storedRuns is the runs that have not been pruned.
@@ -137,45 +145,52 @@ type storedRuns struct {
 	underWay []*runstore.Record
 }
 
-// findRuns adds the ended runs that the history lacks.
-func (h *History) findRuns(ctx context.Context) (_ storedRuns, problems error) {
-	ids, err := h.store.IDs(false)
+// version is one state of a run's record.
+type version struct {
+	id    string
+	stamp runstore.Stamp
+}
+
+// findRuns adds the ended runs that the history lacks. An id alone does not tell, since it may have been given out again.
+func (h *History) findRuns(ctx context.Context) (storedRuns, error) {
+	store := runstore.Open(h.stateDir) // a new one, so that the records are not kept in memory
+	ids, err := store.IDs(false)
 	stored := storedRuns{ids: make(map[string]bool, len(ids))}
 	if err := errors.Join(err, h.runs.read()); err != nil {
 		return stored, err
 	}
-	type version struct {
-		id     string
-		record runstore.Stamp
+	for _, id := range ids {
+		stored.ids[id] = true
 	}
 	known := make(map[version]bool, len(h.runs.facts))
 	for _, r := range h.runs.facts {
 		known[version{r.ID, r.Record}] = true
 	}
-	for _, id := range ids {
-		if ctx.Err() != nil {
-			return stored, context.Cause(ctx)
-		}
-		stored.ids[id] = true
-		folder, _ := h.store.Folder(id)
-		var stamp runstore.Stamp
-		if info, err := os.Stat(folder.Path("run.json")); err == nil {
-			stamp = runstore.Stamp{Size: info.Size(), ModTime: info.ModTime().UnixNano()}
-			if known[version{id, stamp}] {
-				continue
-			}
-		}
-		switch record, err := folder.Load(); {
-		case errors.Is(err, fs.ErrNotExist):
-		case err != nil:
-			problems = errors.Join(problems, err)
-		case record.Ended():
-			r := runOf(record, nil, nil, record.EndedAt)
-			r.Record = stamp
-			h.runs.add(r)
-		default:
-			stored.underWay = append(stored.underWay, record)
-		}
+	type stamped struct {
+		*runstore.Record
+		stamp runstore.Stamp
 	}
-	return stored, errors.Join(problems, h.runs.read())
+	found, err := wait.Read(ids, func(id string) (record stamped, _ bool, _ error) {
+		folder, _ := store.Folder(id)
+		info, err := os.Stat(folder.Path("run.json"))
+		if err != nil {
+			return record, false, unlessPruned(err)
+		}
+		record.stamp = runstore.Stamp{Size: info.Size(), ModTime: info.ModTime().UnixNano()}
+		if known[version{id, record.stamp}] || ctx.Err() != nil {
+			return record, false, nil
+		}
+		record.Record, err = folder.Recall()
+		return record, err == nil, unlessPruned(err)
+	})
+	for _, record := range found {
+		if !record.Ended() {
+			stored.underWay = append(stored.underWay, record.Record)
+			continue
+		}
+		r := runOf(record.Record, nil, nil, record.EndedAt)
+		r.Record = record.stamp
+		h.runs.add(r)
+	}
+	return stored, errors.Join(err, context.Cause(ctx), h.runs.read())
 }

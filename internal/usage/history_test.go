@@ -2,7 +2,6 @@ package usage
 
 import (
 	"bytes"
-	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -13,8 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/gpudev-go/gpudev/internal/state/journal"
-	"github.com/gpudev-go/gpudev/internal/state/runstore"
+	"github.com/gpudev-go/gpudev/internal/testkit/history"
 )
 
 const machinesFile = "usage/machines.jsonl"
@@ -129,12 +127,8 @@ func TestTheLinesOfFormatTwoAreRead(t *testing.T) {
 
 func BenchmarkTenThousandRuns(b *testing.B) {
 	f := newFolder(b)
-	for i := range 10_000 {
-		e := entry(fmt.Sprintf("%036d", i), noon.Add(time.Duration(i)*time.Hour), time.Hour)
-		record := runOn(fmt.Sprintf("run-%05d", i), e)
-		f.write("journal/ended/"+e.ID+".json", marshal(b, e))
-		f.write("runs/"+record.ID+"/run.json", marshal(b, record))
-	}
+	_, err := history.Fill(f.dir, 10_000)
+	require.NoError(b, err)
 	query := Query{By: Run}
 	b.Run("first ever", func(b *testing.B) {
 		for b.Loop() {
@@ -156,10 +150,4 @@ func BenchmarkTenThousandRuns(b *testing.B) {
 			require.NoError(b, err)
 		}
 	})
-}
-
-func marshal[T journal.Entry | runstore.Record](b *testing.B, value T) []byte {
-	text, err := json.Marshal(value)
-	require.NoError(b, err)
-	return text
 }
