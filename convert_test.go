@@ -111,6 +111,8 @@ func TestEveryPublicFieldIsConverted(t *testing.T) {
 	everyFieldComesOut(t, newRunInfo)
 	everyFieldComesOut(t, newSweepInfo)
 	everyFieldComesOut(t, newDisk)
+	everyFieldComesOut(t, newLimitStatus)
+	everyFieldComesOut(t, newUsageRow)
 	everyFieldComesOut(t, newTransfer)
 	everyFieldComesOut(t, describedModel)
 	everyFieldComesOut(t, newOrigin)

@@ -10,6 +10,7 @@ import (
 	"github.com/gpudev-go/gpudev/internal/base/money"
 	"github.com/gpudev-go/gpudev/internal/limits"
 	"github.com/gpudev-go/gpudev/internal/state"
+	"github.com/gpudev-go/gpudev/internal/usage"
 )
 
 // USD is an amount in US dollars, so that MaxSpend: 5 means $5.
@@ -48,16 +49,27 @@ type Limits struct {
 // SetLimits replaces the state folder's limits. What the day and the month have
 // cost so far counts against them. Live machines keep their deadlines.
 func (c *Client) SetLimits(ctx context.Context, to Limits) error {
+	return c.UpdateLimits(ctx, func(l *Limits) { *l = to })
+}
+
+// UpdateLimits is SetLimits for changing some of them. Other clients wait while change runs, so it must not use a client.
+func (c *Client) UpdateLimits(ctx context.Context, change func(*Limits)) error {
 	_, err := call(ctx, c, func(ctx context.Context) (none struct{}, _ error) {
-		if to.GPUs < 0 {
-			return none, errs.Invalid("{Limits.GPUs} is %d", to.GPUs).Hint("give a number of GPUs")
-		}
-		if err := cmp.Or(to.Day.checkLimit("Limits.Day"), to.Month.checkLimit("Limits.Month"), state.CheckFormat(c.sandboxes.StateDir())); err != nil {
-			return none, err
-		}
-		return none, c.sandboxes.Limits().Set(ctx, limits.Limits{Day: to.Day.micros(), Month: to.Month.micros(), GPUs: to.GPUs})
+		return none, updateLimits(c.sandboxes.Limits(), ctx, func(stored *limits.Limits) error {
+			to := newLimits(*stored)
+			change(&to)
+			if to.GPUs < 0 {
+				return errs.Invalid("{Limits.GPUs} is %d", to.GPUs).Hint("give a number of GPUs")
+			}
+			*stored = limits.Limits{Day: to.Day.micros(), Month: to.Month.micros(), GPUs: to.GPUs}
+			return cmp.Or(to.Day.checkLimit("Limits.Day"), to.Month.checkLimit("Limits.Month"), state.CheckFormat(c.sandboxes.StateDir()))
+		})
 	})
 	return err
+}
+
+func newLimits(l limits.Limits) Limits {
+	return Limits{Day: usd(l.Day), Month: usd(l.Month), GPUs: l.GPUs}
 }
 
 // LimitStatus is the state folder's limits, and what is in use of them.
@@ -77,14 +89,80 @@ type Spending struct {
 	ResetsAt time.Time
 }
 
-// Limits reads the state folder, and asks no provider.
+// Limits reads the state folder, and asks no provider. With an error for a damaged file, it still has all else.
 func (c *Client) Limits(ctx context.Context) (LimitStatus, error) {
-	s, err := call(ctx, c, func(context.Context) (limits.Status, error) { return c.sandboxes.Limits().Status() })
+	return call(ctx, c, func(ctx context.Context) (LimitStatus, error) {
+		status, err := c.sandboxes.Limits().Status()
+		spentErr := c.usage.Complete(ctx, &status)
+		return newLimitStatus(status), cmp.Or(err, spentErr)
+	})
+}
+
+func newLimitStatus(s limits.Status) LimitStatus {
 	spending := func(p limits.Period) Spending {
 		return Spending{Spent: usd(p.Spent), Held: usd(p.Held), Left: usd(p.Left()), ResetsAt: p.End}
 	}
-	return LimitStatus{
-		Limits: Limits{Day: usd(s.Day.Limit), Month: usd(s.Month.Limit), GPUs: s.GPULimit},
-		Day:    spending(s.Day), Month: spending(s.Month), GPUs: s.GPUs, Machines: s.Machines, HourlyPrice: usd(s.Hourly),
-	}, err
+	return LimitStatus{Limits: newLimits(s.Limits()), Day: spending(s.Day), Month: spending(s.Month), GPUs: s.GPUs, Machines: s.Machines, HourlyPrice: usd(s.Hourly)}
+}
+
+// UsageBy is what the rows of a [Usage] are.
+type UsageBy string
+
+// The groupings.
+const (
+	ByDay      UsageBy = "day"
+	ByProvider UsageBy = "provider"
+	ByGPU      UsageBy = "gpu"
+	ByRun      UsageBy = "run"
+	BySweep    UsageBy = "sweep"
+)
+
+// UsageQuery chooses a [Usage]. The zero value is all days.
+type UsageQuery struct {
+	By           UsageBy
+	Since, Until time.Time // a machine that runs across either counts in part
+}
+
+// Usage is what a state folder's machines have cost.
+type Usage struct {
+	Rows  []UsageRow // days in order, and others with the dearest first
+	Total UsageRow   // the same for every grouping
+}
+
+// UsageRow is the spend of one day, provider, GPU type, run or sweep.
+type UsageRow struct {
+	// Key is a local day as "2026-12-24", a provider, a GPU type, a run's id or a sweep's name.
+	// It is "" for what belongs to no run or sweep, such as a sandbox.
+	Key    string
+	Name   string // of a run
+	Pruned bool   // the run is no longer stored
+
+	Spent         USD
+	Machines      int           // one that several rows share counts in each
+	Time, GPUTime time.Duration // of machines, and of all their GPUs; a run has its share
+	UnpricedTime  time.Duration // the part of Time whose price is unknown, and so not in Spent
+}
+
+// Usage adds up the spend of the state folder, live machines included, and asks no provider.
+// [Client.PruneRuns] never lowers it. With an error for a damaged file, it still has all else.
+func (c *Client) Usage(ctx context.Context, query UsageQuery) (Usage, error) {
+	return call(ctx, c, func(ctx context.Context) (Usage, error) {
+		report, err := c.usage.Report(ctx, usage.Query{By: usage.By(query.By), Since: query.Since, Until: query.Until})
+		return Usage{Rows: convertAll(report.Rows, newUsageRow), Total: newUsageRow(report.Total)}, err
+	})
+}
+
+func newUsageRow(r usage.Row) UsageRow {
+	return UsageRow{Key: r.Key, Name: r.Name, Pruned: r.Pruned, Spent: usd(r.Spent), Machines: r.Machines, Time: r.Time, GPUTime: r.GPUTime, UnpricedTime: r.UnpricedTime}
+}
+
+func updateLimits(l *limits.Ledger, ctx context.Context, change func(*limits.Limits) error) error {
+	to, err := l.Limits()
+	if err == nil {
+		err = change(&to)
+	}
+	if err != nil {
+		return err
+	}
+	return l.Set(ctx, to)
 }

@@ -22,7 +22,7 @@ var (
 	// needNoFile are the commands that never read a gpudev.toml.
 	needNoFile = []string{"gpudev", "help", "version", "completion", cobra.ShellCompRequestCmd}
 	// surviveBadFile are those that it takes to find and end what is billing.
-	surviveBadFile = []string{"cancel", "stop", "reap", "attend", "list", "runs", "sweeps", "logs", "result"}
+	surviveBadFile = []string{"cancel", "stop", "reap", "attend", "list", "runs", "sweeps", "logs", "result", "limits", "usage", "dashboard"}
 	// repeatRuns are those whose settings come from an earlier run.
 	repeatRuns = []string{"resume", "rerun"}
 

@@ -62,6 +62,7 @@ A gpudev.toml in the project's folder gives defaults for the flags.`
 	group("Models and storage", a.modelCommand(), a.evalCommand(), a.storageCommand())
 	group("Sandboxes", a.reserveCommand(), a.listCommand(), a.execCommand(), a.sshCommand(), a.cpCommand(),
 		a.extendCommand(), a.cancelCommand(), a.reapCommand())
+	group("Spend", a.limitsCommand(), a.usageCommand(), a.dashboardCommand())
 	group("Providers", a.gpuCommand(), a.catalogCommand(), a.diskCommand(), a.loginCommand(), a.whoamiCommand())
 	root.AddCommand(a.versionCommand())
 	return root

@@ -58,6 +58,16 @@ func libraryNames() map[string]string {
 		"SweepSpec.Trials":      "--grid",
 		"Trial.Env":             "--grid",
 
+		"Limits.Day":       "--day",
+		"Limits.Month":     "--month",
+		"Limits.GPUs":      "--gpus",
+		"Client.Limits":    "`gpudev limits`",
+		"Client.SetLimits": "`gpudev limits set`",
+		"Client.Usage":     "`gpudev usage`",
+		"UsageQuery.By":    "--by",
+		"UsageQuery.Since": "--since",
+		"UsageQuery.Until": "--until",
+
 		"PublishSpec.Name":     "the model's name",
 		"PublishSpec.Run":      "--run",
 		"PublishSpec.Path":     "PATH",
@@ -97,6 +107,7 @@ func libraryNames() map[string]string {
 		"Sweep.Stop":          "`gpudev sweeps stop`",
 		"Sandbox.Detach":      "detaching",
 		"Sandbox.Extend":      "`gpudev extend`",
+		"Sandbox.Cancel":      "`gpudev cancel`",
 		"Sandbox.DialContext": "a forwarded port",
 
 		"Config.Providers":        "--provider",

@@ -35,6 +35,7 @@ func exists(name string) bool {
 		"Config": gpudev.Config{}, "Client": gpudev.Client{}, "Spec": gpudev.Spec{}, "Sandbox": gpudev.Sandbox{}, "Cmd": gpudev.Cmd{},
 		"PublishSpec": gpudev.PublishSpec{}, "EvalSpec": gpudev.EvalSpec{}, "GetOptions": gpudev.GetOptions{}, "PutOptions": gpudev.PutOptions{},
 		"RunSpec": gpudev.RunSpec{}, "Run": gpudev.Run{}, "SweepSpec": gpudev.SweepSpec{}, "Trial": gpudev.Trial{}, "Sweep": gpudev.Sweep{},
+		"Limits": gpudev.Limits{}, "UsageQuery": gpudev.UsageQuery{},
 		"LocalConfig": gpudev.LocalConfig{}, "HostsConfig": gpudev.HostsConfig{}, "OSDCConfig": gpudev.OSDCConfig{}, "RunPodConfig": gpudev.RunPodConfig{},
 		"VastAIConfig": gpudev.VastAIConfig{}, "HotAisleConfig": gpudev.HotAisleConfig{}, "kube.Config": kube.Config{},
 	} {
