@@ -65,3 +65,12 @@ func TestALaterProcessTakesTheRunTimeThatTheProviderMeters(t *testing.T) {
 	sb := r.reserve(gpudev.Spec{Detach: true})
 	assert.GreaterOrEqual(t, r.find(sb.ID()).Info().Spent, gpudev.USD(1))
 }
+
+func TestTimeWithNoClientIsMeteredThoughTheClockIsSetBack(t *testing.T) {
+	r := newRig(t, anHourAhead())
+	sb := r.reserve(gpudev.Spec{Duration: 2 * time.Hour, Detach: true})
+	require.NoError(t, r.Close())
+	_, err := journal.Open(r.stateDir).Update(sb.ID(), func(e *journal.Entry) error { e.Uptime -= time.Hour; return nil })
+	require.NoError(t, err)
+	assert.InDelta(t, 1, float64(r.find(sb.ID()).Info().Spent), 0.1)
+}

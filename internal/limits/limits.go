@@ -18,6 +18,7 @@ import (
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/money"
+	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/state"
 	"github.com/gpudev-go/gpudev/internal/state/journal"
 )
@@ -39,12 +40,13 @@ func (l Limits) OnDollars() bool { return l.Day > 0 || l.Month > 0 }
 type Ledger struct {
 	dir     string
 	journal *journal.Journal
-	now     func() time.Time
+	read    func() reading
 }
 
 // Open returns the ledger of a state folder, and touches nothing.
 func Open(stateDir string) *Ledger {
-	return &Ledger{dir: filepath.Join(stateDir, "limits"), journal: journal.Open(stateDir), now: time.Now}
+	read := func() reading { return reading{time.Now().Round(0), provider.BootID(), provider.Uptime()} }
+	return &Ledger{dir: filepath.Join(stateDir, "limits"), journal: journal.Open(stateDir), read: read}
 }
 
 func (l *Ledger) limitsPath() string { return filepath.Join(l.dir, "limits.json") }
@@ -73,18 +75,34 @@ func (l *Ledger) Limits() (Limits, error) {
 
 // Set replaces the limits. What the day and the month have cost so far counts against the new ones.
 func (l *Ledger) Set(ctx context.Context, limits Limits) error {
+	return l.replace(ctx, func(Limits, error) (Limits, error) { return limits, nil })
+}
+
+// Update is Set for a change to the limits that are there. It fails if they cannot be read.
+func (l *Ledger) Update(ctx context.Context, change func(*Limits) error) error {
+	return l.replace(ctx, func(limits Limits, err error) (Limits, error) {
+		if err == nil {
+			err = change(&limits)
+		}
+		return limits, err
+	})
+}
+
+func (l *Ledger) replace(ctx context.Context, with func(before Limits, readErr error) (Limits, error)) error {
 	unlock, err := l.lock(ctx)
 	if err != nil {
 		return err
 	}
 	defer unlock()
 	defer state.SyncDir(l.dir)
+	before, err := l.Limits()
+	limits, err := with(before, err)
 	// The totals are kept up only under a dollar limit.
-	if before, _ := l.Limits(); !before.OnDollars() {
+	if err == nil && !before.OnDollars() {
 		err = remove(l.totalsPath())
 	}
 	if err == nil && limits.OnDollars() {
-		_, err = l.update(limits, "")
+		_, err = l.recount(limits, "")
 	}
 	switch {
 	case err != nil:
@@ -127,15 +145,15 @@ func (l *Ledger) Admit(ctx context.Context, id string, book func(Status) error) 
 	if limits, err = l.Limits(); err != nil {
 		return err
 	}
-	status, err := l.update(limits, id)
+	status, err := l.recount(limits, id)
 	if err != nil {
 		return err
 	}
 	return book(status)
 }
 
-// update stores the totals, with the id of an entry that may be about to be written.
-func (l *Ledger) update(limits Limits, coming string) (Status, error) {
+// recount stores the totals, with the id of an entry that may be about to be written.
+func (l *Ledger) recount(limits Limits, coming string) (Status, error) {
 	status, totals, err := l.count(limits)
 	if err != nil {
 		return status, errs.Errorf("count what is in use, for the limits: %w", err)

@@ -29,8 +29,6 @@ type Period struct {
 func (p Period) Left() money.Micros { return max(p.Limit-p.Spent-p.Held, 0) }
 
 func (s *Status) addLive(e journal.Entry, now time.Time) {
-	s.Day.Held += e.Held(now)
-	s.Month.Held = s.Day.Held
 	if deadline := e.Deadline(); !deadline.IsZero() && e.Clock(now).Sub(deadline) > goneAfter {
 		return
 	}

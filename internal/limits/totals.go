@@ -3,6 +3,7 @@ package limits
 import (
 	"errors"
 	"io/fs"
+	"maps"
 	"time"
 
 	"github.com/gpudev-go/gpudev/internal/base/money"
@@ -15,6 +16,7 @@ const goneAfter = 10 * time.Minute
 
 // totals lets an admission read the live machines alone. Its JSON is part of the state format.
 type totals struct {
+	Clock clock  `json:"clock"`
 	Day   period `json:"day"`
 	Month period `json:"month"`
 	// Open has the machines that are not in Closed yet, with what each had cost at the last count.
@@ -23,14 +25,17 @@ type totals struct {
 
 // count brings the totals up to date, in memory.
 func (l *Ledger) count(limits Limits) (Status, totals, error) {
-	now := l.now()
+	read := l.read()
+	now := read.Now
 	var sums totals
 	if limits.OnDollars() {
 		sums = l.storedTotals()
 	}
 	machines, err := l.journal.Live()
 	status := Status{GPULimit: limits.GPUs}
+	var held money.Micros
 	for _, e := range machines {
+		held += e.Held(now)
 		status.addLive(e, now)
 	}
 	if limits.OnDollars() {
@@ -41,8 +46,12 @@ func (l *Ledger) count(limits Limits) (Status, totals, error) {
 		machines = nil
 	}
 
-	status.Day.count(limits.Day, days, &sums.Day, sums.Open, machines, now)
-	status.Month.count(limits.Month, months, &sums.Month, sums.Open, machines, now)
+	wasAhead := sums.Clock.AheadSince > 0
+	c := census{machines: machines, lastSeen: sums.Open, now: now, ahead: sums.Clock.ahead(read)}
+	c.undated = wasAhead || c.ahead > 0
+	status.Day, status.Month = c.addTo(&sums.Day, days), c.addTo(&sums.Month, months)
+	status.Day.Limit, status.Month.Limit = limits.Day, limits.Month
+	status.Day.Held, status.Month.Held = held, held
 	sums.Open = map[string]money.Micros{}
 	for _, e := range machines {
 		if !e.Released {
@@ -89,37 +98,44 @@ func (l *Ledger) withReleased(machines []journal.Entry, sums totals) (_ []journa
 	return machines, err
 }
 
-// count adds the machines to a stored period, and shows the sum.
-func (shown *Period) count(limit money.Micros, c calendar, p *period, lastSeen map[string]money.Micros, machines []journal.Entry, now time.Time) {
-	begun := p.advance(c, now)
-	before, gone := p.Before, map[string]bool{}
-	for id := range lastSeen {
-		gone[id] = !begun
-	}
+// census is the machines at one moment.
+type census struct {
+	machines []journal.Entry
+	lastSeen map[string]money.Micros // totals.Open
+	now      time.Time
+	ahead    time.Duration // of now, the time by which periods go
+	undated  bool          // the clock has been set back, so their times do not tell what they had cost by midnight
+}
+
+// addTo brings a stored period up to date, and returns its sum.
+func (c census) addTo(p *period, kind calendar) Period {
+	begun := p.advance(kind, c.now.Add(c.ahead))
+	before, gone := p.Before, maps.Clone(c.lastSeen)
 	p.Before = map[string]money.Micros{}
-	for _, e := range machines {
+	var open money.Micros
+	for _, e := range c.machines {
 		delete(gone, e.ID)
 		earlier := before[e.ID]
-		if seen, known := lastSeen[e.ID]; begun || !known {
-			earlier = max(seen, costBefore(e, p.Start, now))
+		if seen, known := c.lastSeen[e.ID]; begun || !known {
+			earlier = seen
+			if !c.undated {
+				earlier = max(seen, costBefore(e, p.Start, c.now))
+			}
 		}
-		spent := max(cost(e, now)-earlier, 0)
+		spent := max(cost(e, c.now)-earlier, 0)
 		if e.Released {
 			p.Closed += spent
-			continue
-		}
-		shown.Spent += spent
-		if earlier > 0 {
-			p.Before[e.ID] = earlier
+		} else {
+			open, p.Before[e.ID] = open+spent, earlier
 		}
 	}
-	for id, inPeriod := range gone { // a request that was refused, or an entry that was deleted by hand
-		if inPeriod {
-			p.Closed += max(lastSeen[id]-before[id], 0)
+	for id, seen := range gone { // a request that was refused, or an entry that was deleted by hand
+		if !begun {
+			p.Closed += max(seen-before[id], 0)
 		}
 	}
-	shown.Limit, shown.Spent = limit, shown.Spent+p.Closed
-	shown.Start, shown.End = p.Start.In(now.Location()), p.resets(c).In(now.Location())
+	zone := c.now.Location()
+	return Period{Spent: p.Closed + open, Start: p.Start.In(zone), End: p.resets(kind).Add(-c.ahead).In(zone)}
 }
 
 // cost takes a request whose answer died with its client for a machine that ran.

@@ -22,7 +22,7 @@ func (m *Meter) Origin() time.Time { return m.origin }
 
 // Read moves the meter on to the latest of these times, if it is behind it, and returns its reading.
 func (m *Meter) Read(reached ...time.Time) time.Time {
-	up := uptime()
+	up := Uptime()
 	for _, at := range reached {
 		if origin := at.Round(0).Add(-up); origin.After(m.origin) {
 			m.origin = origin

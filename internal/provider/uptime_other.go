@@ -6,6 +6,7 @@ import "time"
 
 var processStart = time.Now()
 
-func uptime() time.Duration { return time.Since(processStart) }
+// Uptime counts from the start of this process.
+func Uptime() time.Duration { return time.Since(processStart) }
 
 func readBootID() string { return "" }

@@ -60,13 +60,13 @@ func renewalDue(e journal.Entry, now time.Time) bool {
 // KeepHolding renews a sandbox that has Spec.HoldFor, until ctx ends. Any number of handles may do so at once.
 func (s *Sandbox) KeepHolding(ctx context.Context) {
 	warned := false
-	for {
+	for pause := time.Duration(0); wait.Sleep(ctx, pause, nil); {
 		entry := s.record.snapshot()
-		pause := max(min(entry.Hold.Step/120, entry.Left(time.Now())/20), 250*time.Millisecond)
-		if entry.Hold.Step == 0 || s.Err() != nil || !wait.Sleep(ctx, pause, nil) {
+		if entry.Hold.Step == 0 || s.Err() != nil {
 			return
 		}
-		if !renewalDue(s.record.snapshot(), time.Now()) {
+		pause = max(min(entry.Left(time.Now())/20, 30*time.Second), 250*time.Millisecond)
+		if !renewalDue(entry, time.Now()) {
 			continue
 		}
 		renewing, cancel := context.WithTimeout(ctx, renewTimeout)

@@ -111,6 +111,9 @@ func (s *Sandbox) poll(ctx context.Context) {
 	if s.billsTraffic() {
 		s.manager.group.Go(func() { s.followTraffic(ctx) })
 	}
+	if GPUVendor(s.record.snapshot()) != "" {
+		s.manager.group.Go(func() { s.watchIdle(ctx) })
+	}
 	for start := time.Now(); wait.Sleep(ctx, s.nextPoll(start), s.recheck); {
 		attempt, cancel := context.WithTimeout(ctx, pollTimeout)
 		err := s.refresh(attempt)

@@ -65,7 +65,7 @@ var mayImport = map[string]string{
 	"runstore":   "state journal store",
 	"snapshot":   "state store project",
 	"prune":      "runstore store runner usage",
-	"limits":     "state journal",
+	"limits":     "state journal contract",
 	"usage":      "state journal runstore",
 	"curve":      "runstore runner",
 	"dashboard":  "journal runstore contract sandbox limits usage curve runner sweep store model secrets",

@@ -110,3 +110,15 @@ func TestDearTrafficOutweighsACheapHour(t *testing.T) {
 	require.NoError(t, err)
 	assert.InDelta(t, 0.41+storage, float64(quote.HourlyPrice), 0.001)
 }
+
+func TestTheDaysLimitBoundsTheTrafficOfAnInstanceWithNoClient(t *testing.T) {
+	cloud, u := start(t, aCentAGigabyte, noBillingRight)
+	require.NoError(t, u.SetLimits(t.Context(), gpudev.Limits{Day: 5}))
+	sb := u.Must(gpudev.Spec{Detach: true})
+	_, err := sb.Shell(t.Context(), vastaitest.Download+`until [ -e /tmp/go ]; do sleep 0.1; done; download 400`).Spawn()
+	require.NoError(t, err)
+	require.NoError(t, u.Close())
+	require.NoError(t, cloud.Touch(sb.ID(), "go"))
+	user.Eventually(t, "the instance is gone", func() bool { return len(cloud.Billing()) == 0 })
+	assert.LessOrEqual(t, cloud.Bill(), 5.0)
+}

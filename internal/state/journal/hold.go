@@ -31,9 +31,9 @@ func (e Entry) Unheld() Entry {
 	return e
 }
 
-// CutBy names the state folder's limit if that ends the work sooner than its own limits would.
+// CutBy names the state folder's limit if that ends the work sooner than its own limits would. Deadlines move by whole seconds.
 func (e Entry) CutBy() string {
-	if own := e.Unheld(); e.Duration < own.Duration || e.WorkDeadline().Before(own.WorkDeadline()) {
+	if own := e.Unheld(); max(own.Duration-e.Duration, own.WorkDeadline().Sub(e.WorkDeadline())) >= time.Second {
 		return e.Hold.Limit
 	}
 	return ""
