@@ -46,7 +46,11 @@ export function pagedTable({ label, noun, pageSize, key, sort, page = 0, rowClas
     pager.hidden = last === 0;
     patch(
       pager,
-      el("span", { class: "muted grow" }, `${page * pageSize + 1}–${page * pageSize + shown.length} of ${count(rows.length, noun)}`),
+      el(
+        "span",
+        { class: "muted grow" },
+        `${page * pageSize + 1}–${page * pageSize + shown.length} of ${count(rows.length, noun)}`,
+      ),
       button("Previous", () => go(sort, page - 1), page === 0),
       button("Next", () => go(sort, page + 1), page === last),
     );

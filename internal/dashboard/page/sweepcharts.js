@@ -40,7 +40,12 @@ export function sweepCharts(key, metric) {
   const grid = el("div", { class: "chart-grid small" });
   const rest = { ...source, except: metric };
   const others = curvePanels(rest);
-  const details = el("details", { class: "chart-details", ontoggle: refreshNow }, el("summary", {}, "Other metrics"), others.element);
+  const details = el(
+    "details",
+    { class: "chart-details", ontoggle: refreshNow },
+    el("summary", {}, "Other metrics"),
+    others.element,
+  );
   const pair = el("div", { class: "chart-grid" }, curves.element, progress.element);
   const element = el("div", { class: "stack", "data-key": `charts ${metric}` }, pair, grid, details);
 
@@ -68,9 +73,18 @@ export function sweepCharts(key, metric) {
   async function refresh(sweep, signal) {
     const leader = bestTrial(sweep);
     best = leader?.id;
-    patch(keys, leader && legend([{ name: `Best: ${leader.name}`, tone: "emphasis" }, { name: "Other trials", tone: "receding" }]));
+    patch(
+      keys,
+      leader &&
+        legend([
+          { name: `Best: ${leader.name}`, tone: "emphasis" },
+          { name: "Other trials", tone: "receding" },
+        ]),
+    );
     progress.update(sweep);
-    const varied = sweep.variables.filter(({ name }) => new Set(sweep.trials.map((trial) => own(trial.params, name))).size > 1);
+    const varied = sweep.variables.filter(
+      ({ name }) => new Set(sweep.trials.map((trial) => own(trial.params, name))).size > 1,
+    );
     const charts = varied.map((variable) => {
       const chart = variables.get(variable.name) ?? variableChart(variable.name, metric);
       variables.set(variable.name, chart);
@@ -103,9 +117,10 @@ function progressChart(metric) {
     chart.update([
       {
         name: "Best so far",
-        x: progress.map((point) => (chart === paid ? point.spent_usd : point.trials)),
-        y: progress.map((point) => Number(point.best)),
-        subjects: progress.map((point) => ({ name: point.name, href: runHref(point.run) })),
+        // A gap at zero starts the axis there.
+        x: [0, ...progress.map((point) => (chart === paid ? point.spent_usd : point.trials))],
+        y: [null, ...progress.map((point) => Number(point.best))],
+        subjects: [{ name: "" }, ...progress.map((point) => ({ name: point.name, href: runHref(point.run) }))],
         emphasis: true,
       },
     ]);
@@ -134,10 +149,11 @@ function variableChart(name, metric) {
     values.sort(numeric ? (a, b) => Number(a) - Number(b) : collator.compare);
     const categories = numeric && (log || values.length > fewValues) ? undefined : values;
     const places = new Map(categories?.map((category, i) => [category, i]));
+    const spread = Math.min(0.4, 0.02 * (set.length / values.length - 1));
     const points = set.map((trial) => ({
       name: trial.status === "succeeded" ? trial.name : `${trial.name} (${trial.status})`,
       href: runHref(trial.id),
-      x: categories ? (places.get(text(trial)) ?? 0) + jitter(trial.id) : Number(text(trial)),
+      x: categories ? (places.get(text(trial)) ?? 0) + spread * jitter(trial.id) : Number(text(trial)),
       y: trial.value === undefined ? null : Number(trial.value),
       emphasis: trial.id === best,
     }));
@@ -148,10 +164,10 @@ function variableChart(name, metric) {
 }
 
 /**
- * Spreads the dots of a category, by an amount that is the same at every update.
+ * Spreads the dots of a category, by an amount from -0.5 to 0.5 that is the same at every update.
  * @param {string} id
  */
 function jitter(id) {
   const hash = [...id].reduce((sum, letter) => ((sum + letter.charCodeAt(0)) * 383) % 997, 0);
-  return (hash / 997 - 0.5) * 0.36;
+  return hash / 997 - 0.5;
 }

@@ -7,7 +7,7 @@ import { usd } from "./format.js";
 
 /** @param {SweepRow} sweep */
 export function sweepName(sweep) {
-  return sweep.name || `Unnamed ${sweep.key.slice(-8)}`;
+  return sweep.name || sweep.key;
 }
 
 /** @param {SweepRow} sweep */
@@ -32,6 +32,6 @@ export function spendText(sweep) {
  * @param {string} part
  * @param {string | false} whole
  */
-function outOf(part, whole) {
-  return el("span", {}, part, whole && el("small", { class: "muted" }, ` of\u00a0${whole}`));
+export function outOf(part, whole) {
+  return el("span", {}, part, " ", whole && el("small", { class: "muted" }, `of\u00a0${whole}`));
 }

@@ -13,16 +13,39 @@ import { badge, name, runHref } from "./parts.js";
  * @returns {Column[]}
  */
 export function trialColumns({ metric, metrics, variables, trials, highest_first }) {
-  const others = metrics.filter((other) => other !== metric && trials.some((trial) => own(trial.metrics, other) !== undefined));
+  const others = metrics.filter(
+    (other) => other !== metric && trials.some((trial) => own(trial.metrics, other) !== undefined),
+  );
   return [
     { id: "rank", label: "#", value: (t) => t.rank, cell: (t) => el("span", { class: "muted" }, String(t.rank)) },
     { id: "name", label: "Trial", value: (t) => t.name, cell: (t) => name(t.name || t.id, runHref(t.id)) },
     ...(metric ? [{ ...metricColumn(metric, (t) => t.value), minor: false, descending: highest_first }] : []),
-    { id: "status", label: "Status", value: (t) => t.status, cell: (t) => el("span", { title: t.error }, badge(t.status)) },
+    {
+      id: "status",
+      label: "Status",
+      value: (t) => t.status,
+      cell: (t) => el("span", { title: t.error }, badge(t.status)),
+    },
     ...others.map((other) => metricColumn(other, (t) => own(t.metrics, other))),
     ...variables.map(variableColumn),
-    { id: "seconds", label: "Time", minor: true, numeric: true, descending: true, value: (t) => t.seconds, cell: (t) => duration(t.seconds) },
-    { id: "spent", label: "Cost", minor: true, numeric: true, descending: true, value: (t) => t.spent_usd, cell: (t) => usd(t.spent_usd) },
+    {
+      id: "seconds",
+      label: "Time",
+      minor: true,
+      numeric: true,
+      descending: true,
+      value: (t) => t.seconds,
+      cell: (t) => duration(t.seconds),
+    },
+    {
+      id: "spent",
+      label: "Cost",
+      minor: true,
+      numeric: true,
+      descending: true,
+      value: (t) => t.spent_usd,
+      cell: (t) => usd(t.spent_usd),
+    },
   ];
 }
 
@@ -32,7 +55,14 @@ export function trialColumns({ metric, metrics, variables, trials, highest_first
  * @returns {Column}
  */
 function metricColumn(metric, read) {
-  return { id: `metric.${metric}`, label: metric, minor: true, numeric: true, value: (t) => Number(read(t)), cell: (t) => number(read(t)) };
+  return {
+    id: `metric.${metric}`,
+    label: metric,
+    minor: true,
+    numeric: true,
+    value: (t) => Number(read(t)),
+    cell: (t) => number(read(t)),
+  };
 }
 
 /**

@@ -45,7 +45,8 @@ export function axes({ width, height }, shown, options) {
       svg("text", { class: "chart-tick-x", x: middle, y: bottom + 17 }, text),
     );
   }
-  if (options.xLabel) nodes.push(svg("text", { class: "chart-title-x", x: (left + right) / 2, y: height - 4 }, options.xLabel));
+  if (options.xLabel)
+    nodes.push(svg("text", { class: "chart-title-x", x: (left + right) / 2, y: height - 4 }, options.xLabel));
   return { x, y, nodes };
 }
 
@@ -71,7 +72,9 @@ function categoryTicks(x, categories) {
   const room = Math.floor((band * stride - 6) / CHARACTER);
   return categories
     .map((name, value) => ({ value, text: name.length > room ? `${[...name].slice(0, room - 1).join("")}…` : name }))
-    .filter(({ value }) => (categories.length - 1 - value) % stride === 0 && value >= x.domain[0] && value <= x.domain[1]);
+    .filter(
+      ({ value }) => (categories.length - 1 - value) % stride === 0 && value >= x.domain[0] && value <= x.domain[1],
+    );
 }
 
 /**

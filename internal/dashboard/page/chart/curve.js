@@ -59,7 +59,10 @@ export function metricChart(source, metric) {
     const whole = known ?? reply?.charts[0];
     const range = zoom;
     const thinned = whole?.series.some((series) => series.count > series.x.length);
-    const detail = range && thinned ? await fetchCurves(source, { metric, from: range[0], to: range[1], width: width() }, signal) : undefined;
+    const detail =
+      range && thinned
+        ? await fetchCurves(source, { metric, from: range[0], to: range[1], width: width() }, signal)
+        : undefined;
     const parts = new Map(detail?.charts[0]?.series.map((series) => [series.run, series]));
     const series = (whole?.series ?? []).map((one) => ({
       ...splice(one, parts.get(one.run)),

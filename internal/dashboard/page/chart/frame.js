@@ -48,11 +48,23 @@ export function frame(kind, options) {
     svg("svg", { class: "chart-layer", "aria-hidden": "true" }, input.band, reading.marker),
     reading.element,
   );
-  const caption = el("figcaption", {}, el("span", { class: "chart-label", title: options.label }, options.label), reset, log);
+  const caption = el(
+    "figcaption",
+    {},
+    el("span", { class: "chart-label", title: options.label }, options.label),
+    reset,
+    log,
+  );
   const element = el("figure", { class: "chart" }, caption, plot, note, summary);
   summary.hidden = true;
   set(element, { "aria-label": options.label, "data-label": options.label, "data-kind": kind.name });
-  set(plot, { tabindex: 0, role: "application", "aria-roledescription": `${kind.name} chart`, "aria-label": options.label, "aria-describedby": summary.id });
+  set(plot, {
+    tabindex: 0,
+    role: "application",
+    "aria-roledescription": `${kind.name} chart`,
+    "aria-label": options.label,
+    "aria-describedby": summary.id,
+  });
   set(log, { "aria-label": `Log scale for ${options.label}`, title: "Log scale" });
 
   log.addEventListener("click", () => {
@@ -106,7 +118,11 @@ export function frame(kind, options) {
     const shown = zoom ?? whole ?? [0, 1];
     const { range, leftOut } = survey(data.series, shown, logY, kind.joined);
     box = { width: plot.clientWidth || 600, height: plot.clientHeight || 220 };
-    const { x, y, nodes } = axes(box, { x: shown, y: levels(range), logX: Boolean(data.logX && whole), logY, categories: data.categories }, options);
+    const { x, y, nodes } = axes(
+      box,
+      { x: shown, y: levels(range), logX: Boolean(data.logX && whole), logY, categories: data.categories },
+      options,
+    );
     const traces = project(data.series, x, y);
     scene = whole && { x, y, whole, traces, categories: data.categories };
 
@@ -116,7 +132,7 @@ export function frame(kind, options) {
     marks.replaceChildren();
     for (const mark of kind.draw(traces, x, y)) marks.append(mark);
     if (data.rule && fits(data.rule.value, logY)) marks.append(drawRule(data.rule, x, y));
-    grid.replaceChildren(...(scene ? nodes : []));
+    grid.replaceChildren(...(scene && (range || zoom) ? nodes : []));
     if (!range) {
       const text = zoom ? "No values in this range" : leftOut ? "No values above zero" : "No values yet";
       grid.append(svg("text", { class: "chart-nothing", x: box.width / 2, y: box.height / 2 - 10 }, text));

@@ -107,9 +107,13 @@ export function listen(plot, kind, chart) {
    * @returns {(() => void) | undefined}
    */
   function action(now, { key, shiftKey }) {
-    const trace = now.traces.findLast((t) => t.series.emphasis && t.px.length > 0) ?? now.traces.find((t) => t.px.length > 0);
+    const trace =
+      now.traces.findLast((t) => t.series.emphasis && t.px.length > 0) ?? now.traces.find((t) => t.px.length > 0);
     /** @param {(from: Spot) => Spot} step */
-    const move = (step) => () => select(spot ? step(spot) : trace && { trace, at: key === "ArrowLeft" || key === "End" ? trace.px.length - 1 : 0 });
+    const move = (step) => () =>
+      select(
+        spot ? step(spot) : trace && { trace, at: key === "ArrowLeft" || key === "End" ? trace.px.length - 1 : 0 },
+      );
     const stride = Math.ceil((spot?.trace.px.length ?? 0) / 10);
     const about = spot?.trace.px[spot.at];
     switch (key) {
@@ -169,7 +173,9 @@ function again(scene, spot) {
   const trace = scene.traces.find((t) => t.series.name === series.name && t.series.href === series.href);
   if (!trace) return undefined;
   const { name, href } = subject(spot);
-  const at = series.subjects ? trace.index.findIndex((i) => trace.series.subjects?.[i]?.name === name && trace.series.subjects[i]?.href === href) : -1;
+  const at = series.subjects
+    ? trace.index.findIndex((i) => trace.series.subjects?.[i]?.name === name && trace.series.subjects[i]?.href === href)
+    : -1;
   const px = scene.x.at(series.x[index[spot.at] ?? 0] ?? 0);
   return at >= 0 ? { trace, at } : closest(trace, (x) => Math.abs(x - px));
 }

@@ -47,7 +47,8 @@ function lines(steps) {
       // A spike shares its x with its neighbours, so height counts too, though for less.
       return best && closest(best, (x, y) => Math.hypot(x - px, (y - py) / 10));
     },
-    highlight: ({ trace }, x, y) => svg("path", { class: "chart-line chart-picked", d: outline(trace.series, x, y, steps).line }),
+    highlight: ({ trace }, x, y) =>
+      svg("path", { class: "chart-line chart-picked", d: outline(trace.series, x, y, steps).line }),
   };
 }
 
@@ -62,7 +63,9 @@ function outline(series, x, y, steps) {
   const [left, right] = x.pixels;
   const points = series.x.map((at, i) => {
     const value = series.y[i];
-    return fits(at, x.log) && fits(value, y.log) ? { x: clamp(x.at(at), -1e15, 1e15), y: clamp(y.at(value), -FAR, FAR) } : undefined;
+    return fits(at, x.log) && fits(value, y.log)
+      ? { x: clamp(x.at(at), -1e15, 1e15), y: clamp(y.at(value), -FAR, FAR) }
+      : undefined;
   });
   let [line, dots, pen] = ["", "", ""];
   points.forEach((to, i) => {

@@ -27,7 +27,9 @@ function evenTicks([low, high], count, unit) {
   if (unit === "seconds") step = CLOCK_STEPS.find((s) => s >= rough) ?? roundStep(rough / 86400) * 86400;
   const first = Math.ceil(low / step - 1e-9);
   const length = Math.floor(high / step + 1e-9) - first + 1;
-  return Array.from({ length: length <= 4 * count ? length : 0 }, (_, i) => Number(((first + i) * step).toPrecision(15)));
+  return Array.from({ length: length <= 4 * count ? length : 0 }, (_, i) =>
+    Number(((first + i) * step).toPrecision(15)),
+  );
 }
 
 /**
@@ -64,7 +66,10 @@ function logTicks([low, high], count) {
 export function figure(value, digits = 5) {
   const size = Math.abs(value);
   if (size !== 0 && (size < 1e-4 || size >= 1e9)) return exponential(value, digits);
-  return value.toLocaleString("en-US", size >= 10 ** digits ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: digits });
+  return value.toLocaleString(
+    "en-US",
+    size >= 10 ** digits ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: digits },
+  );
 }
 
 /**
@@ -82,11 +87,15 @@ function exponential(value, digits) {
  */
 export function labels(values, format) {
   const given = format ? values.map((value) => format(value)) : [];
-  if (new Set(given).size === values.length) return given.every((text) => text.endsWith(".00")) ? given.map((text) => text.slice(0, -3)) : given;
+  if (new Set(given).size === values.length)
+    return given.every((text) => text.endsWith(".00")) ? given.map((text) => text.slice(0, -3)) : given;
   const sizes = values.map(Math.abs).filter((size) => size > 0);
-  if (sizes.some((size) => size < 1e-4 || size >= 1e9)) return values.map((v) => (v === 0 ? "0" : exponential(v, 15).replace(/e0$/, "")));
+  if (sizes.some((size) => size < 1e-4 || size >= 1e9))
+    return values.map((v) => (v === 0 ? "0" : exponential(v, 15).replace(/e0$/, "")));
   if (sizes.some((size) => size >= 1e4) && sizes.every((size) => size === Number(size.toPrecision(3)))) {
-    return values.map((v) => v.toLocaleString("en-US", { notation: "compact", maximumSignificantDigits: 3 }).replace("K", "k"));
+    return values.map((v) =>
+      v.toLocaleString("en-US", { notation: "compact", maximumSignificantDigits: 3 }).replace("K", "k"),
+    );
   }
   return values.map((value) => figure(value, 15));
 }

@@ -18,7 +18,10 @@ export function between({ x, whole, categories }, first, last) {
   if (!(width < 0.999)) return undefined;
   const start = clamp(from, 0, 1 - width);
   /** @type {Range} */
-  const range = [start === 0 ? whole[0] : unit.value(start), start === 1 - width ? whole[1] : unit.value(start + width)];
+  const range = [
+    start === 0 ? whole[0] : unit.value(start),
+    start === 1 - width ? whole[1] : unit.value(start + width),
+  ];
   if (!categories) return roomy(range) ? range : x.domain;
   const low = Math.round(range[0] + 0.5) - 0.5;
   const count = Math.max(1, Math.round(range[1] - range[0]));

@@ -31,13 +31,22 @@ export function view({ params }) {
   );
   const element = el("div", { class: "view" }, heading);
   if (ids.length === 0 || ids.length > mostCompared) {
-    element.append(empty(ids.length > 0 ? "Too many runs" : "No runs are chosen", `Tick from 2 to ${mostCompared} in the list of runs.`));
+    element.append(
+      empty(
+        ids.length > 0 ? "Too many runs" : "No runs are chosen",
+        `Tick from 2 to ${mostCompared} in the list of runs.`,
+      ),
+    );
     return { title: "Compare", element, refresh: () => Promise.resolve() };
   }
 
   const source = { runs: ids };
   const curves = curvePanels(source);
-  const list = table({ label: "Differences", columns: [], key: (/** @type {Difference} */ row) => `${row.kind} ${row.label}` });
+  const list = table({
+    label: "Differences",
+    columns: [],
+    key: (/** @type {Difference} */ row) => `${row.kind} ${row.label}`,
+  });
   const differences = panel("What differs", list.element);
 
   /** @param {AbortSignal} signal */
@@ -100,7 +109,9 @@ function differing(runs) {
   };
   return [
     row("Status", (run) => run.status),
-    ...rows("metric", (run) => Object.fromEntries(Object.entries(run.metrics).map(([key, value]) => [key, number(value)]))),
+    ...rows("metric", (run) =>
+      Object.fromEntries(Object.entries(run.metrics).map(([key, value]) => [key, number(value)])),
+    ),
     ...rows("variable", (run) => run.params),
     ...rows("argument", (run) => run.args),
     row("Command", (run) => run.command),

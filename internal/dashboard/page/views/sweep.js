@@ -35,7 +35,13 @@ export function view({ id: key, params }) {
     el("option", { value: "lowest" }, "lowest first"),
     el("option", { value: "highest" }, "highest first"),
   );
-  const objective = el("div", { class: "toolbar objective" }, el("span", { class: "muted" }, "Rank by"), metrics, orders);
+  const objective = el(
+    "div",
+    { class: "toolbar objective" },
+    el("span", { class: "muted" }, "Rank by"),
+    metrics,
+    orders,
+  );
   const heading = el("header", { class: "heading" }, crumb(), el("h1", {}, key));
   const notices = el("div", { class: "stack" });
   const stats = el("div", { class: "stats" });
@@ -51,7 +57,12 @@ export function view({ id: key, params }) {
     page: Math.max(0, Number.parseInt(params.get("page") ?? "", 10) || 0),
     onChange: remember,
   });
-  const trials = el("section", { class: "panel" }, el("div", { class: "toolbar" }, el("h2", {}, "Trials"), links), ...list.elements);
+  const trials = el(
+    "section",
+    { class: "panel" },
+    el("div", { class: "toolbar" }, el("h2", {}, "Trials"), links),
+    ...list.elements,
+  );
   const element = el("div", { class: "view" }, heading, notices, stats, plots, trials);
   const shown = { title: key, element, refresh };
 
@@ -83,7 +94,14 @@ export function view({ id: key, params }) {
     const target = { ...sweep, kind: /** @type {const} */ ("sweep"), id: key, name: shown.title };
     const live = ["active", "interrupted"].includes(sweep.status);
     showObjective(sweep);
-    patch(heading, crumb(), el("h1", { dir: "auto" }, shown.title), badge(sweep.status), objective, live && stopButton(target));
+    patch(
+      heading,
+      crumb(),
+      el("h1", { dir: "auto" }, shown.title),
+      badge(sweep.status),
+      objective,
+      live && stopButton(target),
+    );
     patch(notices, stopFailure(target), interruption(sweep), problems(sweep.problems));
     patch(stats, ...headlines(sweep, best));
     patch(links, ...trialLinks(sweep));
@@ -91,7 +109,10 @@ export function view({ id: key, params }) {
     trials.hidden = sweep.trials.length === 0;
 
     if (sweep.metrics.length === 0) {
-      const nothing = empty("No trials yet", live ? "They appear here as they start." : "It started none, or its runs have been pruned.");
+      const nothing = empty(
+        "No trials yet",
+        live ? "They appear here as they start." : "It started none, or its runs have been pruned.",
+      );
       patch(plots, el("section", { class: "panel" }, sweep.trials.length > 0 ? noMetrics() : nothing));
       return;
     }
@@ -109,7 +130,9 @@ function crumb() {
 
 /** @param {SweepDetail} sweep */
 function interruption({ status }) {
-  return status === "interrupted" && notice("Its program has gone. Run that again to resume the sweep, or stop it.", "warn");
+  return (
+    status === "interrupted" && notice("Its program has gone. Run that again to resume the sweep, or stop it.", "warn")
+  );
 }
 
 /**
@@ -118,14 +141,25 @@ function interruption({ status }) {
  */
 function headlines(sweep, best) {
   const { planned, running, succeeded, stopped, failed, spent_usd: spent, max_spend_usd: limit } = sweep;
-  const outcomes = Object.entries({ succeeded, stopped, failed }).flatMap(([word, n]) => (n > 0 ? `${n}\u00a0${word}` : []));
+  const outcomes = Object.entries({ succeeded, stopped, failed }).flatMap(([word, n]) =>
+    n > 0 ? `${n}\u00a0${word}` : [],
+  );
   const progress = planned > 0 && meter(planned, trialsEnded(sweep), running);
   // A full bar warns of a limit, but here it is good news.
   if (progress) progress.classList.remove("full");
   return [
-    stat(sweep.metric ? `Best ${sweep.metric}` : "Best", best ? number(best.value) : none, best && name(best.name || best.id, runHref(best.id))),
+    stat(
+      sweep.metric ? `Best ${sweep.metric}` : "Best",
+      best ? number(best.value) : none,
+      best && name(best.name || best.id, runHref(best.id)),
+    ),
     stat("Trials ended", trialsText(sweep), progress, outcomes.join(" · ")),
-    stat("Spent", spendText(sweep), limit > 0 && meter(limit, spent), limit > 0 ? `${usd(Math.max(0, limit - spent))} left` : "No limit"),
+    stat(
+      "Spent",
+      spendText(sweep),
+      limit > 0 && meter(limit, spent),
+      limit > 0 ? `${usd(Math.max(0, limit - spent))} left` : "No limit",
+    ),
     stat("Running", String(running), "Started ", when(sweep.created_at)),
   ];
 }
@@ -134,7 +168,12 @@ function headlines(sweep, best) {
 function trialLinks({ key, trials }) {
   const top = trials.slice(0, compared).map((trial) => trial.id);
   return [
-    top.length > 1 && el("a", { class: "button", href: `#/compare${query({ runs: top.join(",") })}` }, `Compare the best ${top.length}`),
+    top.length > 1 &&
+      el(
+        "a",
+        { class: "button", href: `#/compare${query({ runs: top.join(",") })}` },
+        `Compare the best ${top.length}`,
+      ),
     el("a", { class: "button", href: `#/runs${query({ sweep: key })}` }, "All its runs"),
   ];
 }

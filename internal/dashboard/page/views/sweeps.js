@@ -14,17 +14,43 @@ import { spendText, sweepName, trialsEnded, trialsText } from "../sweepparts.js"
 const columns = [
   { id: "name", label: "Sweep", value: sweepName, cell: (s) => name(sweepName(s), sweepHref(s.key)) },
   { id: "status", label: "Status", value: (s) => s.status, cell: (s) => badge(s.status) },
-  { id: "trials", label: "Trials ended", minor: true, numeric: true, descending: true, value: trialsEnded, cell: trialsText },
-  { id: "failed", label: "Failed", minor: true, numeric: true, descending: true, value: (s) => s.failed, cell: (s) => String(s.failed) },
+  {
+    id: "trials",
+    label: "Trials ended",
+    minor: true,
+    numeric: true,
+    descending: true,
+    value: trialsEnded,
+    cell: trialsText,
+  },
+  {
+    id: "failed",
+    label: "Failed",
+    minor: true,
+    numeric: true,
+    descending: true,
+    value: (s) => s.failed,
+    cell: (s) => String(s.failed),
+  },
   { id: "best", label: "Best trial", minor: true, cell: (s) => name(s.best || none) },
   {
     id: "value",
     label: "Best value",
     minor: true,
     numeric: true,
-    cell: (s) => (s.best_value === undefined ? none : el("span", {}, el("span", { class: "muted" }, name(s.metric), " "), number(s.best_value))),
+    cell: (s) =>
+      s.best_value === undefined
+        ? none
+        : el("span", {}, el("span", { class: "muted" }, name(s.metric), " "), number(s.best_value)),
   },
-  { id: "created", label: "Started", minor: true, descending: true, value: (s) => Date.parse(s.created_at), cell: (s) => when(s.created_at) },
+  {
+    id: "created",
+    label: "Started",
+    minor: true,
+    descending: true,
+    value: (s) => Date.parse(s.created_at),
+    cell: (s) => when(s.created_at),
+  },
   { id: "spent", label: "Cost", numeric: true, descending: true, value: (s) => s.spent_usd, cell: spendText },
 ];
 

@@ -8,6 +8,7 @@ import { count, duration, none, usd } from "../format.js";
 import { pagedTable } from "../paged.js";
 import { empty, meter, name, notice, panel, problems, runHref, stat, sweepHref } from "../parts.js";
 import { refreshNow } from "../poll.js";
+import { outOf } from "../sweepparts.js";
 
 /** @import { Place, Usage, UsageRow, View } from "../types.js" */
 
@@ -54,7 +55,11 @@ export function view({ params }) {
         showChoices();
         refreshNow();
       };
-      return el("button", { type: "button", "data-key": period.days, "aria-pressed": String(period.days === days), onclick }, period.label);
+      return el(
+        "button",
+        { type: "button", "data-key": period.days, "aria-pressed": String(period.days === days), onclick },
+        period.label,
+      );
     });
     patch(choices, ...buttons);
   }
@@ -69,12 +74,21 @@ export function view({ params }) {
     const limit = daily.day_limit_usd;
     patch(stats, ...headlines(daily));
     chart.update(
-      daily.rows.map(({ key, spent_usd }) => ({ name: longDay.format(new Date(key)), category: shortDay.format(new Date(key)), value: spent_usd })),
+      daily.rows.map(({ key, spent_usd }) => ({
+        name: longDay.format(new Date(key)),
+        category: shortDay.format(new Date(key)),
+        value: spent_usd,
+      })),
       limit > 0 ? { label: `Limit ${usd(limit)} a day`, value: limit } : undefined,
     );
     grouped.forEach((usage, i) => groups[i]?.update(usage));
     const used = daily.total.machines > 0 || daily.total.spent_usd > 0;
-    patch(element, heading, problems(daily.problems), ...(used ? [unpriced(daily.total), stats, bars, tables] : [nothingUsed(period)]));
+    patch(
+      element,
+      heading,
+      problems(daily.problems),
+      ...(used ? [unpriced(daily.total), stats, bars, tables] : [nothingUsed(period)]),
+    );
   }
 
   showChoices();
@@ -92,26 +106,31 @@ function nothingUsed(days) {
 
 /** @param {UsageRow} total */
 function unpriced({ unpriced_seconds: seconds }) {
-  return seconds > 0 && notice(`These sums leave out ${duration(seconds)} on machines whose price is not known.`, "warn");
+  return (
+    seconds > 0 && notice(`These sums leave out ${duration(seconds)} on machines whose price is not known.`, "warn")
+  );
 }
 
 /** @param {Usage} usage by day */
 function headlines({ rows, total, day_limit_usd: limit }) {
   const today = rows.at(-1)?.spent_usd ?? 0;
-  const dearest = rows.reduce((most, row) => (row.spent_usd > (most?.spent_usd ?? 0) ? row : most), /** @type {UsageRow | undefined} */ (undefined));
+  const dearest = rows.reduce(
+    (most, row) => (row.spent_usd > (most?.spent_usd ?? 0) ? row : most),
+    /** @type {UsageRow | undefined} */ (undefined),
+  );
   return [
-    stat("Spent", usd(total.spent_usd), `${usd(total.spent_usd / Math.max(1, rows.length))} a day over ${count(rows.length, "day")}`),
-    stat("Today", el("span", {}, usd(today), limit > 0 && el("small", {}, ` of\u00a0${usd(limit)}`)), limit > 0 ? meter(limit, today) : "No daily limit"),
+    stat("Spent", usd(total.spent_usd), `${usd(total.spent_usd / Math.max(1, rows.length))} a day on average`),
+    stat("Today", outOf(usd(today), limit > 0 && usd(limit)), limit > 0 ? meter(limit, today) : "No daily limit"),
     stat("Dearest day", dearest ? usd(dearest.spent_usd) : none, dearest && shortDay.format(new Date(dearest.key))),
-    stat("GPU time", gpuTime(total), `on ${count(total.machines, "machine")}`),
+    stat("GPU time", hours(total.gpu_seconds), `on ${count(total.machines, "machine")}`),
   ];
 }
 
 /**
- * GPUs are priced by the hour, so many of them are not turned into days.
- * @param {UsageRow} row
+ * Machines are priced by the hour, so many hours are not turned into days.
+ * @param {number} seconds
  */
-function gpuTime({ gpu_seconds: seconds }) {
+function hours(seconds) {
   return seconds < 48 * 3600 ? duration(seconds) : `${Math.round(seconds / 3600).toLocaleString("en-US")}h`;
 }
 
@@ -129,12 +148,26 @@ function groupTable({ noun, href }) {
     element: panel(`By ${noun}`, ...list.elements),
     /** @param {Usage} usage */
     update({ rows, total }) {
-      const share = (/** @type {UsageRow} */ row) => el("div", { class: "share" }, meter(total.spent_usd || 1, row.spent_usd));
+      const share = (/** @type {UsageRow} */ row) =>
+        el("div", { class: "share" }, meter(total.spent_usd || 1, row.spent_usd));
       list.update(rows, [
-        { id: "name", label: "Name", value: (row) => row.name, cell: (row) => name(row.name, row.key && !row.pruned ? href?.(row.key) : undefined) },
-        { id: "time", label: "GPU time", ...numeric, value: (row) => row.gpu_seconds, cell: gpuTime },
+        {
+          id: "name",
+          label: "Name",
+          value: (row) => row.name,
+          cell: (row) => name(row.name, row.key && !row.pruned ? href?.(row.key) : undefined),
+        },
+        { id: "time", label: "Time", ...numeric, value: (row) => row.seconds, cell: (row) => hours(row.seconds) },
+        {
+          id: "gpu",
+          label: "GPU time",
+          ...numeric,
+          minor: true,
+          value: (row) => row.gpu_seconds,
+          cell: (row) => hours(row.gpu_seconds),
+        },
+        { id: "share", label: "Share of cost", numeric: true, minor: true, cell: share },
         { id: "spent", label: "Cost", ...numeric, value: (row) => row.spent_usd, cell: cost },
-        { id: "share", label: "Share", unlabelled: true, minor: true, cell: share },
       ]);
     },
   };
@@ -142,6 +175,7 @@ function groupTable({ noun, href }) {
 
 /** @param {UsageRow} row */
 function cost({ spent_usd, unpriced_seconds }) {
-  const more = unpriced_seconds > 0 && el("span", { class: "under" }, `+ ${duration(unpriced_seconds)} at an unknown price`);
+  const more =
+    unpriced_seconds > 0 && el("span", { class: "under" }, `+ ${duration(unpriced_seconds)} at an unknown price`);
   return el("span", {}, usd(spent_usd), more);
 }
