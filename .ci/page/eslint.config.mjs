@@ -29,4 +29,6 @@ export default [
       ],
     },
   },
+  // Control characters are its subject.
+  { files: ["**/terminal.js"], rules: { "no-control-regex": "off" } },
 ];

@@ -69,6 +69,7 @@ func options(path string) []chromedp.ExecAllocatorOption {
 		chromedp.ExecPath(path),
 		chromedp.StartTimeout(timeout),
 		chromedp.DisableGPU,
+		chromedp.Flag("hide-scrollbars", true), // a window is as wide for the page as it was asked to be
 		chromedp.Flag("disable-quic", true),
 		chromedp.Flag("disable-component-update", true),
 		// The rule covers numeric addresses too. A proxy would resolve names itself.

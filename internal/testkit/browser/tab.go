@@ -8,8 +8,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/chromedp/cdproto/cdp"
 	"github.com/chromedp/cdproto/emulation"
+	"github.com/chromedp/cdproto/input"
 	"github.com/chromedp/chromedp"
+	"github.com/chromedp/chromedp/kb"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
@@ -62,6 +65,13 @@ func run[T any](tab *Tab, action chromedp.Action[T]) T {
 	return value
 }
 
+func command[P, R any](command cdp.Command[P, R], params P) chromedp.Action[chromedp.Void] {
+	return chromedp.Func(func(ctx context.Context, target *chromedp.Target) error {
+		_, err := cdp.Call(ctx, target, command, params)
+		return err
+	})
+}
+
 // Load loads an address below the site's as a new document, even if only its fragment is new.
 func (tab *Tab) Load(address string) {
 	tab.t.Helper()
@@ -78,8 +88,7 @@ func (tab *Tab) Resize(width, height int64) {
 func (tab *Tab) Prefer(scheme string) {
 	tab.t.Helper()
 	features := []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: scheme}}
-	_, err := chromedp.Call(tab.ctx, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{Features: features})
-	require.NoError(tab.t, err)
+	tab.Do(command(emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{Features: features}))
 }
 
 // Screenshot returns the window's content as a PNG file.
@@ -119,7 +128,7 @@ func (tab *Tab) Await(expression string, args ...string) {
 
 // find is the first visible element that matches a selector and holds a text, or is labelled with it.
 const find = `((selector, text) => [...document.querySelectorAll(selector)].find(e =>
-	e.checkVisibility() && [e.textContent, e.ariaLabel].some(words => words?.includes(text))))(%s, %s)`
+	e.checkVisibility() && [e.textContent, e.ariaLabel].some(words => words?.replaceAll("\u00a0", " ").includes(text))))(%s, %s)`
 
 // AwaitText waits for a visible element that matches the selector and holds the text, or is labelled with it.
 func (tab *Tab) AwaitText(selector, text string) {
@@ -157,5 +166,13 @@ func (tab *Tab) Click(selector, text string) {
 // Press types text, and the keys of chromedp's package kb.
 func (tab *Tab) Press(keys string) {
 	tab.t.Helper()
-	tab.Do(chromedp.KeyEvent(keys))
+	for _, key := range keys {
+		events := kb.Encode(key)
+		down, up := events[0], events[len(events)-1]
+		// chromedp sends the character as an event of its own, which a page could not prevent.
+		if len(events) == 3 {
+			down.Text = events[1].Text
+		}
+		tab.Do(command(input.DispatchKeyEvent, *down), command(input.DispatchKeyEvent, *up))
+	}
 }

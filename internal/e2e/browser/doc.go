@@ -1,0 +1,2 @@
+// Package browser tests the dashboard in a real Chromium, on runs of the local provider.
+package browser
