@@ -13,7 +13,12 @@ export function gpuPanels(id) {
   const load = zoomable("load", { label: "GPU load", formatY: percent, yIncludes: [0, 100] });
   const memory = zoomable("memory", { label: "GPU memory", formatY: bytes, yIncludes: [0] });
   const key = el("div");
-  const element = el("div", { class: "stack", hidden: true }, el("div", { class: "columns" }, load.element, memory.element), key);
+  const element = el(
+    "div",
+    { class: "stack", hidden: true },
+    el("div", { class: "columns" }, load.element, memory.element),
+    key,
+  );
 
   /**
    * @param {AbortSignal} signal
@@ -24,7 +29,10 @@ export function gpuPanels(id) {
     const ask = (range) => get(`api/runs/${encodeURIComponent(id)}/gpu`, range, signal);
     const whole = await ask({});
     element.hidden = whole.gpus.length === 0;
-    patch(key, whole.gpus.length > 1 && legend(whole.gpus.map(({ gpu }, i) => ({ name: `GPU ${gpu}`, tone: tone(i) }))));
+    patch(
+      key,
+      whole.gpus.length > 1 && legend(whole.gpus.map(({ gpu }, i) => ({ name: `GPU ${gpu}`, tone: tone(i) }))),
+    );
     key.hidden = whole.gpus.length < 2;
     await Promise.all([load.show(whole, ask), memory.show(whole, ask)]);
     return whole.idle_seconds;

@@ -118,7 +118,13 @@ export function logPanel(id) {
     patch(
       footer,
       log.problem && notice(log.problem, "warn"),
-      cut && el("p", { class: "muted" }, "Only the latest lines are kept here. For all: ", el("code", {}, `gpudev logs ${id}`)),
+      cut &&
+        el(
+          "p",
+          { class: "muted" },
+          "Only the latest lines are kept here. For all: ",
+          el("code", {}, `gpudev logs ${id}`),
+        ),
     );
     if (following) follow();
   }

@@ -42,7 +42,11 @@ export function outputsPanel() {
       ["Listed", total],
     ]);
     const nothing = hasEnded(run)
-      ? empty("No outputs", "Name what to fetch when you start a run:", "gpudev run --output model.pt -- python3 train.py")
+      ? empty(
+          "No outputs",
+          "Name what to fetch when you start a run:",
+          "gpudev run --output model.pt -- python3 train.py",
+        )
       : empty("No outputs yet", "They are fetched when the run ends.");
     patch(about, problems(outputs.problems), any ? places : nothing);
     files.update(outputs.files, outputs.stored ? columns : columns.filter((column) => column.id !== "place"));

@@ -21,7 +21,10 @@ export function terminal() {
   return function write(text) {
     const all = held + text;
     held = unfinishedEscape.exec(all)?.[0] ?? "";
-    const plain = all.slice(0, all.length - held.length).replace(escapes, "").replace(controls, "");
+    const plain = all
+      .slice(0, all.length - held.length)
+      .replace(escapes, "")
+      .replace(controls, "");
     const ended = [];
     for (const piece of plain.match(pieces) ?? []) {
       if (piece === "\n") {

@@ -16,9 +16,6 @@ import { table } from "../table.js";
  * @typedef {import("../table.js").Column<Row>} Column
  */
 
-// A bucket bills each listing, and versions come seldom.
-const bucketEvery = 30_000;
-
 /**
  * @param {import("../types.js").Place} place
  * @returns {import("../types.js").View}
@@ -37,15 +34,11 @@ export function view({ id, params }) {
     content,
   );
   const draw = (id ? oneModel : allModels)(content, params.get("sort"));
-  let listAgain = 0;
 
   /** @param {AbortSignal} signal */
   async function refresh(signal) {
-    // A cheap question in between still shows when the server has gone.
-    if (performance.now() < listAgain) return void (await get("api/runs", { limit: 1 }, signal));
     /** @type {import("../types.js").ModelList} */
     const reply = await get("api/models", { name: id }, signal);
-    if (reply.store) listAgain = performance.now() + bucketEvery;
     patch(store, reply.store && name(reply.store));
     patch(notices, problems(reply.problems));
     draw(reply.models);
@@ -71,7 +64,14 @@ const modelColumns = [
     cell: (model) => when(model.newest.created_at),
     value: (model) => Date.parse(model.newest.created_at),
   },
-  { id: "count", label: "Versions", numeric: true, descending: true, cell: (m) => String(m.count), value: (m) => m.count },
+  {
+    id: "count",
+    label: "Versions",
+    numeric: true,
+    descending: true,
+    cell: (m) => String(m.count),
+    value: (m) => m.count,
+  },
   { id: "size", label: "Size", numeric: true, minor: true, cell: (model) => bytes(model.newest.size) },
 ];
 
@@ -80,7 +80,13 @@ const modelColumns = [
  * @param {string | null} sort
  */
 function allModels(content, sort) {
-  const list = table({ label: "Models", columns: modelColumns, key: (model) => model.name, sort: sort ?? "name", onSort });
+  const list = table({
+    label: "Models",
+    columns: modelColumns,
+    key: (model) => model.name,
+    sort: sort ?? "name",
+    onSort,
+  });
   return (/** @type {import("../types.js").Model[]} */ models) => {
     list.update(models.flatMap(({ name, count, versions: [newest] }) => (newest ? { name, count, newest } : [])));
     const nothing = empty("No models yet", "Publish a run's output:", "gpudev model publish NAME --run RUN PATH");
@@ -141,7 +147,12 @@ function scoresPanel(evaluation) {
   /** @type {Column<Scored>[]} */
   const fixed = [
     { id: "version", label: "Version", descending: true, cell: (s) => `@${s.version}`, value: (s) => s.version },
-    { id: "run", label: "Run", minor: true, cell: ({ score }) => name(score.run || none, score.run && runHref(score.run)) },
+    {
+      id: "run",
+      label: "Run",
+      minor: true,
+      cell: ({ score }) => name(score.run || none, score.run && runHref(score.run)),
+    },
     { id: "ended", label: "Scored", minor: true, cell: ({ score }) => when(score.ended_at) },
   ];
   const key = (/** @type {Scored} */ { version, score }) => `${version} ${score.run} ${score.ended_at}`;
@@ -170,8 +181,15 @@ function scoresPanel(evaluation) {
  */
 function metricColumn(metric) {
   // A metric may be called "constructor", which every object inherits.
-  const of = (/** @type {Scored} */ { score }) => (Object.hasOwn(score.metrics, metric) ? score.metrics[metric] : undefined);
-  return { id: `metric ${metric}`, label: metric, numeric: true, cell: (s) => number(of(s)), value: (s) => Number(of(s)) };
+  const of = (/** @type {Scored} */ { score }) =>
+    Object.hasOwn(score.metrics, metric) ? score.metrics[metric] : undefined;
+  return {
+    id: `metric ${metric}`,
+    label: metric,
+    numeric: true,
+    cell: (s) => number(of(s)),
+    value: (s) => Number(of(s)),
+  };
 }
 
 /** @param {Version} version */
@@ -183,7 +201,9 @@ function origin({ run, run_name, failure }) {
 
 /** @param {Record<string, Metric | string>} [values] */
 function summary(values = {}) {
-  const texts = Object.entries(values).map(([key, value]) => `${key}=${typeof value === "string" ? value : number(value)}`);
+  const texts = Object.entries(values).map(
+    ([key, value]) => `${key}=${typeof value === "string" ? value : number(value)}`,
+  );
   return name(texts.join(", ") || none);
 }
 

@@ -49,7 +49,12 @@ export function view() {
     el(
       "section",
       { class: "panel" },
-      el("div", { class: "toolbar" }, el("h2", {}, "Recent runs"), el("a", { class: "push", href: "#/runs" }, "All runs")),
+      el(
+        "div",
+        { class: "toolbar" },
+        el("h2", {}, "Recent runs"),
+        el("a", { class: "push", href: "#/runs" }, "All runs"),
+      ),
       nothingRecent,
       recent.element,
     ),
@@ -95,7 +100,11 @@ function rate(now) {
  * @param {import("../types.js").Period} period
  */
 function period(label, { limit_usd, spent_usd, held_usd, left_usd, resets_at }) {
-  const held = el("span", { title: "What live machines can still cost until their deadlines" }, `${usd(held_usd)} held`);
+  const held = el(
+    "span",
+    { title: "What live machines can still cost until their deadlines" },
+    `${usd(held_usd)} held`,
+  );
   if (!limit_usd) return stat(label, usd(spent_usd), el("div", {}, held, ", no limit"));
   return stat(
     label,
@@ -136,7 +145,9 @@ function title(thing) {
 function state({ machines, idle_seconds }) {
   const idle = idleText(idle_seconds);
   if (idle) return badge(idle, "warn");
-  return badge(["ready", "starting", "ending"].find((s) => machines.some((machine) => machine.state === s)) ?? "waiting");
+  return badge(
+    ["ready", "starting", "ending"].find((s) => machines.some((machine) => machine.state === s)) ?? "waiting",
+  );
 }
 
 /** @param {Billing} thing */

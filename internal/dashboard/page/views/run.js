@@ -70,7 +70,13 @@ export function view({ id }) {
     const run = await get(`api/runs/${encodeURIComponent(id)}`, {}, signal);
     const target = { ...run, kind: /** @type {const} */ ("run") };
     shown.title = run.name || run.id;
-    patch(heading, crumb(), el("h1", { dir: "auto" }, shown.title), badge(run.status), !hasEnded(run) && stopButton(target));
+    patch(
+      heading,
+      crumb(),
+      el("h1", { dir: "auto" }, shown.title),
+      badge(run.status),
+      !hasEnded(run) && stopButton(target),
+    );
     patch(stats, ...headlines(run));
     patch(settings, details(run), pairs("Variables", run.params), pairs("Arguments", run.args));
     patch(results, lastMetrics(run), run.value && panel("Result", el("div", { class: "log", tabindex: 0 }, run.value)));
@@ -116,8 +122,10 @@ function crumb() {
  * @param {number} idleSeconds
  */
 function warning(run, idleSeconds) {
-  if (run.status === "uncollected") return notice(`To fetch its outputs, type: gpudev result ${run.id}`, "warn");
-  if (run.status === "interrupted") return notice("Nothing looks after this run. To carry it on, type: gpudev attend", "warn");
+  if (run.status === "uncollected")
+    return notice(`It has ended, but its machine may still bill. To collect it, type: gpudev result ${run.id}`, "warn");
+  if (run.status === "interrupted")
+    return notice("Nothing looks after this run. To carry it on, type: gpudev attend", "warn");
   const idle = idleText(idleSeconds);
   return idle && notice(run.hourly_usd ? `${idle}, at ${hourly(run.hourly_usd)}.` : `${idle}.`, "warn");
 }
@@ -126,6 +134,7 @@ function warning(run, idleSeconds) {
 function headlines(run) {
   const limit = run.max_spend_usd;
   const live = !hasEnded(run);
+  const lost = run.attempts.filter((attempt) => attempt.lost).length;
   return [
     stat(
       "Cost",
@@ -133,14 +142,17 @@ function headlines(run) {
       limit > 0 && meter(limit, run.spent_usd),
       live && run.hourly_usd > 0 && hourly(run.hourly_usd),
     ),
-    stat("Time", duration(run.seconds), live && run.deadline ? `Deadline ${until(run.deadline)}` : when(run.created_at)),
+    stat(
+      "Time",
+      duration(run.seconds),
+      live && run.deadline ? `Deadline ${until(run.deadline)}` : when(run.created_at),
+    ),
     stat("Machine", name(machineText({ ...run, provider: "" }) || run.provider || none), run.gpu && run.provider),
     stat(
       "Attempts",
       String(run.attempts.length),
-      run.exit_code === undefined
-        ? `${count(run.attempts.filter((attempt) => attempt.lost).length, "machine")} lost`
-        : `Exit status ${run.exit_code}`,
+      run.exit_code !== undefined && el("div", {}, `Exit status ${run.exit_code}`),
+      lost > 0 && el("div", {}, `${count(lost, "machine")} lost`),
     ),
   ];
 }

@@ -128,7 +128,12 @@ export function view({ params }) {
     const choices = filters.map(({ status, label, covers }) => {
       const n = Object.entries(statuses).reduce((sum, [s, more]) => sum + (covers.test(s) ? more : 0), 0);
       const props = { type: "button", "data-key": label, "aria-pressed": String(status === asked.status) };
-      return el("button", { ...props, onclick: () => change({ status }) }, label, el("small", {}, ` ${n.toLocaleString("en-US")}`));
+      return el(
+        "button",
+        { ...props, onclick: () => change({ status }) },
+        label,
+        el("small", {}, ` ${n.toLocaleString("en-US")}`),
+      );
     });
     const sweep = el(
       "button",
