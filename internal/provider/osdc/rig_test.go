@@ -8,11 +8,13 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/gpudev-go/gpudev"
 	"github.com/gpudev-go/gpudev/internal/provider/osdc"
 	"github.com/gpudev-go/gpudev/internal/provider/osdc/osdctest"
+	"github.com/gpudev-go/gpudev/internal/state/journal"
 )
 
 // rig is a stand-in and a client of it.
@@ -68,7 +70,12 @@ func (r *rig) exec(sb *gpudev.Sandbox, script string) string {
 func (r *rig) requireNothingLeft() {
 	r.t.Helper()
 	r.Quiesce()
-	r.eventually(func() bool { return len(r.Billing()) == 0 })
+	require.EventuallyWithT(r.t, func(t *assert.CollectT) {
+		for _, id := range r.Billing() {
+			entry, _ := journal.Open(r.stateDir).Read(id)
+			t.Errorf("still billing: %v\nin the journal: %+v", r.Item(id), entry)
+		}
+	}, time.Minute, 5*time.Millisecond)
 }
 
 // fail gives the fault to the first n calls of an Op or Kind.
