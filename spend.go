@@ -55,7 +55,7 @@ func (c *Client) SetLimits(ctx context.Context, to Limits) error {
 // UpdateLimits is SetLimits for changing some of them. Other clients wait while change runs, so it must not use a client.
 func (c *Client) UpdateLimits(ctx context.Context, change func(*Limits)) error {
 	_, err := call(ctx, c, func(ctx context.Context) (none struct{}, _ error) {
-		return none, updateLimits(c.sandboxes.Limits(), ctx, func(stored *limits.Limits) error {
+		return none, c.sandboxes.Limits().Update(ctx, func(stored *limits.Limits) error {
 			to := newLimits(*stored)
 			change(&to)
 			if to.GPUs < 0 {
@@ -154,15 +154,4 @@ func (c *Client) Usage(ctx context.Context, query UsageQuery) (Usage, error) {
 
 func newUsageRow(r usage.Row) UsageRow {
 	return UsageRow{Key: r.Key, Name: r.Name, Pruned: r.Pruned, Spent: usd(r.Spent), Machines: r.Machines, Time: r.Time, GPUTime: r.GPUTime, UnpricedTime: r.UnpricedTime}
-}
-
-func updateLimits(l *limits.Ledger, ctx context.Context, change func(*limits.Limits) error) error {
-	to, err := l.Limits()
-	if err == nil {
-		err = change(&to)
-	}
-	if err != nil {
-		return err
-	}
-	return l.Set(ctx, to)
 }
