@@ -156,6 +156,14 @@ func TestAGrowingFileIsReadOnAndEarlierCurvesStayAsTheyWere(t *testing.T) {
 	assert.Equal(t, Curve{X: []float64{5, 6}, Y: []float64{1, 2}, Axis: "step"}, before.Get("a"))
 }
 
+func TestALineThatTurnsOutToBePartOfALargerObjectIsTakenBack(t *testing.T) {
+	var cache Cache
+	files := attempts(t, `{"outer":`+"\n"+`{"a":1}`+"\n")
+	assert.Equal(t, []string{"a"}, load(t, &cache, files).Names())
+	appendTo(t, files.Metrics(1), "}\n")
+	assert.Equal(t, []string{"outer.a"}, load(t, &cache, files).Names())
+}
+
 func TestAFileThatIsRewrittenOrGoneIsNotRemembered(t *testing.T) {
 	var cache Cache
 	files := attempts(t, `{"a":1}`)

@@ -46,6 +46,21 @@ func (m MetricFiles) Read(limit int64) (objects []json.RawMessage, thinned bool,
 	return append(objects, more...), thinned || moreThinned, err
 }
 
+// Metric is that of its Result. It usually need read only the value, or the end of the metrics.
+func (r *Run) Metric(name string) (value float64, found bool) {
+	result, files := Result{Value: r.Value()}, r.MetricFiles()
+	if value, found := result.Metric(name); found {
+		return value, true
+	}
+	for object := range pyjson.LastLines(files.Metrics(files.Attempts)) {
+		if value, found := Number(object, name); found {
+			return value, true
+		}
+	}
+	result.Metrics, _, _ = files.Read(MaxMetricsSize) // what cannot be read shows in the result
+	return result.Metric(name)
+}
+
 func without(objects []json.RawMessage, names map[string]float64) (rest []json.RawMessage) {
 	for _, object := range objects {
 		var members map[string]json.RawMessage

@@ -20,6 +20,9 @@ type usage struct {
 
 // usage is by the journal, and the driver's used also by its own handles.
 func (r *Run) usage(record *runstore.Record) usage {
+	if record.Ended() && record.Format < 2 && r.releasedAtEnd() {
+		return usage{spent: record.Spent, committed: record.Spent} // it has no bills, and the journal would only repeat this
+	}
 	sum := total(record, r.bills(record, r.runner.source.Entry), r.tenancyEnd(record))
 	if attempt := record.Current(); attempt != nil && record.Plan.LentBy != "" && attempt.Tenancy.LeftAt.IsZero() {
 		entry, _ := r.runner.source.Entry(attempt.Sandbox) // without it, none is known
@@ -27,6 +30,13 @@ func (r *Run) usage(record *runstore.Record) usage {
 		sum.spent, sum.committed = sum.spent+traffic, sum.committed+traffic
 	}
 	return sum
+}
+
+// releasedAtEnd asks the stored record, since Record hides a failed release that has been confirmed later.
+func (r *Run) releasedAtEnd() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.record.Unconfirmed == nil
 }
 
 // tenancyEnd is now, unless the borrowed machine of the current attempt has ended or is overdue.

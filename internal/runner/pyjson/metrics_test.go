@@ -126,3 +126,19 @@ func TestAFloodOfKeysStillFitsAndSparesARepeatedOne(t *testing.T) {
 	objects, _ := read(t, 2000, text.String())
 	assert.Subset(t, objects, []string{`{"loss_0":1}`, `{"eval":2}`, `{"loss_4999":1}`})
 }
+
+func TestLastLinesAreTheLastObjectsWhereverTheFileEnds(t *testing.T) {
+	const text = "text\n{\"a\": 1}\n{\"b\": NaN}\r\n{\"c\": [\n{\"d\": 1}\n]}\n{\"e\":\n{\"f\": 1}\n  {\"g\": 1}\n{\"h\": 1} {\"i\": 1}\n\n{\"j\": 1}\n"
+	path := filepath.Join(t.TempDir(), "metrics")
+	most := 0
+	for size := range len(text) + 1 {
+		require.NoError(t, os.WriteFile(path, []byte(text[:size]), 0o600))
+		all, count := objectsIn(t, text[:size]), 0
+		for object := range LastLines(path) {
+			count++
+			assert.Equal(t, all[len(all)-count], string(object), text[:size])
+		}
+		most = max(most, count)
+	}
+	assert.Equal(t, 2, most)
+}

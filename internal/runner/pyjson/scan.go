@@ -50,12 +50,8 @@ func Scan(file io.Reader, found func(object []byte)) error {
 // next is negative if more text could undo what was found, so that the file must then be read anew.
 func ScanPart(file io.ReaderAt, from, size int64, quick func(text []byte) (size int), found func(object []byte)) (next int64, _ error) {
 	s := scanner{quick: quick, found: found}
-	var first [1]byte
-	if _, err := file.ReadAt(first[:], 0); err != nil && !errors.Is(err, io.EOF) {
-		return -1, err
-	}
 	text := io.NewSectionReader(file, from, size-from)
-	if first[0] >= 0xEF { // after a byte order mark, the text's offsets are not the file's
+	if hasMark(file) { // then the text's offsets are not the file's
 		return -1, s.scan(transform.NewReader(text, unicode.BOMOverride(transform.Nop)))
 	}
 	s.window.Grow(int(min(text.Size(), 4*maxObjectSize)) + bytes.MinRead)
@@ -63,6 +59,13 @@ func ScanPart(file io.ReaderAt, from, size int64, quick func(text []byte) (size 
 		return -1, err
 	}
 	return from + s.settled, nil
+}
+
+// hasMark reports whether a file may begin with a byte order mark.
+func hasMark(file io.ReaderAt) bool {
+	var first [1]byte
+	_, _ = file.ReadAt(first[:], 0) // a failure shows when the rest is read
+	return first[0] >= 0xEF
 }
 
 func (s *scanner) scan(text io.Reader) error {

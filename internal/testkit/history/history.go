@@ -38,6 +38,7 @@ type writer struct {
 	now    time.Time
 	pace   time.Duration // between two runs
 	runs   int
+	old    bool // in format 1
 	err    error
 }
 
@@ -47,11 +48,19 @@ func newWriter(stateDir string, seed uint64) *writer {
 	return w
 }
 
-// Fill writes runs that ended over the last 80 days, each with its journal entry, a log, a result and 200 lines of metrics.
+// Fill writes runs that ended over the last 80 days, each with its journal entry, a log and 200 lines of metrics.
 // Half are trials: one sweep has a tenth of the runs, and the rest are in sweeps of 40, of which every other shares machines.
-// One run in twenty has failed.
-func Fill(stateDir string, runs int) (Folder, error) {
+// One run in twenty has failed, and the others have a result.
+func Fill(stateDir string, runs int) (Folder, error) { return newWriter(stateDir, 0).fill(runs) }
+
+// FillOld is Fill with the records of format 1, which has no bills, scores, settings or shared machines.
+func FillOld(stateDir string, runs int) (Folder, error) {
 	w := newWriter(stateDir, 0)
+	w.old = true
+	return w.fill(runs)
+}
+
+func (w *writer) fill(runs int) (Folder, error) {
 	w.now, w.pace = w.now.Add(-span), span/time.Duration(max(runs, 1))
 	plain := func(until int) {
 		for w.runs < until && w.err == nil {
@@ -66,7 +75,7 @@ func Fill(stateDir string, runs int) (Folder, error) {
 	for i := range runs * 4 / 10 / sweepSize {
 		plain(w.runs + sweepSize)
 		w.Sweep = fmt.Sprintf("tune-%d", i)
-		w.sweep(w.Sweep, sweepSize, i%2 == 1)
+		w.sweep(w.Sweep, sweepSize, i%2 == 1 && !w.old)
 	}
 	plain(runs - runs/10)
 	if runs >= 10 {
@@ -114,13 +123,17 @@ func (w *writer) sweep(name string, trials int, shared bool) {
 			w.onOwnMachine(record)
 		}
 		loss := w.store(record, metricRows)
-		writeJSON(w, filepath.Join(dir, runstore.Key(record.Name)+".json"), runstore.Trial{
-			Name: record.Name, Runs: []string{record.ID}, Sampled: i + 1, Params: record.Params,
-			Costs: map[string]money.Micros{payer(record): record.Spent}, Scored: "loss", Score: strconv.FormatFloat(loss, 'g', -1, 64),
-		})
+		trial := runstore.Trial{Name: record.Name, Runs: []string{record.ID}}
+		if !w.old {
+			trial.Sampled, trial.Params, trial.Costs = i+1, record.Params, map[string]money.Micros{payer(record): record.Spent}
+			trial.Scored, trial.Score = "loss", strconv.FormatFloat(loss, 'g', -1, 64)
+		}
+		writeJSON(w, filepath.Join(dir, runstore.Key(record.Name)+".json"), trial)
 		settings.Plan, settings.EndedAt = record.Plan, record.EndedAt
 	}
-	writeJSON(w, filepath.Join(dir, "call", "settings.json"), settings)
+	if !w.old {
+		writeJSON(w, filepath.Join(dir, "call", "settings.json"), settings)
+	}
 	w.Sweeps++
 }
 

@@ -122,7 +122,13 @@ func (w *writer) store(record *runstore.Record, rows int) (loss float64) {
 	files := runstore.Files{Dir: filepath.Join("runs", record.ID)}
 	w.write(files.Metrics(1), metrics)
 	w.write(files.Stdout(), log)
-	writeJSON(w, files.Result(), map[string]float64{"loss": loss})
+	if record.Outcome.ExitCode == 0 {
+		writeJSON(w, files.Result(), map[string]float64{"loss": loss})
+	}
+	if w.old {
+		record.Format, record.Bills, record.Plan.Code = 0, nil, runstore.Code{}
+		record.EnvNames, record.EnvHashes, record.EnvSalt = nil, nil, ""
+	}
 	writeJSON(w, filepath.Join(files.Dir, "run.json"), record)
 	return loss
 }
