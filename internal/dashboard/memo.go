@@ -14,37 +14,51 @@ const (
 )
 
 // memo keeps a bucket's answers, and its failures, for bucketEvery. Its zero value is ready.
-type memo[Answer any] struct {
+type memo[Found any] struct {
 	mu      sync.Mutex
-	answers map[string]*answer[Answer]
+	answers map[string]*answer[Found]
 }
 
-type answer[Answer any] struct {
-	get func() (Answer, error)
-	at  time.Time // zero until it has come; under the memo's lock
+type answer[Found any] struct {
+	done  chan struct{} // closed once the rest is set
+	found Found
+	err   error
+	at    time.Time
 }
 
-// get puts one question for all who wait for it. ctx is the client's, so that no one browser can end it.
-func (m *memo[Answer]) get(ctx context.Context, key string, ask func(context.Context) (Answer, error)) (Answer, error) {
+func (a *answer[Found]) stale() bool {
+	select {
+	case <-a.done:
+		return time.Since(a.at) > bucketEvery
+	default:
+		return false
+	}
+}
+
+// get puts one question for all who wait for it. That ends with the client, and not with one browser's ctx.
+func (m *memo[Found]) get(ctx, client context.Context, key string, ask func(context.Context) (Found, error)) (none Found, _ error) {
 	m.mu.Lock()
-	maps.DeleteFunc(m.answers, func(_ string, a *answer[Answer]) bool { return !a.at.IsZero() && time.Since(a.at) > bucketEvery })
+	maps.DeleteFunc(m.answers, func(_ string, a *answer[Found]) bool { return a.stale() })
 	if m.answers == nil {
-		m.answers = map[string]*answer[Answer]{}
+		m.answers = map[string]*answer[Found]{}
 	}
 	a := m.answers[key]
 	if a == nil {
-		a = &answer[Answer]{}
-		a.get = sync.OnceValues(func() (Answer, error) {
-			ctx, cancel := context.WithTimeout(ctx, bucketTimeout)
-			defer cancel()
-			found, err := ask(ctx)
-			m.mu.Lock()
-			defer m.mu.Unlock()
-			a.at = time.Now()
-			return found, err
-		})
+		a = &answer[Found]{done: make(chan struct{})}
 		m.answers[key] = a
+		go func() {
+			defer close(a.done)
+			asking, cancel := context.WithTimeout(client, bucketTimeout)
+			defer cancel()
+			a.found, a.err = ask(asking)
+			a.at = time.Now()
+		}()
 	}
 	m.mu.Unlock()
-	return a.get()
+	select {
+	case <-a.done:
+		return a.found, a.err
+	case <-ctx.Done():
+		return none, ctx.Err()
+	}
 }

@@ -89,18 +89,27 @@ func (r request) stop() (target Target, _ error) {
 	if err != nil {
 		return target, err
 	}
-	r.stops.start(target, func() error {
-		ctx, exit, err := r.client.Group.Enter(context.Background())
-		if err != nil {
-			return err
-		}
-		defer exit()
-		if err = end(ctx); err != nil {
-			r.client.Runs.Warn(nil, "Stopping %s %s: %v", target.Kind, target.ID, err)
-		}
-		return err
-	})
+	r.stops.start(target, func() error { return r.carryOut(target, end) })
 	return target, nil
+}
+
+// carryOut returns an error that can be shown: a run's may quote its output.
+func (r request) carryOut(target Target, end func(context.Context) error) error {
+	ctx, exit, err := r.client.Group.Enter(context.Background())
+	if err != nil {
+		return err
+	}
+	defer exit()
+	underWay, _ := r.client.Runs.Stored(true) // a damaged one is not quoted
+	if err = end(ctx); err == nil {
+		return nil
+	}
+	r.client.Runs.Warn(nil, "Stopping %s %s: %v", target.Kind, target.ID, err)
+	text := r.failure(nil, err)
+	for _, run := range underWay {
+		text = runner.HidePrivate(new(run.Record()), text)
+	}
+	return errors.New(text)
 }
 
 // ender returns what stops a target, if there is such a thing.

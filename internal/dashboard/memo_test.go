@@ -1,0 +1,37 @@
+package dashboard
+
+import (
+	"context"
+	"io"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+)
+
+func TestABucketIsAskedOnceInAWhileHoweverManyPoll(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var answers memo[int]
+		asked := 0
+		poll := func(want int) {
+			got, err := answers.get(t.Context(), t.Context(), "models", func(context.Context) (int, error) {
+				time.Sleep(bucketEvery + time.Second)
+				asked++
+				return asked, io.EOF
+			})
+			assert.Equal(t, want, got)
+			assert.ErrorIs(t, err, io.EOF)
+		}
+		var browsers sync.WaitGroup
+		for range 5 {
+			browsers.Go(func() { poll(1) })
+		}
+		browsers.Wait()
+		time.Sleep(bucketEvery)
+		poll(1)
+		time.Sleep(time.Second)
+		poll(2)
+	})
+}
