@@ -17,8 +17,8 @@ import (
 
 const machinesFile = "usage/machines.jsonl"
 
-func (f folder) read(name string) []byte {
-	text, err := os.ReadFile(f.path(name))
+func (f folder) machineLines() []byte {
+	text, err := os.ReadFile(f.path(machinesFile))
 	require.NoError(f, err)
 	return text
 }
@@ -45,7 +45,7 @@ func TestClientsAtOnceKeepEachMachineOnce(t *testing.T) {
 	require.NoError(t, clients.Wait())
 	f.deleteSources()
 	assert.Equal(t, 48.0, total(t, Open(f.dir)))
-	assert.Equal(t, 8, bytes.Count(f.read(machinesFile), []byte("\n")))
+	assert.Equal(t, 8, bytes.Count(f.machineLines(), []byte("\n")))
 }
 
 func TestALongLivedClientSeesWhatOthersKeepPruneAndReplace(t *testing.T) {
@@ -55,7 +55,7 @@ func TestALongLivedClientSeesWhatOthersKeepPruneAndReplace(t *testing.T) {
 	assert.NoDirExists(t, f.path("usage"))
 	f.addMachines(entry("a", noon, time.Hour))
 	assert.Equal(t, 6.0, total(t, h))
-	backup := f.read(machinesFile)
+	backup := f.machineLines()
 
 	f.addMachines(entry("b", noon, time.Hour))
 	require.NoError(t, Open(f.dir).KeepMachines(t.Context()))
@@ -72,11 +72,11 @@ func TestATornLastLineIsWrittenAgain(t *testing.T) {
 	f := newFolder(t)
 	f.addMachines(entry("a", noon, time.Hour), entry("b", noon, time.Hour))
 	require.NoError(t, Open(f.dir).KeepMachines(t.Context()))
-	whole := f.read(machinesFile)
+	whole := f.machineLines()
 	for _, torn := range [][]byte{whole[:len(whole)-1], whole[:len(whole)-40], whole[:10], append(whole[:10:10], make([]byte, 4096)...)} {
 		f.write(machinesFile, torn)
 		require.NoError(t, Open(f.dir).KeepMachines(t.Context()))
-		assert.ElementsMatch(t, bytes.Fields(whole), bytes.Fields(f.read(machinesFile)))
+		assert.ElementsMatch(t, bytes.Fields(whole), bytes.Fields(f.machineLines()))
 	}
 }
 
