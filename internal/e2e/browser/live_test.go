@@ -14,6 +14,7 @@ import (
 
 	"github.com/gpudev-go/gpudev"
 	"github.com/gpudev-go/gpudev/internal/testkit/browser"
+	"github.com/gpudev-go/gpudev/internal/testkit/nvidia"
 )
 
 // gates is a folder. A command waits at one until the test makes the file of that name.
@@ -105,6 +106,19 @@ func TestAStoppedRunKeepsItsOutputs(t *testing.T) {
 	p.awaitColumn("Recent runs", "status", "stopped")
 	p.Click(labelled("Recent runs")+" a", "endless")
 	p.awaitColumn("Outputs", "name", "weights.txt")
+}
+
+func TestARunShowsTheLoadAndMemoryOfItsGPUs(t *testing.T) {
+	s := newSite(t)
+	tool := nvidia.Install(t, t.TempDir(), "10|512|16384", "97|1536|16384")
+	t.Setenv("PATH", tool.Dir+":"+os.Getenv("PATH"))
+	result, err := s.worker.Run(t.Context(), gpudev.RunSpec{
+		Spec: gpudev.Spec{GPU: "t4", GPUCount: 2}, Command: `until [ -s "${GPUDEV_METRICS%/*}/gpu" ]; do sleep 0.05; done`,
+	})
+	require.NoError(t, err)
+	p := s.open(t, "#/runs/"+result.ID)
+	p.Show(chart("GPU load")+`[data-series="2"][data-low="10"][data-high="97"]`, "")
+	assert.EqualValues(t, 1536<<20, p.figure(chart("GPU memory"), "high"))
 }
 
 func TestASandboxIsStoppedByKeyboard(t *testing.T) {

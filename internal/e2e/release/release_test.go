@@ -42,6 +42,7 @@ func TestAGitClone(t *testing.T) {
 	})
 	t.Run("installs the command", func(t *testing.T) {
 		tools.in(t).run(clone, "go", "install", "./cmd/gpudev")
+		require.NotContains(t, tools.in(t).run(clone, "go", "list", "-deps", ".", "./cmd/gpudev"), "chromedp", "only tests may link it")
 		requireCommandRuns(t, tools.installed("gpudev"))
 	})
 }
