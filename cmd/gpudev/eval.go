@@ -58,8 +58,8 @@ func (f *evalFlags) register(cmd *cobra.Command) {
 	flags.StringVar(&f.like, "like", "", "take the code and settings of this earlier evaluation's `run`")
 	flags.BoolVarP(&f.detach, "detach", "d", false, "print the run's id once it has started, and leave it running")
 	flags.BoolVar(&f.asJSON, "json", false, "print the ranking, or the quote, as JSON; the program's stdout goes to stderr")
-	f.spec.Duration = defaultRunDuration
 	f.workFlags.register(cmd)
+	showDefaultDuration(cmd)
 }
 
 func (f *evalFlags) read(cmd *cobra.Command, args []string) error {
@@ -78,8 +78,6 @@ func (f *evalFlags) read(cmd *cobra.Command, args []string) error {
 		return usagef("--like is empty; `gpudev model show NAME` lists the runs that have scored a version")
 	case f.noUpload || f.quoteOnly:
 		return usagef("--like goes with neither --no-upload nor --quote-only")
-	case !typed("duration"):
-		f.spec.Duration = 0
 	}
 	return f.readChanges(cmd, args[1:])
 }
@@ -109,8 +107,7 @@ func (a *app) eval(cmd *cobra.Command, f *evalFlags) error {
 	if err != nil {
 		return err
 	}
-	wanted := order{spec: f.spec, asJSON: f.asJSON}
-	wanted.spec.Detach = f.detach
+	wanted := runOrder(f.spec, f.detach, f.asJSON)
 	if f.quoteOnly {
 		return a.showQuote(ctx, wanted)
 	}

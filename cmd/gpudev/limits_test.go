@@ -33,6 +33,19 @@ func TestLimitsAreSetOneByOneAndBindTheNextCommand(t *testing.T) {
 	assert.Equal(t, [3]any{}, limits())
 }
 
+func TestAnAttachedRunWithNoLimitOfItsOwnHoldsAnHour(t *testing.T) {
+	u := newUser(t)
+	u.Env = append(u.Env, "GPUDEV_PRICES=local=6")
+	u.ok("limits", "set", "--day", "500")
+	wait, open := u.gate()
+	run := u.start("run", "echo begun; "+wait)
+	run.await("begun\n")
+	day := decode[record](t, u.ok("limits", "--json").stdout)["day"].(record)
+	assert.InDelta(t, 6, day["held_usd"], 1)
+	open()
+	run.exits(0)
+}
+
 func TestAMistakeInLimitsOrUsageChangesNothing(t *testing.T) {
 	u := newUser(t)
 	for line, want := range map[string]string{

@@ -45,8 +45,8 @@ the result. JSON objects appended to the file $GPUDEV_METRICS are the telemetry.
 			return fromProgram(a.run(cmd.Context(), &work, detach, asJSON))
 		},
 	}
-	work.spec.Duration = defaultRunDuration
 	work.register(cmd)
+	showDefaultDuration(cmd)
 	cmd.Flags().BoolVarP(&detach, "detach", "d", false, "print the run's id once it has started, and leave it running")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "with --quote-only, print the quote as JSON")
 	return cmd
@@ -57,8 +57,7 @@ func (a *app) run(ctx context.Context, work *workFlags, detach, asJSON bool) err
 	if err != nil {
 		return err
 	}
-	wanted := order{spec: work.spec, asJSON: asJSON}
-	wanted.spec.Detach = detach
+	wanted := runOrder(work.spec, detach, asJSON)
 	if work.quoteOnly {
 		return a.showQuote(ctx, wanted)
 	}

@@ -17,6 +17,17 @@ import (
 
 const defaultRunDuration = day
 
+// showDefaultDuration leaves the value 0, since a run that names no duration holds only an hour of the limits at a time.
+func showDefaultDuration(cmd *cobra.Command) {
+	cmd.Flag("duration").DefValue = formatDuration(defaultRunDuration)
+}
+
+// runOrder is what to quote for a run, whose default duration is longer than a sandbox's.
+func runOrder(spec gpudev.Spec, detach, asJSON bool) order {
+	spec.Duration, spec.Detach = cmp.Or(spec.Duration, defaultRunDuration), detach
+	return order{spec: spec, asJSON: asJSON}
+}
+
 // workFlags describe what to run, for run and sweep.
 type workFlags struct {
 	machineFlags
