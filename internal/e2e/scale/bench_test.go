@@ -23,6 +23,7 @@ import (
 const (
 	root, lastRelease = "../../..", "802ea20"
 	manyRuns          = 10_000
+	firstOverview     = "first-overview"
 )
 
 func build(b *testing.B, source string) (program string) {
@@ -42,6 +43,11 @@ func buildRelease(b *testing.B) (program string) {
 	source := b.TempDir()
 	require.NoError(b, os.CopyFS(source, files))
 	return build(b, source)
+}
+
+// forgetUsage has the next report read every run and journal entry, as the first after an upgrade does.
+func forgetUsage(b *testing.B, stateDir string) {
+	require.NoError(b, os.RemoveAll(filepath.Join(stateDir, "usage")))
 }
 
 // BenchmarkCommand times whole processes.
@@ -78,8 +84,7 @@ func BenchmarkCommand(b *testing.B) {
 		b.Run("sweeps", func(b *testing.B) { measure(b, current, stateDir, "sweeps", func() {}, " loss 0.", made.Sweeps) })
 	})
 	b.Run("first-usage", func(b *testing.B) {
-		forget := func() { require.NoError(b, os.RemoveAll(filepath.Join(stateDir, "usage"))) }
-		measure(b, current, stateDir, "usage --by provider", forget, made.Spent.String(), 1)
+		measure(b, current, stateDir, "usage --by provider", func() { forgetUsage(b, stateDir) }, made.Spent.String(), 1)
 	})
 	for _, c := range []struct {
 		name, line, shows string
@@ -103,8 +108,9 @@ func BenchmarkRoute(b *testing.B) {
 	long, err := history.AddLongRun(stateDir, 1_000_000)
 	require.NoError(b, err)
 	big, small := made.BigSweep, made.Sweep
-	get(b, newClient(b, stateDir).Dashboard(), "usage") // BenchmarkCommand times this first reading of the history
+	get(b, newClient(b, stateDir).Dashboard(), "usage") // only firstOverview starts without a history of spend
 	for _, route := range []struct{ name, path, shows string }{
+		{firstOverview, "overview", long},
 		{"overview", "overview", long},
 		{"runs", "runs", long},
 		{"search", "runs?q=lion&sort=name", "lion"},
@@ -126,6 +132,9 @@ func BenchmarkRoute(b *testing.B) {
 		b.Run(route.name, func(b *testing.B) {
 			var cold, warm time.Duration
 			for b.Loop() {
+				if route.name == firstOverview {
+					forgetUsage(b, stateDir)
+				}
 				client := newClient(b, stateDir)
 				page := client.Dashboard()
 				for _, sum := range []*time.Duration{&cold, &warm} {
