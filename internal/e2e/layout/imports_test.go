@@ -66,7 +66,7 @@ var mayImport = map[string]string{
 	"snapshot":   "state store project",
 	"prune":      "runstore store runner usage",
 	"limits":     "state journal contract",
-	"usage":      "state journal runstore",
+	"usage":      "state journal runstore limits",
 	"curve":      "runstore runner",
 	"dashboard":  "journal runstore contract sandbox limits usage curve runner sweep store model secrets",
 	"keys":       "state",
