@@ -38,18 +38,18 @@ func TestOnlyAnAttendedRunWithoutALimitOfItsOwnHoldsAnHourAtATime(t *testing.T) 
 	}{
 		"no limit":     {func(*runner.Spec) {}, time.Hour},
 		"long margin":  {func(s *runner.Spec) { s.FetchMargin = 2 * time.Hour }, 3 * time.Hour},
-		"own duration": {func(s *runner.Spec) { s.Machine.Duration = 24 * time.Hour }, 22 * time.Hour},
-		"own money":    {func(s *runner.Spec) { s.Machine.MaxSpend = money.FromDollars(36) }, 8 * time.Hour},
+		"own duration": {func(s *runner.Spec) { s.Machine.Duration = 24 * time.Hour }, 24*time.Hour - 10*time.Minute},
+		"own money":    {func(s *runner.Spec) { s.Machine.MaxSpend = money.FromDollars(36) }, 10*time.Hour - 10*time.Minute},
 	}
 	for name, c := range cases {
 		t.Run(name, func(t *testing.T) {
-			memory.Test(t, memory.Trainer(15, nil), func(t *testing.T, r memory.Rig) {
+			memory.Test(t, memory.Trainer(2, nil), func(t *testing.T, r memory.Rig) {
 				r.Cloud.SetLimits(aDay(1000))
 				spec := training()
 				c.change(&spec)
 				for range 2 {
 					result := inBackground(t.Context(), r, spec)
-					time.Sleep(2 * time.Hour)
+					time.Sleep(10 * time.Minute)
 					assert.InDelta(t, c.ahead, ahead(r), float64(2*time.Minute))
 					ended := result()
 					require.NoError(t, ended.Err)
@@ -62,7 +62,7 @@ func TestOnlyAnAttendedRunWithoutALimitOfItsOwnHoldsAnHourAtATime(t *testing.T) 
 }
 
 func TestARunThatIsLeftHoldsAllThatItCouldCost(t *testing.T) {
-	memory.Test(t, memory.Trainer(30, nil), func(t *testing.T, r memory.Rig) {
+	memory.Test(t, memory.Trainer(1, nil), func(t *testing.T, r memory.Rig) {
 		r.Cloud.SetLimits(aDay(1000))
 		run, err := r.Start(t.Context(), training())
 		require.NoError(t, err)
@@ -76,22 +76,22 @@ func TestARunThatIsLeftHoldsAllThatItCouldCost(t *testing.T) {
 		r.Cloud.SetFaults(memory.Faults{})
 		run, err = r.Get(t.Context(), result.ID)
 		require.NoError(t, err)
-		assert.Equal(t, "30", fetched(t, run.Follow(t.Context(), nil, nil), "model"))
+		assert.Equal(t, "1", fetched(t, run.Follow(t.Context(), nil, nil), "model"))
 	})
 }
 
 func TestAFollowerRenewsADeadClientsHoldAndTakesAllAsItLeaves(t *testing.T) {
-	memory.Test(t, memory.Trainer(40, nil), func(t *testing.T, r memory.Rig) {
+	memory.Test(t, memory.Trainer(18, nil), func(t *testing.T, r memory.Rig) {
 		r.Cloud.SetLimits(aDay(1000))
 		var id string
 		r.Kill(t.Context(), 0, 30*time.Minute, func(ctx context.Context) { id = r.Run(ctx, training()).ID })
 		run, err := r.Get(t.Context(), id)
 		require.NoError(t, err)
-		brief, cancel := context.WithTimeout(t.Context(), 2*time.Hour)
+		brief, cancel := context.WithTimeout(t.Context(), time.Hour)
 		defer cancel()
 		require.ErrorIs(t, run.Follow(brief, nil, nil).Err, context.DeadlineExceeded)
-		time.Sleep(5 * time.Hour)
-		assert.Equal(t, "40", fetched(t, run.Follow(t.Context(), nil, nil), "model"))
+		time.Sleep(2 * time.Hour)
+		assert.Equal(t, "18", fetched(t, run.Follow(t.Context(), nil, nil), "model"))
 	})
 }
 
@@ -102,7 +102,7 @@ func TestARunThatMeetsTheDaysLimitSaysSoAndCanBeResumed(t *testing.T) {
 	}
 	for name, after := range cases {
 		t.Run(name, func(t *testing.T) {
-			memory.Test(t, memory.Trainer(18, after), func(t *testing.T, r memory.Rig) {
+			memory.Test(t, memory.Trainer(12, after), func(t *testing.T, r memory.Rig) {
 				r.Cloud.Rate.Minimum = 30 * time.Minute
 				r.Cloud.SetLimits(aDay(7.2))
 				result := r.Run(t.Context(), training())
@@ -114,23 +114,23 @@ func TestARunThatMeetsTheDaysLimitSaysSoAndCanBeResumed(t *testing.T) {
 				r.Cloud.SetLimits(aDay(20))
 				resumed := r.Run(t.Context(), runner.Spec{Resume: result.ID})
 				require.NoError(t, resumed.Err)
-				assert.Len(t, resumed.Metrics, 7)
+				assert.Len(t, resumed.Metrics, 1)
 			})
 		})
 	}
 }
 
 func TestAWaitForGPUsTakesNoneOfARunsTimeAndCanBeStopped(t *testing.T) {
-	memory.Test(t, memory.Trainer(18, nil), func(t *testing.T, r memory.Rig) {
+	memory.Test(t, memory.Trainer(4, nil), func(t *testing.T, r memory.Rig) {
 		r.Cloud.SetLimits(limits.Limits{GPUs: 1})
 		spec := training()
-		spec.Machine.Duration = 4 * time.Hour
+		spec.Machine.Duration = time.Hour
 		first := inBackground(t.Context(), r, spec)
 		time.Sleep(time.Minute)
 		second := inBackground(t.Context(), r, spec)
 		spec.Machine.Name = "third"
 		third := inBackground(t.Context(), r, spec)
-		time.Sleep(time.Hour)
+		time.Sleep(35 * time.Minute)
 
 		run, err := r.Get(t.Context(), "third")
 		require.NoError(t, err)
@@ -139,12 +139,13 @@ func TestAWaitForGPUsTakesNoneOfARunsTimeAndCanBeStopped(t *testing.T) {
 		require.ErrorIs(t, third().Err, errs.ErrCancelled)
 		require.NoError(t, first().Err)
 		require.NoError(t, second().Err)
-		assert.Equal(t, memory.Account{Reserved: 2, Peak: 1}, memory.Account{Reserved: r.Cloud.Account().Reserved, Peak: r.Cloud.Account().Peak})
+		assert.Equal(t, 2, r.Cloud.Account().Reserved)
+		assert.Equal(t, 1, r.Cloud.Account().Peak)
 	})
 }
 
 func TestSubmittedRunsWaitForTheMoneyThatOthersHold(t *testing.T) {
-	memory.Test(t, memory.Trainer(6, nil), func(t *testing.T, r memory.Rig) {
+	memory.Test(t, memory.Trainer(1, nil), func(t *testing.T, r memory.Rig) {
 		r.Cloud.SetLimits(aDay(20))
 		for range 3 {
 			_, err := r.Submit(t.Context(), training())

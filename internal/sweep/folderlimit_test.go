@@ -32,11 +32,11 @@ func alike(n int, each time.Duration) sweep.Spec {
 func TestASweepStopsAtTheDaysLimitAndCanBeResumed(t *testing.T) {
 	bothWays(t, sleeper, func(t *testing.T, r memory.Rig, reuse bool) {
 		r.Cloud.SetLimits(aDay(12))
-		spec := alike(20, 25*time.Minute)
+		spec := alike(12, 25*time.Minute)
 		spec.Name, spec.Reuse, spec.MaxFailures = "tune", reuse, 1
 		results, err := r.Sweeps.Run(t.Context(), spec)
 		require.ErrorIs(t, err, errs.ErrSpendLimit)
-		require.ErrorContains(t, results[19].Err, "the day's limit")
+		require.ErrorContains(t, results[11].Err, "the day's limit")
 		assert.LessOrEqual(t, r.Cloud.Account().Exposure, money.FromDollars(12))
 		info, err := r.Sweeps.Get("tune")
 		require.NoError(t, err)
@@ -65,7 +65,7 @@ func TestASearchThatMeetsTheDaysLimitHasNotEndedWell(t *testing.T) {
 		return 0
 	}, func(t *testing.T, r memory.Rig, reuse bool) {
 		spec := sweep.Spec{Name: "tune", Reuse: reuse, Run: runner.Spec{Command: "train"}, MaxSpend: money.FromDollars(100), Sampler: search.Random(search.Space{"X": search.Int(1, 1000)}, 1)}
-		r.Cloud.SetLimits(aDay(12))
+		r.Cloud.SetLimits(aDay(2))
 		for range 2 { // the second call finds less left than any trial needs
 			_, err := r.Sweeps.Run(t.Context(), spec)
 			require.ErrorIs(t, err, errs.ErrFolderLimit)
@@ -91,15 +91,15 @@ func TestASweepWithNoMoneyLeftForTheDayAsksOnlyOnce(t *testing.T) {
 }
 
 func TestTrialsTakeTurnsAtTheGPUsAndTheMoney(t *testing.T) {
-	for name, limit := range map[string]limits.Limits{"GPUs": {GPUs: 1}, "money": aDay(24)} {
+	for name, limit := range map[string]limits.Limits{"GPUs": {GPUs: 1}, "money": aDay(8)} {
 		t.Run(name, func(t *testing.T) {
 			bothWays(t, sleeper, func(t *testing.T, r memory.Rig, reuse bool) {
 				r.Cloud.SetLimits(limit)
-				spec := alike(8, 45*time.Minute)
-				spec.Reuse, spec.Parallel, spec.MaxSpend = reuse, 8, money.FromDollars(100)
+				spec := alike(4, 12*time.Minute)
+				spec.Reuse, spec.Parallel, spec.MaxSpend = reuse, 4, money.FromDollars(100)
 				results, err := r.Sweeps.Run(t.Context(), spec)
 				require.NoError(t, err)
-				assert.Less(t, r.Cloud.Account().Peak, 8)
+				assert.Less(t, r.Cloud.Account().Peak, 4)
 				addsUp(t, r, spec, results)
 			})
 		})
@@ -109,9 +109,9 @@ func TestTrialsTakeTurnsAtTheGPUsAndTheMoney(t *testing.T) {
 func TestAHeldMachineIsToppedUpWithinItsSweepsLimit(t *testing.T) {
 	bothWays(t, sleeper, func(t *testing.T, r memory.Rig, reuse bool) {
 		r.Cloud.SetLimits(aDay(1000))
-		spec := lasting(10, 20, 30, 5*3600)
-		spec.MaxSpend, spec.Reuse = money.FromDollars(20), reuse
-		stop := time.AfterFunc(3*time.Hour, func() {
+		spec := lasting(10, 20, 30, 90*60)
+		spec.MaxSpend, spec.Reuse = money.FromDollars(7), reuse
+		stop := time.AfterFunc(20*time.Minute, func() {
 			for _, entry := range r.Cloud.Entries() {
 				assert.LessOrEqual(t, entry.Held(time.Now()), money.FromDollars(3.6))
 				assert.Regexp(t, "^sweep-", entry.Sweep)

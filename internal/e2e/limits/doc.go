@@ -1,0 +1,2 @@
+// Package limits has many programs work under one state folder's limits, and checks the bill by their machines' own records.
+package limits
