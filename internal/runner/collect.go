@@ -54,6 +54,7 @@ func (c collector) keepMachine(ctx context.Context, cause error) error {
 	if ctx.Err() != nil {
 		return goesOn(c.id, sandbox.ContextError(ctx))
 	}
+	c.holdAll()
 	ctx, cancel := context.WithTimeout(ctx, lookTimeout)
 	defer cancel()
 	entry := c.machine.Entry()

@@ -130,7 +130,7 @@ func (d *driver) takeUpDisk(ctx context.Context) (finished bool, err error) {
 		if status, err = output.source.Status(ctx); err != nil {
 			return err
 		}
-		return output.pull(ctx, runscript.Stdout, runscript.Stderr, runscript.Order, runscript.Metrics)
+		return output.pullAll(ctx, status)
 	})
 	if err != nil || status.State != runscript.Succeeded {
 		return false, err

@@ -43,7 +43,7 @@ func (s *sweep) loadPast() (p past, _ error) {
 	for name, stored := range known {
 		variables[name] = stored.Params
 		for _, id := range stored.Runs {
-			if run, err := s.runner.Open(id, s.spec.Run.Machine.OnEvent); err == nil {
+			if run, err := s.runner.Recall(id, s.spec.Run.Machine.OnEvent); err == nil {
 				runs[name], variables[name] = append(runs[name], run), run.Record().Params
 			} else if !errors.Is(err, fs.ErrNotExist) { // as when a crash came before it was stored
 				return p, err
@@ -192,10 +192,14 @@ func (s *sweep) recallRun(t *trial, run *runner.Run) {
 		return
 	}
 	var result runner.Result
-	if s.brief && t.stored.Scored == s.metric() {
+	if s.brief {
 		result = run.Outcome()
 		s.takeOutcome(t, &record, result)
-		s.noteScore(t, parseScore(t.stored.Score))
+		last := parseScore(t.stored.Score)
+		if t.stored.Scored != s.metric() {
+			last.value, last.found = run.Metric(s.metric())
+		}
+		s.noteScore(t, last)
 	} else {
 		result = run.ResultWithin(s.metricsSize())
 		s.takeResult(t, &record, result)

@@ -212,6 +212,9 @@ func (j job) News(ctx context.Context, query runner.Query) (news runscript.News,
 	if news.Status, err = j.Status(ctx); err == nil {
 		err = j.Read(ctx, runscript.Metrics, query.Metrics.Offset, runscript.NoLimit, query.Metrics.To)
 	}
+	if err == nil && query.GPUUse.To != nil {
+		err = j.Read(ctx, runscript.GPUUse, query.GPUUse.Offset, runscript.NoLimit, query.GPUUse.To)
+	}
 	if err == nil && query.Result != nil {
 		err = j.Read(ctx, runscript.Result, 0, query.ResultLimit, query.Result)
 	}
