@@ -3,7 +3,6 @@ package dashboard
 import (
 	"os"
 	"path/filepath"
-	"strings"
 	"testing"
 	"unicode/utf8"
 
@@ -40,7 +39,8 @@ func TestATailThatCutsASecretOrACharacterShowsNeither(t *testing.T) {
 	for room := range int64(18) {
 		shown, err := h.readStream(&runstore.Record{}, path, 0, 18, room)
 		require.NoError(t, err)
-		assert.True(t, strings.HasSuffix("*********😀😀\r", string(shown.text)) && utf8.Valid(shown.text), "%q", shown.text)
+		assert.True(t, utf8.Valid(shown.text), "%q", shown.text)
+		assert.Equal(t, "*********😀😀\r"[shown.start:], string(shown.text))
 		assert.EqualValues(t, 18, shown.end())
 	}
 }

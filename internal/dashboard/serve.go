@@ -29,6 +29,8 @@ func (s *Server) Serve(ctx context.Context, port int, listening func(address str
 	}
 	server := &http.Server{Handler: s, ReadTimeout: time.Minute, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 256 << 10}
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
+	// The runner remembers what it has read, and the browser takes a moment to come.
+	s.client.Group.Go(func() { _, _ = s.client.Runs.Stored(false) })
 	if listening != nil {
 		listening("http://" + listener.Addr().String() + s.Path())
 	}

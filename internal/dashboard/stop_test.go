@@ -105,7 +105,9 @@ func TestStoppingASandboxFirstCollectsTheRunOnIt(t *testing.T) {
 }
 
 func TestStoppingASweepStartsNoOtherTrialAndKeepsTheOutputs(t *testing.T) {
-	for name, spec := range map[string]gpudev.SweepSpec{"named": {Name: "tune"}, "unnamed": {}, "unnamed on shared machines": {Reuse: true}} {
+	for name, spec := range map[string]gpudev.SweepSpec{
+		"named": {Name: "tune", Reuse: true}, "unnamed": {}, "unnamed on shared machines": {Reuse: true},
+	} {
 		t.Run(name, func(t *testing.T) {
 			r := newWorkingRig(t)
 			spec.Run, spec.Trials, spec.Parallel = working(t), gpudev.Grid(map[string][]string{"N": {"1", "2", "3"}}), 2
@@ -121,6 +123,8 @@ func TestStoppingASweepStartsNoOtherTrialAndKeepsTheOutputs(t *testing.T) {
 			})
 			assert.Equal(t, "active", detail.Status)
 			assert.Equal(t, "N=2", detail.Best)
+			assert.Positive(t, detail.Trials[0].Spent)
+			assert.Equal(t, "N=2", get[dashboard.SweepList](r, "api/sweeps").Sweeps[0].Best)
 
 			billing := r.onlyBilling()
 			assert.Equal(t, dashboard.Target{Kind: dashboard.KindSweep, ID: key}, billing.Target)

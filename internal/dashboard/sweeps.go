@@ -74,12 +74,8 @@ func (r request) sweepList() (SweepList, error) {
 	}
 	rows := []SweepRow{}
 	for _, info := range named {
-		row := newSweepRow(info)
-		if i := slices.IndexFunc(byKey[row.Key], func(run *runner.Run) bool { return run.Record().Name == row.Best }); i >= 0 {
-			row.Best = r.name(new(byKey[row.Key][i].Record()))
-		}
-		rows = append(rows, row)
-		delete(byKey, row.Key)
+		rows = append(rows, r.namedRow(info, byKey[info.Name]))
+		delete(byKey, info.Name)
 	}
 	var others []storedSweep
 	for key, runs := range byKey {
@@ -95,6 +91,21 @@ func (r request) sweepList() (SweepList, error) {
 	}
 	slices.SortFunc(rows, newestFirst)
 	return SweepList{Sweeps: rows, Problems: r.problems(sweepsErr, runsErr)}, nil
+}
+
+// namedRow counts running trials for the best too, as the sweep's own view does.
+func (r request) namedRow(info sweep.Info, runs []*runner.Run) SweepRow {
+	if info.Running > 0 {
+		if stored, err := r.namedSweep(info.Name); err == nil {
+			r.rank(&stored)
+			return stored.SweepRow
+		}
+	}
+	row := newSweepRow(info)
+	if i := slices.IndexFunc(runs, func(run *runner.Run) bool { return run.Record().Name == info.Best }); i >= 0 {
+		row.Best = r.name(new(runs[i].Record()))
+	}
+	return row
 }
 
 func newestFirst(a, b SweepRow) int {
