@@ -3,6 +3,7 @@ package dashboard_test
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -58,9 +59,15 @@ func TestARunThatNobodyDrivesIsFollowedAndStoppedWithItsOutputs(t *testing.T) {
 	run, err := r.worker.StartRun(t.Context(), working(t))
 	require.NoError(t, err)
 	r.awaitLog(run.ID(), "working")
+	var samples []byte
+	for minute := range 16 {
+		samples = fmt.Appendf(samples, "%d 60 0:0:1:4\n", 1_700_000_000+60*minute)
+	}
+	r.write(r.file(run.ID(), "gpu-1"), string(samples))
 
 	billing := r.onlyBilling()
 	assert.Equal(t, dashboard.Target{Kind: dashboard.KindRun, ID: run.ID()}, billing.Target)
+	assert.InDelta(t, 15*60, billing.IdleSeconds, 60)
 	assert.InDelta(t, 36, billing.Hourly, 1e-9)
 	assert.InDelta(t, 100, billing.Spent+billing.Held, 1)
 	assert.Equal(t, "month", billing.Machines[0].CutBy)
