@@ -52,7 +52,7 @@ func TestTheGoCodeCompiles(t *testing.T) {
 			source := fmt.Sprintf("//line %s:%d\n%s", path, strings.Count(text[:match[2]], "\n")+1, code)
 			if !whole {
 				source = `package page; import ("` + strings.Join(imports, `"; "`) + "\")\n" +
-					"func _(ctx context.Context, client *gpudev.Client, sb *gpudev.Sandbox, t *testing.T) (err error) {{\n" + source + "}\nreturn nil\n}"
+					"func _(ctx context.Context, client *gpudev.Client, sb *gpudev.Sandbox, mux *http.ServeMux, t *testing.T) (err error) {{\n" + source + "}\nreturn nil\n}"
 			}
 			files := token.NewFileSet()
 			file, err := parser.ParseFile(files, "", source, 0)

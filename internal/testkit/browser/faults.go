@@ -15,8 +15,8 @@ import (
 type faults struct {
 	host string
 
-	mu             sync.Mutex
-	seen           []string
+	mu              sync.Mutex
+	seen            []string
 	requestsMayFail bool
 }
 
