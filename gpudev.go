@@ -113,7 +113,7 @@ func New(config Config) (*Client, error) {
 	}
 	runs.LeaveAttendant = config.attendant(sandboxes.StateDir())
 	sandboxes.LeaveAttendant = runs.LeaveAttendant
-	history := usage.Open(sandboxes.StateDir())
+	history := usage.OpenWith(records)
 	sandboxes.BeforePrune = func() error { return history.KeepMachines(group.Alive()) }
 	return &Client{
 		names: names, group: group, sandboxes: sandboxes, store: records, usage: history,

@@ -26,8 +26,8 @@ import (
 
 // History is the spend of one state folder. Its methods are safe to call from many goroutines, and read only what has changed.
 type History struct {
-	journal  *journal.Journal
-	stateDir string
+	journal *journal.Journal
+	store   runstore.Store
 
 	mu       sync.Mutex
 	machines *log[machine]
@@ -35,9 +35,13 @@ type History struct {
 }
 
 // Open returns the history of a state folder. It reads nothing yet.
-func Open(stateDir string) *History {
+func Open(stateDir string) *History { return OpenWith(runstore.Open(stateDir)) }
+
+// OpenWith is Open for a process that also lists this store's runs, so that no record is parsed twice.
+func OpenWith(store runstore.Store) *History {
+	stateDir := store.Root()
 	return &History{
-		journal: journal.Open(stateDir), stateDir: stateDir,
+		journal: journal.Open(stateDir), store: store,
 		machines: newLog[machine](filepath.Join(stateDir, "usage", "machines.jsonl")),
 		runs:     newLog[run](filepath.Join(stateDir, "usage", "runs.jsonl")),
 	}
@@ -153,8 +157,7 @@ type version struct {
 
 // findRuns adds the ended runs that the history lacks. An id alone does not tell, since it may have been given out again.
 func (h *History) findRuns(ctx context.Context) (storedRuns, error) {
-	store := runstore.Open(h.stateDir) // a new one, so that the records are not kept in memory
-	ids, err := store.IDs(false)
+	ids, err := h.store.IDs(false)
 	stored := storedRuns{ids: make(map[string]bool, len(ids))}
 	if err := errors.Join(err, h.runs.read()); err != nil {
 		return stored, err
@@ -171,7 +174,7 @@ func (h *History) findRuns(ctx context.Context) (storedRuns, error) {
 		stamp runstore.Stamp
 	}
 	found, err := wait.Read(ids, func(id string) (record stamped, _ bool, _ error) {
-		folder, _ := store.Folder(id)
+		folder, _ := h.store.Folder(id)
 		info, err := os.Stat(folder.Path("run.json"))
 		if err != nil {
 			return record, false, unlessPruned(err)
