@@ -114,7 +114,13 @@ func New(config Config) (*Client, error) {
 	runs.LeaveAttendant = config.attendant(sandboxes.StateDir())
 	sandboxes.LeaveAttendant = runs.LeaveAttendant
 	history := usage.OpenWith(records)
-	sandboxes.BeforePrune = func() error { return history.KeepMachines(group.Alive()) }
+	sandboxes.BeforePrune = func() error {
+		err := history.KeepMachines(group.Alive())
+		if err != nil && group.Alive().Err() == nil {
+			runs.Warn(nil, "The records of machines that ended long ago stay for now: %v", err)
+		}
+		return err
+	}
 	return &Client{
 		names: names, group: group, sandboxes: sandboxes, store: records, usage: history,
 		runs: runs, sweeps: sweep.Sweeps{Runner: runs, Store: sweep.FileStore{Store: records}},

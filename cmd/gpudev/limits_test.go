@@ -55,7 +55,7 @@ func TestAMistakeInLimitsOrUsageChangesNothing(t *testing.T) {
 		"limits set --gpus 0":                   "write none",
 		"limits set --gpus -1":                  "above 0, or none",
 		"limits set --day 9999999999999":        "--day",
-		"usage --by week":                       "none of day, provider",
+		"usage --by week":                       "none of day, month",
 		"usage --since 12-24":                   "write a day as",
 		"usage --since today --until yesterday": "--until is not after --since",
 		"usage --csv --json":                    "rule each other out",
@@ -64,6 +64,7 @@ func TestAMistakeInLimitsOrUsageChangesNothing(t *testing.T) {
 	}
 	assert.Contains(t, u.ok("limits").stderr, "No limit is set")
 	assert.Contains(t, u.ok("usage").stderr, "`gpudev run`")
+	assert.Contains(t, u.ok("usage", "--since", "2028-01").stderr, "from Sat 1 Jan 2028 00:00")
 	assert.Equal(t, outcome{stdout: "[]\n"}, u.ok("usage", "--json"))
 }
 
@@ -99,6 +100,9 @@ func TestAPeriodIsReadInTheLocalZone(t *testing.T) {
 		"today":                "01 Jan 27 00:00 to 02 Jan 27 00:00",
 		"Yesterday":            "31 Dec 26 00:00 to 01 Jan 27 00:00",
 		"month":                "01 Jan 27 00:00 to 01 Feb 27 00:00",
+		"this week":            "28 Dec 26 00:00 to 04 Jan 27 00:00",
+		"now":                  "01 Jan 27 22:00 to 01 Jan 27 22:00",
+		"2026-12-24 18:00":     "24 Dec 26 18:00 to 24 Dec 26 18:00",
 		"2026-12":              "01 Dec 26 00:00 to 01 Jan 27 00:00",
 		"2026-2-28":            "28 Feb 26 00:00 to 01 Mar 26 00:00",
 		"7d":                   "25 Dec 26 22:00 to 25 Dec 26 22:00",

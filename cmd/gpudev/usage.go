@@ -16,7 +16,7 @@ import (
 	"github.com/gpudev-go/gpudev/internal/base/human"
 )
 
-var groupings = []string{"day", "provider", "gpu", "run", "sweep"}
+var groupings = []string{"day", "month", "provider", "gpu", "run", "sweep"}
 
 type usageOptions struct {
 	by, since, until string
@@ -27,7 +27,7 @@ func (a *app) usageCommand() *cobra.Command {
 	var o usageOptions
 	cmd := &cobra.Command{
 		Use:   "usage",
-		Short: "Show what has been spent, by day, provider, GPU, run or sweep",
+		Short: "Show what has been spent, by day, month, provider, GPU, run or sweep",
 		Long: `Show what the machines of this state folder have cost, live ones included.
 Days are this computer's. Pruning runs does not lower the figures.`,
 		Example: `  gpudev usage --since 7d
@@ -52,7 +52,7 @@ Days are this computer's. Pruning runs does not lower the figures.`,
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&o.by, "by", "day", "the `rows`: "+strings.Join(groupings, ", "))
-	flags.StringVar(&o.since, "since", "", "from the start of this `time`: 2026-12-24, 2026-12, today, yesterday, month, or an age such as 7d")
+	flags.StringVar(&o.since, "since", "", "from the start of this `time`: 2026-12-24, 2026-12, today, yesterday, week, month, or an age such as 7d")
 	flags.StringVar(&o.until, "until", "", "to the end of this `time`")
 	flags.BoolVar(&o.asJSON, "json", false, "print a JSON array")
 	flags.BoolVar(&o.asCSV, "csv", false, "print CSV")
@@ -78,14 +78,22 @@ func (o usageOptions) query(now time.Time) (query gpudev.UsageQuery, err error) 
 	return query, nil
 }
 
-// parsePeriod reads a day, a month or an instant, which starts and ends at once. "" is the zero time.
+// parsePeriod reads a day, a week from Monday, a month or an instant, which starts and ends at once. "" is the zero time.
 func parsePeriod(text string, now time.Time) (start, end time.Time, _ error) {
 	if instant, err := time.Parse(time.RFC3339, strings.TrimSpace(text)); err == nil {
 		return instant, instant, nil
 	}
-	switch text = fold(text); text {
+	if instant, err := time.ParseInLocation("2006-1-2 15:04", strings.TrimSpace(text), now.Location()); err == nil {
+		return instant, instant, nil
+	}
+	switch text = strings.TrimPrefix(fold(text), "this "); text {
 	case "":
 		return start, end, nil
+	case "now":
+		return now, now, nil
+	case "week":
+		monday := time.Date(now.Year(), now.Month(), now.Day()-(int(now.Weekday())+6)%7, 0, 0, 0, 0, time.UTC)
+		return startOf(monday, now.Location()), startOf(monday.AddDate(0, 0, 7), now.Location()), nil
 	case "today":
 		text = now.Format(time.DateOnly)
 	case "yesterday":
@@ -103,7 +111,7 @@ func parsePeriod(text string, now time.Time) (start, end time.Time, _ error) {
 	if age, err := parseDuration(text); err == nil && !strings.Contains(text, "-") {
 		return now.Add(-age), now.Add(-age), nil
 	}
-	return start, end, errors.New("write a day as 2026-12-24, a month as 2026-12, today, yesterday, month, or an age up to 365d")
+	return start, end, errors.New("write a day as 2026-12-24, a month as 2026-12, a time as '2026-12-24 18:00' or in RFC 3339, now, today, yesterday, week, month, or an age up to 365d")
 }
 
 func startOf(date time.Time, zone *time.Location) time.Time {
@@ -127,15 +135,31 @@ func (o usageOptions) show(a *app, query gpudev.UsageQuery, usage gpudev.Usage) 
 		err = writeUsageCSV(a.stdout, query.By, rows)
 	case len(rows) > 0:
 		err = writeUsageTable(a.stdout, query.By, usage)
+		if period := describePeriod(query); period != "" {
+			a.say("That is %s.", period)
+		}
 	case query.Since.IsZero() && query.Until.IsZero():
 		a.say("No machine has been used yet. `gpudev run` starts one.")
 	default:
-		a.say("No machine was used in that time.")
+		a.say("No machine was used %s.", describePeriod(query))
 	}
 	if unpriced := usage.Total.UnpricedTime; unpriced > 0 {
 		a.say("The price of %s of machine time is not known, so more was spent than this shows. --price or %s gives one to later machines.", formatDuration(unpriced), pricesVariable)
 	}
 	return err
+}
+
+// describePeriod shows how the flags were understood, since 1m is a minute.
+func describePeriod(query gpudev.UsageQuery) string {
+	const layout = "Mon 2 Jan 2006 15:04"
+	var ends []string
+	if !query.Since.IsZero() {
+		ends = append(ends, "from "+query.Since.Local().Format(layout))
+	}
+	if !query.Until.IsZero() {
+		ends = append(ends, "until "+query.Until.Local().Format(layout))
+	}
+	return strings.Join(ends, " ")
 }
 
 type usageRow struct {

@@ -151,3 +151,37 @@ func BenchmarkTenThousandRuns(b *testing.B) {
 		}
 	})
 }
+
+func TestALastLineThatAnEditorLeftWithoutItsEndIsKept(t *testing.T) {
+	f := newFolder(t)
+	f.addMachines(entry("a", noon, time.Hour))
+	require.NoError(t, Open(f.dir).KeepMachines(t.Context()))
+	f.deleteSources()
+	f.write(machinesFile, bytes.TrimSpace(f.machineLines()))
+	assert.Equal(t, 6.0, total(t, Open(f.dir)))
+
+	f.addMachines(entry("b", noon, time.Hour))
+	require.NoError(t, Open(f.dir).KeepMachines(t.Context()))
+	f.deleteSources()
+	assert.Equal(t, 12.0, total(t, Open(f.dir)))
+}
+
+func TestALongLivedClientSeesALineThatIsMendedInPlace(t *testing.T) {
+	f := newFolder(t)
+	f.addMachines(entry("a", noon, time.Hour), entry("b", noon, time.Hour))
+	require.NoError(t, Open(f.dir).KeepMachines(t.Context()))
+	f.deleteSources()
+	whole, h := f.machineLines(), Open(f.dir)
+	f.write(machinesFile, append([]byte("?"), whole[1:]...))
+	_, err := h.Report(t.Context(), Query{})
+	require.ErrorContains(t, err, "line 1 of")
+	f.write(machinesFile, whole)
+	assert.Equal(t, 12.0, total(t, h))
+}
+
+func TestAMachineThatRunsIntoANewMonthCountsInBoth(t *testing.T) {
+	f := newFolder(t)
+	f.addMachines(entry("a", time.Date(2026, 1, 30, 23, 0, 0, 0, time.UTC), 27*time.Hour), entry("b", noon, time.Hour))
+	assert.Equal(t, dollars{"2026-01": 150, "2026-02": 12, "2026-03": 6}, f.spent(Query{By: Month}))
+	assert.Equal(t, 1, f.report(Query{By: Month}).Rows[0].Machines)
+}

@@ -43,6 +43,9 @@ func (l *log[F]) add(f F) { l.facts[f.key()], l.unsaved[f.key()] = f, f }
 
 // read takes in what has been appended since the last time.
 func (l *log[F]) read() error {
+	if l.damage != nil { // it may have been mended in place
+		l.rewind()
+	}
 	file, err := os.Open(l.path)
 	if errors.Is(err, fs.ErrNotExist) {
 		l.rewind()
@@ -62,17 +65,17 @@ func (l *log[F]) rewind() {
 	}
 }
 
-// readFrom reports whether the file ends within a line.
-func (l *log[F]) readFrom(file *os.File) (torn bool, _ error) {
+// readFrom returns what follows the last whole line. That counts too if it lacks only its end, as after an editor.
+func (l *log[F]) readFrom(file *os.File) (rest []byte, _ error) {
 	info, err := file.Stat()
 	if err != nil {
-		return false, err
+		return nil, err
 	}
 	from := l.offset - int64(len(l.last))
 	text := make([]byte, max(info.Size()-from, 0))
 	n, err := file.ReadAt(text, from)
 	if err != nil && !errors.Is(err, io.EOF) {
-		return false, err
+		return nil, err
 	}
 	text, same := bytes.CutPrefix(text[:n], l.last)
 	if !same {
@@ -81,24 +84,49 @@ func (l *log[F]) readFrom(file *os.File) (torn bool, _ error) {
 	}
 	last := l.last
 	for line := range bytes.Lines(text) {
-		if torn = line[len(line)-1] != '\n'; !torn {
-			l.take(line)
-			last = line
+		if line[len(line)-1] != '\n' {
+			rest = line
+			break
 		}
+		l.take(line)
+		last = line
+	}
+	if f, valid := parse[F](rest); valid {
+		l.facts[f.key()] = f
 	}
 	l.last = bytes.Clone(last)
-	return torn, nil
+	return rest, nil
+}
+
+func parse[F fact](line []byte) (f F, valid bool) {
+	err := json.Unmarshal(line, &f)
+	return f, err == nil && f.key() != ""
 }
 
 func (l *log[F]) take(line []byte) {
 	l.offset, l.lines = l.offset+int64(len(line)), l.lines+1
-	var f F
-	if err := json.Unmarshal(line, &f); err == nil && f.key() != "" {
+	if f, valid := parse[F](line); valid {
 		l.facts[f.key()] = f
 		delete(l.unsaved, f.key())
 	} else if l.damage == nil && len(bytes.TrimSpace(line)) > 0 {
 		l.damage = errs.Errorf("line %d of %s is damaged, so spend may be missing", l.lines, l.path).Hint("mend or delete that line")
 	}
+}
+
+// endLastLine reads on, and leaves the file with only whole lines. The caller has the lock.
+func (l *log[F]) endLastLine(file *os.File) error {
+	rest, err := l.readFrom(file)
+	if err != nil || len(rest) == 0 {
+		return err
+	}
+	if _, valid := parse[F](rest); !valid { // its writer has died, or found the disk full
+		return file.Truncate(l.offset)
+	}
+	if _, err := file.WriteAt([]byte("\n"), l.offset+int64(len(rest))); err != nil {
+		return err
+	}
+	_, err = l.readFrom(file)
+	return err
 }
 
 // save returns once all the facts would survive a power cut.
@@ -118,11 +146,7 @@ func (l *log[F]) save(ctx context.Context) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, file.Close()) }()
-	torn, err := l.readFrom(file)
-	if err == nil && torn { // its writer has died, or found the disk full
-		err = file.Truncate(l.offset)
-	}
-	if err != nil {
+	if err := l.endLastLine(file); err != nil {
 		return err
 	}
 	var text bytes.Buffer

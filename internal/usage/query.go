@@ -14,6 +14,7 @@ type By string
 // The groupings.
 const (
 	Day      By = "day"
+	Month    By = "month"
 	Provider By = "provider"
 	GPU      By = "gpu"
 	Run      By = "run"
@@ -29,15 +30,15 @@ type Query struct {
 
 func (q Query) check() error {
 	switch {
-	case !slices.Contains([]By{"", Day, Provider, GPU, Run, Sweep}, q.By):
-		return errs.Invalid("{UsageQuery.By} is %.40q", string(q.By)).Hint("give day, provider, gpu, run or sweep")
+	case !slices.Contains([]By{"", Day, Month, Provider, GPU, Run, Sweep}, q.By):
+		return errs.Invalid("{UsageQuery.By} is %.40q", string(q.By)).Hint("give day, month, provider, gpu, run or sweep")
 	case !q.Until.IsZero() && !q.Until.After(q.Since):
 		return errs.Invalid("{UsageQuery.Until} is not after {UsageQuery.Since}")
 	}
 	return nil
 }
 
-// Report has days in order, and other rows with the dearest first. A day with no machine has no row.
+// Report has days and months in order, and other rows with the dearest first. A day with no machine has no row.
 type Report struct {
 	Rows  []Row
 	Total Row // the same for every grouping
@@ -45,7 +46,7 @@ type Report struct {
 
 // Row is a gpudev.UsageRow, which documents the fields.
 type Row struct {
-	// Key is a day as 2006-01-02, a provider, a GPU type, a run's id or a sweep's name; "" for what belongs to none.
+	// Key is a day as 2006-01-02, a month as 2006-01, a provider, a GPU type, a run's id or a sweep's name; "" for what belongs to none.
 	Key    string
 	Name   string // of a run
 	Pruned bool   // the run is no longer stored

@@ -18,8 +18,8 @@ func (b books) report(query Query) Report {
 		}
 		report.Total.add(amount, c.machines())
 		switch {
-		case query.By == Day:
-			table.addDays(c, query)
+		case query.By.isTime():
+			table.addPeriods(c, query)
 		case query.By == Provider:
 			table.row(payer{key: c.Provider}).add(amount, c.machines())
 		case query.By == GPU:
@@ -40,7 +40,7 @@ func (b books) report(query Query) Report {
 		report.Rows = append(report.Rows, *row)
 	}
 	slices.SortFunc(report.Rows, func(x, y Row) int {
-		if query.By == Day {
+		if query.By.isTime() {
 			return cmp.Compare(x.Key, y.Key)
 		}
 		return cmp.Or(cmp.Compare(y.Spent, x.Spent), cmp.Compare(y.Time, x.Time), cmp.Compare(x.Key, y.Key))
@@ -57,14 +57,14 @@ func (t table) row(who payer) *Row {
 	return t[who.key]
 }
 
-func (t table) addDays(c charge, query Query) {
+func (t table) addPeriods(c charge, query Query) {
 	from := c.Start
 	if from.Before(query.Since) {
 		from = query.Since
 	}
 	for {
 		from = from.In(query.Location)
-		until := nextMidnight(from)
+		key, until := query.By.periodOf(from)
 		if !query.Until.IsZero() && query.Until.Before(until) {
 			until = query.Until
 		}
@@ -72,9 +72,19 @@ func (t table) addDays(c charge, query Query) {
 		if !within || !until.After(from) {
 			return
 		}
-		t.row(payer{key: from.Format(time.DateOnly)}).add(amount, c.machines())
+		t.row(payer{key: key}).add(amount, c.machines())
 		from = until
 	}
+}
+
+func (by By) isTime() bool { return by == Day || by == Month }
+
+// periodOf gives the day or the month that t is in.
+func (by By) periodOf(t time.Time) (key string, end time.Time) {
+	if by == Month {
+		return t.Format("2006-01"), nextMidnight(time.Date(t.Year(), t.Month()+1, 0, 12, 0, 0, 0, t.Location()))
+	}
+	return t.Format(time.DateOnly), nextMidnight(t)
 }
 
 func nextMidnight(t time.Time) time.Time {
