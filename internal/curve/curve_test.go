@@ -130,6 +130,7 @@ func TestXIsTheStepWhereThatOrdersTheReports(t *testing.T) {
 		"one epoch":          {[]string{`{"a":1,"epoch":3} {"a":1,"epoch":3}`}, "", []float64{1, 2}},
 		"steps of an epoch":  {[]string{`{"a":1,"step":0} {"a":1,"step":5} {"a":1,"step":0}`}, "", []float64{1, 2, 3}},
 		"a restart":          {[]string{`{"a":1,"step":1} {"a":1,"step":3}`, "", `{"a":1,"step":2}`}, "step", []float64{1, 3, 2}},
+		"a restart's check":  {[]string{`{"a":1,"step":1} {"a":1,"step":3}`, `{"a":1} {"a":1,"step":2}`}, "step", []float64{1, 3, 3, 2}},
 	} {
 		got := load(t, new(Cache), attempts(t, c.attempts...)).Get("a")
 		assert.Equal(t, c.axis, got.Axis, name)

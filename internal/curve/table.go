@@ -18,7 +18,7 @@ type column struct {
 	name    string
 	axis    int // its place in axes, or -1
 	reports int
-	attempt int // of the last report
+	attempt int // of the last report that had a step
 }
 
 func (t *table) add(l *line, attempt int) {
@@ -98,9 +98,12 @@ func (c *column) report(steps *[len(axes)]float64, value float64, attempt int) {
 	c.reports++
 	x := float64(c.reports)
 	if c.Axis != "" {
-		x = c.stepOrCount(steps[slices.Index(axes[:], c.Axis)], attempt)
+		step := steps[slices.Index(axes[:], c.Axis)]
+		x = c.stepOrCount(step, attempt)
+		if !math.IsNaN(step) {
+			c.attempt = attempt
+		}
 	}
-	c.attempt = attempt
 	c.add(x, value)
 }
 
