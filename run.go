@@ -311,7 +311,7 @@ func (r *Run) Result(ctx context.Context) (RunResult, error) {
 type GPUSample struct {
 	Time                    time.Time // by the machine's clock
 	Attempt                 int       // from 1
-	GPU                     int       // from 0, as the run's program counts them
+	GPU                     int       // from 0, among those that the run was given
 	Load                    float64   // percent; NaN if the GPU does not tell
 	MemoryUsed, MemoryTotal int64     // bytes; both 0 if it does not tell
 }

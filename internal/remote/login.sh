@@ -50,6 +50,9 @@ gpudev_keep_first() {
 	*) PATH=${VIRTUAL_ENV:+$VIRTUAL_ENV/bin:}$PATH ;;
 	esac
 }
+gpudev_note_gpus() {
+	gpudev_cuda=${CUDA_VISIBLE_DEVICES-all} gpudev_hip=${HIP_VISIBLE_DEVICES-} gpudev_rocr=${ROCR_VISIBLE_DEVICES-all}
+}
 gpudev_enter() {
 	export HOME="$gpudev_home"
 	{
@@ -58,8 +61,9 @@ gpudev_enter() {
 		eval "$gpudev_prelude"
 		[ "$PATH" = "$gpudev_path" ] || gpudev_keep_first "$gpudev_path"
 	} </dev/null >/dev/null 2>&1
-	# For a run's own steps, which must not depend on a PATH in Env.
+	# For a run's own steps, which must not depend on a PATH or a list of GPUs in Env.
 	gpudev_path=$PATH
+	gpudev_note_gpus
 	command cd "$1" 2>/dev/null && return
 	[ -e "$1" ] || gpudev_refuse no-dir
 	gpudev_refuse bad-dir

@@ -178,7 +178,7 @@ func (d *driver) jobConfig(staging string) runscript.Config {
 		Checkpoint: plan.Checkpoint, Command: plan.Command, Entry: plan.Entry, CollectWithin: plan.CollectWithin,
 		Args: plan.Args, Variables: d.record.Params, FirstGPU: attempt.Tenancy.Slot.First, GPUs: attempt.Tenancy.Slot.Count,
 		StopIn: max(untilLimit(&d.record, d.machine.Entry()), time.Millisecond), Grace: grace(plan, attempt.Margin), Staging: staging,
-		Vendor: sandbox.GPUVendor(d.machine.Entry()),
+		Vendor: sandbox.GPUVendor(d.machine.Entry()), SampleAll: plan.LentBy != runstore.ByCaller && attempt.Tenancy.Slot.Count == 0,
 	}
 	if rate := d.machine.Entry().Rate; rate.BillsTraffic() {
 		config.Margin, config.Paid = attempt.Margin, d.ownPaidTime(rate)

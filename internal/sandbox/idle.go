@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"regexp"
 	"slices"
@@ -43,21 +44,36 @@ func (s *Sandbox) watchIdle(ctx context.Context) {
 	case <-ctx.Done():
 		return
 	}
-	owned := func() (journal.Entry, bool) { return s.record.snapshot(), s.Owned() && !s.private.Load() }
+	owned := func() (journal.Entry, bool) {
+		entry := s.record.snapshot()
+		return entry, s.Owned() && !s.private.Load() && !servesRuns(entry)
+	}
 	reportIdle(ctx, owned, s.probeGPUs, func(report string) {
 		id := human.ShortID(s.id)
 		s.emit(event.New(event.Warning, "Sandbox %s: %s. To end it: `gpudev cancel %s`", id, report, id))
 	})
 }
 
-func reportIdle(ctx context.Context, look func() (_ journal.Entry, owned bool), probe func(context.Context, gpuload.Vendor) string, warn func(string)) {
+// WatchSetup warns of idle GPUs on a run's or a sweep's machine, which has no samples while it is set up. It returns when ctx ends.
+func (s *Sandbox) WatchSetup(ctx context.Context) {
+	forRuns := func() (journal.Entry, bool) {
+		entry := s.record.snapshot()
+		return entry, entry.Run != "" || entry.Sweep != ""
+	}
+	reportIdle(ctx, forRuns, s.probeGPUs, func(report string) {
+		entry := s.record.snapshot()
+		s.emit(event.New(event.Warning, "A machine of %s is still running {RunSpec.Setup}, and %s", cmp.Or(entry.Run, "sweep "+entry.Sweep), report))
+	})
+}
+
+func reportIdle(ctx context.Context, look func() (_ journal.Entry, wanted bool), probe func(context.Context, gpuload.Vendor) string, warn func(string)) {
 	var idleness gpuload.Idleness
 	reported := gpuload.Reported{}
 	for pause := probeEvery; wait.Sleep(ctx, pause, nil); {
-		entry, owned := look()
+		entry, wanted := look()
 		vendor := GPUVendor(entry)
-		if !owned || vendor == "" || entry.Rate.Hourly == 0 || servesRuns(entry) {
-			idleness.Stretches = nil
+		if !wanted || vendor == "" || entry.Rate.Hourly == 0 {
+			idleness = gpuload.Idleness{}
 			continue
 		}
 		reading, valid := gpuload.Parse(probe(ctx, vendor))

@@ -23,7 +23,7 @@ func watchForADay(t *testing.T, entry journal.Entry, owned bool, gpus string) (p
 	synctest.Test(t, func(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), 24*time.Hour)
 		defer cancel()
-		reportIdle(ctx, func() (journal.Entry, bool) { return entry, owned }, func(context.Context, gpuload.Vendor) string {
+		reportIdle(ctx, func() (journal.Entry, bool) { return entry, owned && !servesRuns(entry) }, func(context.Context, gpuload.Vendor) string {
 			probes++
 			return fmt.Sprintf("%d 60 %s\n", time.Now().Unix(), gpus)
 		}, func(report string) { reports = append(reports, report) })

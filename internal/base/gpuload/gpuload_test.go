@@ -100,3 +100,12 @@ func TestAClockThatIsSetBackNeitherDelaysNorRepeatsAReport(t *testing.T) {
 	m.now -= 3600
 	assert.Empty(t, m.spend(time.Hour, "0"))
 }
+
+func TestAGapOrAnUnknownLoadRepeatsNoReport(t *testing.T) {
+	m := newMachine()
+	assert.Len(t, m.spend(time.Hour, "0", "0"), 1)
+	m.now += 600
+	assert.Empty(t, m.spend(time.Hour, "0", "0"))
+	m.spend(10*time.Second, "-")
+	assert.Empty(t, m.spend(time.Hour, "0", "0"))
+}

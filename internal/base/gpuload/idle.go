@@ -1,6 +1,7 @@
 package gpuload
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"strconv"
@@ -23,14 +24,16 @@ func (r Reading) LongestStep() time.Duration { return 2*r.Span + time.Minute }
 // Stretch is a time for which one GPU has had no load, up to the last reading.
 type Stretch struct {
 	GPU    int
-	Since  time.Time // by the machine's clock
-	Length time.Duration
+	Since  time.Time     // the first reading without load after the last with some, by the machine's clock
+	Length time.Duration // since then, or since the last gap in the readings
 }
 
 // Idleness follows the readings of one machine. Its zero value has seen none.
 type Idleness struct {
 	Last      Reading
 	Stretches []Stretch // by GPU
+
+	quiet map[int]time.Time // Stretch.Since, which outlasts a gap so that no report is repeated
 }
 
 // Add takes in the next reading.
@@ -42,14 +45,21 @@ func (i *Idleness) Add(reading Reading) {
 		step = reading.Span
 	}
 	i.Last, i.Stretches = reading, nil
+	if i.quiet == nil {
+		i.quiet = map[int]time.Time{}
+	}
 	for _, gpu := range reading.GPUs {
+		if gpu.Load > 0 {
+			delete(i.quiet, gpu.Number)
+		}
 		if gpu.Load != 0 {
 			continue
 		}
-		stretch := Stretch{GPU: gpu.Number, Since: reading.Time}
+		i.quiet[gpu.Number] = cmp.Or(i.quiet[gpu.Number], reading.Time)
+		stretch := Stretch{GPU: gpu.Number, Since: i.quiet[gpu.Number]}
 		for _, old := range before {
 			if old.GPU == gpu.Number {
-				stretch.Since, stretch.Length = old.Since, old.Length+step
+				stretch.Length = old.Length + step
 			}
 		}
 		i.Stretches = append(i.Stretches, stretch)

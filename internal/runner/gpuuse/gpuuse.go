@@ -20,7 +20,7 @@ import (
 type Sample struct {
 	Time                    time.Time // by the machine's clock
 	Attempt                 int       // from 1
-	GPU                     int       // from 0, as the run's program counts them
+	GPU                     int       // from 0, among those that the run was given
 	Load                    float64   // percent; NaN: not known
 	MemoryUsed, MemoryTotal int64     // bytes; both 0: not known
 }

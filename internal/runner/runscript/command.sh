@@ -1,8 +1,8 @@
 #!/bin/sh
-# shellcheck disable=SC2016,SC2034,SC2154,SC2317 # for the inner shell and eval; login.sh sets gpudev_home and gpudev_path
+# shellcheck disable=SC2016,SC2034,SC2154,SC2317 # for the inner shell and eval; login.sh sets gpudev_home, gpudev_path and the lists of GPUs
 # The wrapper around a run's command. Arguments: the run folder, the checkpoint folder, a shell
 # line, an entry's launcher, keeper.sh, stop.sh, the keeper's five arguments, and the Python files.
-# gpudev_staging is Config.Staging.
+# gpudev_staging and gpudev_sample_all are those of Config.
 gpudev_dir=$1
 gpudev_line=$3
 gpudev_python=$gpudev_dir/run/python
@@ -28,9 +28,10 @@ gpudev_hand_over() {
 # With no variable, session or parent of the job's, the keeper is not one of its processes.
 gpudev_hand_over 2>/dev/null | (
 	gpudev_search=${PATH-}:${gpudev_path-} PATH=$gpudev_tools IFS=
+	"$gpudev_sample_all" || gpudev_note_gpus
 	# shellcheck disable=SC2046 # macOS has no setsid
 	command env -i PATH="$PATH" gpudev_keeper="$5" gpudev_stop="$6" gpudev_search="$gpudev_search" gpudev_libraries="${LD_LIBRARY_PATH-}" \
-		CUDA_VISIBLE_DEVICES="${CUDA_VISIBLE_DEVICES-all}" HIP_VISIBLE_DEVICES="${HIP_VISIBLE_DEVICES-}" ROCR_VISIBLE_DEVICES="${ROCR_VISIBLE_DEVICES-all}" $(command -v setsid) \
+		CUDA_VISIBLE_DEVICES="$gpudev_cuda" HIP_VISIBLE_DEVICES="$gpudev_hip" ROCR_VISIBLE_DEVICES="$gpudev_rocr" $(command -v setsid) \
 		sh -c 'eval "$gpudev_keeper"' gpudev-keeper "$gpudev_dir" "$gpudev_home" "$7" "$8" "$9" "${10}" "${11}"
 ) >/dev/null 2>&1
 unset gpudev_staging

@@ -92,6 +92,8 @@ type Config struct {
 	FirstGPU, GPUs int
 	// Vendor, unless "", has the keeper sample those GPUs.
 	Vendor gpuload.Vendor
+	// SampleAll adds those of the sandbox's GPUs that the command's variables hide, for a run that pays for them all.
+	SampleAll bool
 	// Staging is a Python program of one line, or "". If no Hold follows the command's end, it is run in the
 	// working folder, with the run folder as its argument. Its success releases the machine at once.
 	Staging string
@@ -124,7 +126,7 @@ func Job(runDir string, config Config) string {
 		keeper, stopper(), stopIn, seconds(config.Grace), collectWithin, config.Keep, budget) + " " + shell.Join(forPrintf(files)...)
 	// On one line, or the shell's errors would put the user's command hundreds of lines down.
 	return "gpudev_n='\n'; gpudev_staging=" + shell.Quote(config.Staging) + "; set -- " +
-		strings.ReplaceAll(arguments, "\n", `'"$gpudev_n"'`) + "\n" + narrowGPUs(config) + shell.Compact(commandScript)
+		strings.ReplaceAll(arguments, "\n", `'"$gpudev_n"'`) + "\n" + narrowGPUs(config) + fmt.Sprintf("gpudev_sample_all=%t\n", config.SampleAll) + shell.Compact(commandScript)
 }
 
 func sampler(vendor gpuload.Vendor) string {

@@ -37,6 +37,6 @@ sample() {
 			[ $((lines % 2160)) != 0 ] || [ "$each" = 16 ] || each=$((each * 2))
 		fi
 		# A short run gets a few too.
-		rest $((lines < 3 ? 2 : 9))
+		rest $((lines < 3 ? 2 : 9)) || break
 	done
 }

@@ -36,6 +36,20 @@ func TestTheKeeperSamplesTheGPUsOfItsSlotAndKeepsThem(t *testing.T) {
 	})
 }
 
+func TestARunThatPaysForAllGPUsSamplesThoseThatItsVariablesHide(t *testing.T) {
+	onEachShell(t, func(t *testing.T, server *sshd.Server) {
+		r := newRig(t, server)
+		tool := nvidia.Install(t, r.work, "0|1|80", "20|2|80")
+		r.start(Config{Command: untilTold, Vendor: gpuload.NVIDIA, SampleAll: true}, pathWith(tool), "CUDA_VISIBLE_DEVICES=1")
+		r.until(func() bool { return r.status().GPUUse > 0 })
+		r.write("end", "")
+		require.Zero(t, r.code())
+		var copied bytes.Buffer
+		r.news(Query{GPUUse: Tail{To: &copied}})
+		assert.Regexp(t, `^(\d+ 10 0:0:1:80 1:20:2:80\n)+$`, copied.String())
+	})
+}
+
 func TestAToolThatHangsHoldsUpNothingAndIsEnded(t *testing.T) {
 	onEachShell(t, func(t *testing.T, server *sshd.Server) {
 		r := newRig(t, server)
