@@ -7,7 +7,7 @@ import (
 )
 
 func (a *app) dashboardCommand() *cobra.Command {
-	var port uint16
+	var port int
 	cmd := &cobra.Command{
 		Use:   "dashboard",
 		Short: "Serve a web page of what is billing, and of runs, sweeps, models and spend",
@@ -24,12 +24,12 @@ Ctrl-C ends the dashboard, and leaves all work going.`,
 			if err != nil {
 				return err
 			}
-			return client.Dashboard().Serve(cmd.Context(), int(port), func(address string) {
+			return client.Dashboard().Serve(cmd.Context(), port, func(address string) {
 				fmt.Fprintln(a.stdout, address)
 				a.say("Open that address in a browser. Ctrl-C ends the dashboard, and leaves all work going.")
 			})
 		},
 	}
-	cmd.Flags().Uint16Var(&port, "port", 0, "listen on this `number` (default: any that is free)")
+	cmd.Flags().Var(countFlag{&port, 0}, "port", "listen on the port with this `number` (default: any that is free)")
 	return cmd
 }

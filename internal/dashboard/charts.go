@@ -158,11 +158,10 @@ func (r request) selectRuns(ids []string) (selection, error) {
 
 // selectTrials takes those under way and the best of the rest.
 func (r request) selectTrials(key string) (selection, error) {
-	sweep, err := r.readSweep(key)
+	sweep, err := r.rankedSweep(key)
 	if err != nil {
 		return selection{}, err
 	}
-	r.rank(&sweep)
 	chosen := selection{objective: sweep.Metric, problem: sweep.problem}
 	room := maxSeries - sweep.Running
 	for i, t := range sweep.trials {

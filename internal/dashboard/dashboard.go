@@ -2,6 +2,9 @@
 //
 // The page, in page/, polls the routes of replies.go. Those read the state folder and never wait
 // for a provider. guard.go decides who may ask, and hide.go what no reply may hold.
+//
+// The page starts at page/app.js, which shows the module of page/views that the address names. A view's
+// own parts are in the folder of its name. page/chart draws, and the other modules are shared by the views.
 package dashboard
 
 import (
@@ -12,6 +15,7 @@ import (
 	"errors"
 	"net/http"
 	"strings"
+	"time"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/lifecycle"
@@ -42,7 +46,7 @@ type Server struct {
 
 	curves  curve.Cache
 	stops   stops
-	looks   looks
+	looks   *looks
 	models  memo[modelStore]
 	outputs memo[[]model.File]
 }
@@ -50,6 +54,7 @@ type Server struct {
 // New makes one with a token of its own. It starts nothing.
 func New(client Client) *Server {
 	s := &Server{client: client, token: strings.ToLower(rand.Text()), routes: http.NewServeMux()}
+	s.looks = newLooks(s.look)
 	s.routes.Handle("GET /", pageHandler())
 	s.routes.Handle("GET /api/overview", route(s, http.StatusOK, request.overview))
 	s.routes.Handle("GET /api/runs", route(s, http.StatusOK, request.runList))
@@ -125,4 +130,16 @@ func list[Item any](items []Item) []Item {
 		return []Item{}
 	}
 	return items
+}
+
+// behind does work that outlasts a request, as a call that the client's Close interrupts and waits for.
+func behind[Found any](client *lifecycle.Group, timeout time.Duration, work func(context.Context) (Found, error)) (none Found, _ error) {
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
+	defer cancel()
+	ctx, exit, err := client.Enter(ctx)
+	if err != nil {
+		return none, err
+	}
+	defer exit()
+	return work(ctx)
 }

@@ -32,7 +32,7 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	token, rest, hasSlash := strings.Cut(strings.TrimPrefix(r.URL.Path, "/"), "/")
 	if status, reason := s.refusal(r, token, rest); status != 0 {
-		writeJSON(w, status, Failure{reason})
+		http.Error(w, reason, status) // a person may be reading it
 		return
 	}
 	if !hasSlash {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/runner"
@@ -32,8 +33,12 @@ func newHider(client Client) hider {
 	return hider{mask.ForJSON(values), client.Names}
 }
 
-// credentialInURL finds a password, and the parameters by which a URL is signed or logs in, as Jupyter's does.
-var credentialInURL = regexp.MustCompile(`://[^\s/:@]*:([^\s/@]+)@|(?i)[?&](?:[\w-]*(?:token|signature|credential|secret|password|key|keyid)|sig)=([^\s&"'<>]+)`)
+// credentialInURL has one group for each kind.
+var credentialInURL = regexp.MustCompile(strings.Join([]string{
+	`://([^\s"/:@]{20,}(?::[^\s"/]*)?)@`, // a token in place of a user, as git takes one
+	`://[^\s"/:@]*:([^\s"/]+)@`,          // a password
+	`(?i)[?&](?:[\w-]*(?:token|signature|credential|secret|password|key|keyid)|sig)=([^\s&"'<>]+)`, // a signature, or a login such as Jupyter's
+}, "|"))
 
 // masked keeps the length of a text.
 func (h hider) masked(text []byte) []byte {
@@ -42,7 +47,7 @@ func (h hider) masked(text []byte) []byte {
 		return text
 	}
 	for _, at := range credentialInURL.FindAllSubmatchIndex(text, -1) {
-		from, to := max(at[2], at[4]), max(at[3], at[5])
+		from, to := max(at[2], at[4], at[6]), max(at[3], at[5], at[7])
 		copy(text[from:], bytes.Repeat([]byte("*"), to-from))
 	}
 	return text

@@ -5,6 +5,8 @@ import (
 	"maps"
 	"sync"
 	"time"
+
+	"github.com/gpudev-go/gpudev/internal/base/lifecycle"
 )
 
 const (
@@ -35,8 +37,8 @@ func (a *answer[Found]) stale() bool {
 	}
 }
 
-// get puts one question for all who wait for it. That ends with the client, and not with one browser's ctx.
-func (m *memo[Found]) get(ctx, client context.Context, key string, ask func(context.Context) (Found, error)) (none Found, _ error) {
+// get puts one question for all who wait for it. It is a call of the client's, and does not end with one browser's ctx.
+func (m *memo[Found]) get(ctx context.Context, client *lifecycle.Group, key string, ask func(context.Context) (Found, error)) (none Found, _ error) {
 	m.mu.Lock()
 	maps.DeleteFunc(m.answers, func(_ string, a *answer[Found]) bool { return a.stale() })
 	if m.answers == nil {
@@ -48,9 +50,7 @@ func (m *memo[Found]) get(ctx, client context.Context, key string, ask func(cont
 		m.answers[key] = a
 		go func() {
 			defer close(a.done)
-			asking, cancel := context.WithTimeout(client, bucketTimeout)
-			defer cancel()
-			a.found, a.err = ask(asking)
+			a.found, a.err = behind(client, bucketTimeout, ask)
 			a.at = time.Now()
 		}()
 	}

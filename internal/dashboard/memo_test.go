@@ -9,14 +9,16 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+
+	"github.com/gpudev-go/gpudev/internal/base/lifecycle"
 )
 
 func TestABucketIsAskedOnceInAWhileHoweverManyPoll(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var answers memo[int]
-		asked := 0
+		asked, client := 0, lifecycle.New(nil)
 		poll := func(want int) {
-			got, err := answers.get(t.Context(), t.Context(), "models", func(context.Context) (int, error) {
+			got, err := answers.get(t.Context(), client, "models", func(context.Context) (int, error) {
 				time.Sleep(bucketEvery + time.Second)
 				asked++
 				return asked, io.EOF

@@ -34,7 +34,7 @@ func (r request) modelList() (ModelList, error) {
 	if bucket == "" {
 		store, err = r.readModels(r.ctx, name)
 	} else {
-		store, err = r.models.get(r.ctx, r.client.Group.Alive(), name, func(ctx context.Context) (modelStore, error) { return r.readModels(ctx, name) })
+		store, err = r.models.get(r.ctx, r.client.Group, name, func(ctx context.Context) (modelStore, error) { return r.readModels(ctx, name) })
 	}
 	if len(store.versions) == 0 && (errors.Is(err, errs.ErrNotFound) || errors.Is(err, errs.ErrInvalid)) {
 		return ModelList{}, err

@@ -67,7 +67,7 @@ func localFiles(run *runner.Run, dir string) (files []File, _ error) {
 
 // bucketFiles asks anew once the run has ended.
 func (r request) bucketFiles(stored string, ended bool) (files []File, _ error) {
-	found, err := r.outputs.get(r.ctx, r.client.Group.Alive(), stored+" "+strconv.FormatBool(ended), func(ctx context.Context) ([]model.File, error) {
+	found, err := r.outputs.get(r.ctx, r.client.Group, stored+" "+strconv.FormatBool(ended), func(ctx context.Context) ([]model.File, error) {
 		return r.client.Library.ListStored(ctx, stored)
 	})
 	for _, file := range found {

@@ -91,13 +91,30 @@ func (r request) billing(entries []journal.Entry, runs []*runner.Run, now time.T
 	}
 
 	all := make([]Billing, 0, len(groups))
-	for _, billing := range groups {
+	for target, billing := range groups {
+		billing.Spent = max(billing.Spent, r.spentBy(target, runs).Dollars())
 		all = append(all, *billing)
 	}
 	slices.SortFunc(all, func(a, b Billing) int {
 		return cmp.Or(cmp.Compare(b.Hourly, a.Hourly), strings.Compare(string(a.Kind), string(b.Kind)), strings.Compare(a.ID, b.ID))
 	})
 	return all
+}
+
+// spentBy is the cost of a run or a sweep as its own view gives it, which includes the machines that have ended.
+func (s *Server) spentBy(target Target, runs []*runner.Run) (spent money.Micros) {
+	switch target.Kind {
+	case KindRun:
+		return runs[slices.IndexFunc(runs, func(run *runner.Run) bool { return run.ID() == target.ID })].Info().Spent
+	case KindSweep:
+		if named, err := s.client.Sweeps.Get(target.ID); err == nil {
+			return named.Spent
+		}
+		for _, run := range trialsOf(target.ID, runs) {
+			spent += run.Info().Spent
+		}
+	}
+	return spent
 }
 
 // lentBySandbox returns the live sandbox that a caller has put the run on, or nil.
@@ -129,7 +146,7 @@ func (b *Billing) add(m Machine) {
 }
 
 func newMachine(entry journal.Entry, now time.Time) Machine {
-	state := "ready"
+	state := "active"
 	if entry.End != nil || entry.Overdue(now) {
 		state = "ending"
 	} else if entry.StartedAt.IsZero() || !entry.ReadyBy.IsZero() {

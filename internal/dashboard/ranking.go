@@ -18,17 +18,26 @@ import (
 // lastReports is how many bytes of a trial's metrics are enough to hold the last value of each.
 const lastReports = 64 << 10
 
-func (r request) sweepDetail() (SweepDetail, error) {
+// rankedSweep reads a sweep, and ranks it by its own objective or the one that the request names.
+func (r request) rankedSweep(key string) (storedSweep, error) {
 	order := r.choice("order", "lowest", "highest")
 	if r.fault != nil {
-		return SweepDetail{}, r.fault
+		return storedSweep{}, r.fault
 	}
-	sweep, err := r.readSweep(r.param("key"))
+	sweep, err := r.readSweep(key)
+	if err != nil {
+		return storedSweep{}, err
+	}
+	sweep.Metric, sweep.HighestFirst = cmp.Or(r.param("objective"), sweep.Metric), order == "highest" || order == "" && sweep.HighestFirst
+	r.rank(&sweep)
+	return sweep, nil
+}
+
+func (r request) sweepDetail() (SweepDetail, error) {
+	sweep, err := r.rankedSweep(r.param("key"))
 	if err != nil {
 		return SweepDetail{}, err
 	}
-	sweep.Metric, sweep.HighestFirst = cmp.Or(r.param("metric"), sweep.Metric), order == "highest" || order == "" && sweep.HighestFirst
-	r.rank(&sweep)
 	names := map[string]bool{}
 	for _, t := range sweep.trials {
 		for name := range t.metrics {

@@ -8,7 +8,7 @@ import "time"
 // not known. Times are RFC 3339, durations are seconds, and keys that end in _usd are dollars.
 // "problems" names damaged records, beside all that could be read.
 
-// Failure is the body of every reply under api/ whose status is not 2xx.
+// Failure is the body of every reply under api/ whose status is not 2xx, but for those of guard.go.
 type Failure struct {
 	Error string `json:"error"`
 }
@@ -68,7 +68,7 @@ type Billing struct {
 	Stop
 	Name     string    `json:"name"` // may be ""
 	Hourly   float64   `json:"hourly_usd"`
-	Spent    float64   `json:"spent_usd"` // by Machines
+	Spent    float64   `json:"spent_usd"` // also on machines that have ended
 	Held     float64   `json:"held_usd"`
 	Deadline time.Time `json:"deadline,omitzero"` // the latest of Machines
 	Runs     int       `json:"runs"`              // that have not ended
@@ -80,7 +80,7 @@ type Billing struct {
 // Machine is a sandbox whose end is not confirmed.
 type Machine struct {
 	ID       string    `json:"id"`
-	State    string    `json:"state"` // "starting", "ready" or "ending"
+	State    string    `json:"state"` // "starting", "active" or "ending"
 	Provider string    `json:"provider"`
 	GPU      string    `json:"gpu"`
 	GPUCount int       `json:"gpu_count"`
@@ -95,7 +95,7 @@ type Machine struct {
 
 // RunList answers GET api/runs?q&status&sweep&sort&offset&limit.
 //
-//	q       words, each of which must be in the id, name, sweep, status, provider, GPU, commit or a NAME=value
+//	q       words, each of which must be in the id, name, sweep, status, provider, GPU, commit, command or a NAME=value
 //	status  statuses, separated by commas; "live" stands for all that have not ended
 //	sweep   a sweep's key
 //	sort    created, name, status, sweep, gpu, seconds or spent, with "-" before it for descending; "-created" by default
@@ -220,7 +220,7 @@ type File struct {
 	InBucket bool   `json:"in_bucket"`
 }
 
-// Curves answers GET api/curves?runs=A,B&metric&from&to&width, for up to 50 runs, or the same with sweep=KEY.
+// Curves answers GET api/curves?runs=A,B&metric&from&to&width, for up to 50 runs, or the same with sweep=KEY&objective&order, as for SweepDetail.
 // Without a metric it has the first twelve, or fewer for a large sweep. from and to bound X.
 // width is the chart's, in pixels; 800 by default. A reply has about 200,000 points at most.
 type Curves struct {
@@ -273,7 +273,7 @@ type SweepRow struct {
 	CreatedAt    time.Time `json:"created_at"`
 }
 
-// SweepDetail answers GET api/sweep?key&metric&order. metric, and order as "lowest" or "highest", rank it by another objective.
+// SweepDetail answers GET api/sweep?key&objective&order. objective, a metric, and order as "lowest" or "highest", rank it another way.
 type SweepDetail struct {
 	SweepRow
 	Stop
@@ -349,7 +349,7 @@ type Score struct {
 	Metrics    map[string]Number `json:"metrics"`
 }
 
-// Usage answers GET api/usage?by&days. by is day (the default), provider, gpu, run or sweep. days counts today: 30 by default, and 0 for all time.
+// Usage answers GET api/usage?by&days. by is day (the default), provider, gpu, run or sweep. days counts today: 30 by default, 0 for all time, or "month" for this one.
 type Usage struct {
 	By string `json:"by"`
 	// Rows by day are oldest first, and include days without spend. Others have the dearest first, and past 500 the rest are one row.

@@ -40,7 +40,7 @@ func (r request) runDetail() (RunDetail, error) {
 	plan := record.Plan
 	reply := RunDetail{
 		RunRow: r.runRow(&info), Stop: r.stopOf(Target{KindRun, record.ID}),
-		Command: r.text(record, cmp.Or(plan.Entry, plan.Command)), Args: r.texts(record, plan.Args),
+		Command: r.text(record, commandOf(record)), Args: r.texts(record, plan.Args),
 		EnvNames: list(runner.EnvNames(record)), Secrets: list(plan.Secrets), Image: r.text(nil, plan.Machine.Image),
 		Code:  Code{Snapshot: plan.Code.Snapshot, Commit: plan.Code.Commit, Dirty: plan.Code.Dirty},
 		Error: r.failure(record, outcome.Err), Value: r.value(record, value), Metrics: numbers(metrics),

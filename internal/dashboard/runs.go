@@ -62,7 +62,7 @@ func (r request) runList() (RunList, error) {
 	var matching []*runner.Info
 	for _, run := range runs {
 		info, _ := r.info(run, false)
-		if sweep != "" && info.Record.SweepKey() != sweep || !mentions(&info, words) {
+		if sweep != "" && info.Record.SweepKey() != sweep || !r.mentions(&info, words) {
 			continue
 		}
 		if reply.Statuses[string(info.Status)]++; wanted(info.Status) {
@@ -94,18 +94,31 @@ func (r request) statusFilter() func(runner.Status) bool {
 	}
 }
 
-func mentions(info *runner.Info, words []string) bool {
+// mentions searches what is shown, or a search could spell out a hidden value.
+func (h hider) mentions(info *runner.Info, words []string) bool {
 	if len(words) == 0 {
 		return true
 	}
-	record := &info.Record
-	parts := []string{record.ID, record.Name, record.SweepKey(), string(info.Status), info.Hardware.Provider, info.Hardware.GPU, record.Plan.Code.Commit}
-	for name, value := range record.Params {
+	row := h.runRow(info)
+	parts := []string{row.ID, row.Name, row.SweepKey, row.Status, row.Provider, row.GPU, info.Record.Plan.Code.Commit}
+	for name, value := range row.Params {
 		parts = append(parts, name+"="+value)
 	}
+	command := commandOf(&info.Record)
+	// Hiding Env takes a hash for each byte, so it is spared where nothing could match, hidden or not.
+	either := append(slices.Clone(parts), command)
+	for _, value := range info.Record.Private {
+		either = append(either, "$"+value.Name)
+	}
+	return holdsAll(either, words) && holdsAll(append(parts, h.text(&info.Record, command)), words)
+}
+
+func holdsAll(parts, words []string) bool {
 	text := strings.ToLower(strings.Join(parts, " "))
 	return !slices.ContainsFunc(words, func(word string) bool { return !strings.Contains(text, word) })
 }
+
+func commandOf(record *runstore.Record) string { return cmp.Or(record.Plan.Entry, record.Plan.Command) }
 
 func (h hider) runRow(info *runner.Info) RunRow {
 	record := &info.Record

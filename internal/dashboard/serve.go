@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
+	"github.com/gpudev-go/gpudev/internal/usage"
 )
 
 // Serve listens on loopback until ctx ends or the client is closed.
@@ -29,8 +30,11 @@ func (s *Server) Serve(ctx context.Context, port int, listening func(address str
 	}
 	server := &http.Server{Handler: s, ReadTimeout: time.Minute, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 256 << 10}
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
-	// The runner remembers what it has read, and the browser takes a moment to come.
-	s.client.Group.Go(func() { _, _ = s.client.Runs.Stored(false) })
+	// The browser takes a moment to come. The first report of a folder builds its history, and the runner remembers what it has read.
+	s.client.Group.Go(func() {
+		_, _ = s.client.Usage.Report(ctx, usage.Query{By: usage.Day, Since: time.Now()}) // the overview tells of a failure
+		_, _ = s.client.Runs.Stored(false)
+	})
 	if listening != nil {
 		listening("http://" + listener.Addr().String() + s.Path())
 	}

@@ -5,10 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"io/fs"
-	"maps"
 	"slices"
-	"sync"
-	"time"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/wait"
@@ -16,68 +13,6 @@ import (
 	"github.com/gpudev-go/gpudev/internal/state/journal"
 	"github.com/gpudev-go/gpudev/internal/state/runstore"
 )
-
-// showFailedStop is how long a failure is shown.
-const showFailedStop = 10 * time.Minute
-
-// stops holds those that are under way, or have failed.
-type stops struct {
-	mu       sync.Mutex
-	byTarget map[Target]stop
-}
-
-type stop struct {
-	done     chan struct{}
-	err      error
-	failedAt time.Time
-}
-
-// all leaves out old failures.
-func (s *stops) all() map[Target]stop {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	maps.DeleteFunc(s.byTarget, func(_ Target, old stop) bool { return old.err != nil && time.Since(old.failedAt) > showFailedStop })
-	return maps.Clone(s.byTarget)
-}
-
-// start does nothing if the target is being stopped already.
-func (s *stops) start(target Target, work func() error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if earlier, found := s.byTarget[target]; found && earlier.err == nil {
-		return
-	}
-	if s.byTarget == nil {
-		s.byTarget = map[Target]stop{}
-	}
-	done := make(chan struct{})
-	s.byTarget[target] = stop{done: done}
-	go func() {
-		defer close(done)
-		err := work()
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		delete(s.byTarget, target)
-		if err != nil {
-			s.byTarget[target] = stop{done, err, time.Now()}
-		}
-	}()
-}
-
-// awaitStops keeps the end of the server from leaving a machine half stopped.
-func (s *Server) awaitStops() {
-	for target, stop := range s.stops.all() {
-		if stop.err == nil {
-			s.client.Runs.Notice(nil, "Waiting until %s %s has stopped", target.Kind, target.ID)
-			<-stop.done
-		}
-	}
-}
-
-func (r request) stopOf(target Target) Stop {
-	stop, found := r.stops.all()[target]
-	return Stop{Stopping: found && stop.err == nil, StopError: r.failure(nil, stop.err)}
-}
 
 func (r request) stop() (target Target, _ error) {
 	body := json.NewDecoder(r.http.Body)
@@ -124,19 +59,7 @@ func (s *Server) ender(target Target) (func(context.Context) error, error) {
 		run, err := s.openRun(id)
 		return func(ctx context.Context) error { return stopRun(ctx, run) }, err
 	case KindSweep:
-		end := s.client.Sweeps.StopUnnamed
-		if !s.isUnnamed(id) {
-			end = s.client.Sweeps.Stop
-			if _, err := s.client.Sweeps.Get(id); errors.Is(err, errs.ErrNotFound) {
-				return nil, err
-			}
-		}
-		return func(ctx context.Context) error {
-			if err := end(ctx, id); err != nil {
-				return err
-			}
-			return s.confirmEnds(ctx, id)
-		}, nil
+		return s.sweepEnder(id)
 	}
 	return nil, errs.Invalid("kind is %.40q", target.Kind).Hint("give sandbox, run or sweep")
 }
@@ -168,12 +91,39 @@ func (s *Server) endSandbox(ctx context.Context, id string) error {
 	return errors.Join(runsErr, err)
 }
 
-// confirmEnds takes up the releases that a sweep's ended trials could not confirm.
-func (s *Server) confirmEnds(ctx context.Context, sweep string) error {
+// sweepEnder also ends the machines that the sweep's own stop leaves, as when its files are gone.
+func (s *Server) sweepEnder(key string) (func(context.Context) error, error) {
+	before := s.machinesOf(key)
+	end, missing := s.client.Sweeps.Stop, error(nil)
+	if s.isUnnamed(key) {
+		runs, _ := s.client.Runs.Stored(false) // the overview tells of a damaged one
+		if end = s.client.Sweeps.StopUnnamed; !s.client.Sweeps.UnnamedDriven(key) && len(trialsOf(key, runs)) == 0 {
+			missing = noSuchSweep(key)
+		}
+	} else if _, err := s.client.Sweeps.Get(key); errors.Is(err, errs.ErrNotFound) {
+		missing = err
+	}
+	if missing != nil && len(before) == 0 {
+		return nil, missing
+	}
+	return func(ctx context.Context) error {
+		if missing == nil {
+			if err := end(ctx, key); err != nil {
+				return err
+			}
+		}
+		// A newer one that is not ending is of the same sweep, started again.
+		left := slices.DeleteFunc(s.machinesOf(key), func(entry journal.Entry) bool {
+			return entry.End == nil && !slices.ContainsFunc(before, func(old journal.Entry) bool { return old.ID == entry.ID })
+		})
+		_, err := wait.Gather(left, func(entry journal.Entry) ([]struct{}, error) { return nil, s.endSandbox(ctx, entry.ID) })
+		return err
+	}, nil
+}
+
+func (s *Server) machinesOf(sweep string) []journal.Entry {
 	entries, _ := journal.Open(s.client.Sandboxes.StateDir()).Live() // the overview tells of a damaged one
-	entries = slices.DeleteFunc(entries, func(entry journal.Entry) bool { return entry.Sweep != sweep || entry.End == nil })
-	_, err := wait.Gather(entries, func(entry journal.Entry) ([]struct{}, error) { return nil, s.endSandbox(ctx, entry.ID) })
-	return err
+	return slices.DeleteFunc(entries, func(entry journal.Entry) bool { return sweep == "" || entry.Sweep != sweep })
 }
 
 // sandboxesOf lists a run's own, and the one that it has borrowed.

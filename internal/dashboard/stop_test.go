@@ -15,6 +15,7 @@ import (
 
 	"github.com/gpudev-go/gpudev"
 	"github.com/gpudev-go/gpudev/internal/dashboard"
+	"github.com/gpudev-go/gpudev/internal/state/journal"
 )
 
 // working has made an output and a metric by the time that it says so.
@@ -144,6 +145,33 @@ func TestStoppingASweepStartsNoOtherTrialAndKeepsTheOutputs(t *testing.T) {
 			detail = await(r, "api/sweep?key="+key, func(d dashboard.SweepDetail) bool { return !d.Stopping })
 			assert.Equal(t, "stopped", detail.Status)
 			assert.Empty(t, detail.StopError)
+			r.awaitNoBilling()
+		})
+	}
+}
+
+func TestAStopOfWhatIsNotThereIsRefusedAndWritesNothing(t *testing.T) {
+	r := newRig(t)
+	for _, kind := range []string{"sandbox", "run", "sweep"} {
+		for _, id := range []string{"", ".", "..", "a/b", "../journal", "%", "sweep-aaaaaaaaaa"} {
+			reply := r.send(r.request(http.MethodPost, "api/stop", fmt.Sprintf(`{"kind": %q, "id": %q}`, kind, id)))
+			assert.Equal(t, http.StatusNotFound, reply.Code, "%s %q", kind, id)
+		}
+	}
+	assert.NoDirExists(t, filepath.Join(r.dir, "sweeps"))
+}
+
+func TestTheMachineOfASweepWhoseFilesAreGoneCanBeStopped(t *testing.T) {
+	for _, key := range []string{"gone", "sweep-aaaaaaaaaa"} {
+		t.Run(key, func(t *testing.T) {
+			r := newWorkingRig(t)
+			sandbox, err := r.worker.Reserve(t.Context(), gpudev.Spec{})
+			require.NoError(t, err)
+			_, err = journal.Open(r.dir).Update(sandbox.ID(), func(e *journal.Entry) error { e.Sweep = key; return nil })
+			require.NoError(t, err)
+			target := r.onlyBilling().Target
+			require.Equal(t, dashboard.Target{Kind: dashboard.KindSweep, ID: key}, target)
+			r.stop(target)
 			r.awaitNoBilling()
 		})
 	}

@@ -102,6 +102,7 @@ func (r request) namedRow(info sweep.Info, runs []*runner.Run) SweepRow {
 		}
 	}
 	row := newSweepRow(info)
+	row.Best = r.text(nil, info.Best)
 	if i := slices.IndexFunc(runs, func(run *runner.Run) bool { return run.Record().Name == info.Best }); i >= 0 {
 		row.Best = r.name(new(runs[i].Record()))
 	}
@@ -122,13 +123,25 @@ func (r request) readSweep(key string) (storedSweep, error) {
 		}
 	}
 	runs, runsErr := r.client.Runs.Stored(false)
-	runs = slices.DeleteFunc(runs, func(run *runner.Run) bool { return key == "" || new(run.Record()).SweepKey() != key })
-	if len(runs) == 0 {
-		return storedSweep{}, cmp.Or[error](namedErr, errs.OfKind(errs.ErrNotFound, "no run belongs to the sweep %.80q", key))
+	if runs = trialsOf(key, runs); len(runs) == 0 {
+		return storedSweep{}, cmp.Or(namedErr, noSuchSweep(key))
 	}
 	stored := r.sweepOfRuns(key, runs)
 	stored.problem = cmp.Or(runsErr, namedErr)
 	return stored, nil
+}
+
+func trialsOf(key string, runs []*runner.Run) (trials []*runner.Run) {
+	for _, run := range runs {
+		if key != "" && new(run.Record()).SweepKey() == key {
+			trials = append(trials, run)
+		}
+	}
+	return trials
+}
+
+func noSuchSweep(key string) error {
+	return errs.OfKind(errs.ErrNotFound, "no run belongs to the sweep %.80q", key)
 }
 
 func (r request) namedSweep(name string) (storedSweep, error) {

@@ -20,11 +20,14 @@ var nobody = map[usage.By]string{usage.Provider: "(unknown)", usage.GPU: "(no GP
 
 func (r request) usageReport() (Usage, error) {
 	by := cmp.Or(usage.By(r.choice("by", "day", "provider", "gpu", "run", "sweep")), usage.Day)
-	days := int(r.count("days", usualDays, mostDays))
+	now, query := time.Now(), usage.Query{By: by}
+	days := now.Day()
+	if r.param("days") != "month" {
+		days = int(r.count("days", usualDays, mostDays))
+	}
 	if r.fault != nil {
 		return Usage{}, r.fault
 	}
-	now, query := time.Now(), usage.Query{By: by}
 	if days > 0 {
 		query.Since = time.Date(now.Year(), now.Month(), now.Day()+1-days, 0, 0, 0, 0, now.Location())
 	}

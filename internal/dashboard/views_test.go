@@ -3,6 +3,7 @@ package dashboard_test
 import (
 	"fmt"
 	"math"
+	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
@@ -36,6 +37,7 @@ func TestAnEmptyFolderHasEmptyViews(t *testing.T) {
 	assert.Empty(t, get[dashboard.ModelList](r, "api/models").Models)
 	assert.Empty(t, get[dashboard.Usage](r, "api/usage?days=0").Rows)
 	assert.Len(t, get[dashboard.Usage](r, "api/usage?days=7").Rows, 7)
+	assert.Regexp(t, "-01$", get[dashboard.Usage](r, "api/usage?days=month").Rows[0].Key)
 }
 
 func TestRunsAreSearchedFilteredSortedAndPaged(t *testing.T) {
@@ -79,7 +81,7 @@ func TestASweepIsRankedAsByRank(t *testing.T) {
 	require.NoError(t, err)
 	results, err := sweep.Results(t.Context())
 	require.NoError(t, err)
-	for i, value := range []string{"NaN", "1e9", "1e9", "-1"} {
+	for i, value := range []string{"NaN", "1e9", "1e9", "-1", "Infinity", "-Infinity", "null"} {
 		r.write(r.file(results[i].ID, "result"), `{"loss": `+value+`}`)
 	}
 	results, err = sweep.Results(t.Context())
@@ -87,14 +89,19 @@ func TestASweepIsRankedAsByRank(t *testing.T) {
 
 	path := "api/sweep?key=" + folder.Sweep
 	for query, ranked := range map[string][]gpudev.RunResult{
-		"":               gpudev.Rank(results, "loss", gpudev.LowestFirst),
-		"&order=highest": gpudev.Rank(results, "loss", gpudev.HighestFirst),
-		"&metric=step":   gpudev.Rank(results, "step", gpudev.LowestFirst),
+		"":                gpudev.Rank(results, "loss", gpudev.LowestFirst),
+		"&order=highest":  gpudev.Rank(results, "loss", gpudev.HighestFirst),
+		"&objective=step": gpudev.Rank(results, "step", gpudev.LowestFirst),
 	} {
 		detail := get[dashboard.SweepDetail](r, path+query)
 		assert.Equal(t, each(ranked, resultID), each(detail.Trials, trialID), query)
 		assert.Equal(t, ranked[0].Name, detail.Best, query)
 		assert.InDelta(t, float64(ranked[0].Spent), detail.Trials[0].Spent, 1e-9)
+
+		// Only the first of a large sweep are drawn, so the curves need the same order.
+		chart := get[dashboard.Curves](r, "api/curves?width=20&metric=loss&sweep="+folder.Sweep+query).Charts[0]
+		assert.Equal(t, each(ranked, resultID), each(chart.Series, func(s dashboard.Series) string { return s.Run }), query)
+		assert.True(t, chart.Series[0].Best, query)
 	}
 
 	detail := get[dashboard.SweepDetail](r, path+"&order=highest")
@@ -107,8 +114,6 @@ func TestASweepIsRankedAsByRank(t *testing.T) {
 
 	chart := get[dashboard.Curves](r, "api/curves?width=20&sweep="+folder.Sweep).Charts[0]
 	assert.Equal(t, "loss", chart.Metric)
-	assert.Equal(t, each(gpudev.Rank(results, "loss", gpudev.LowestFirst), resultID), each(chart.Series, func(s dashboard.Series) string { return s.Run }))
-	assert.True(t, chart.Series[0].Best)
 	assert.Less(t, len(chart.Series[0].X), 70)
 }
 
@@ -209,6 +214,31 @@ func TestARunShowsItsCostCurvesGPUsOutputsAndModel(t *testing.T) {
 	assert.Len(t, outputs.Problems, 1)
 }
 
+func TestTheOverviewCountsWhatASweepsEndedTrialsSpent(t *testing.T) {
+	for name, spec := range map[string]gpudev.SweepSpec{"named": {Name: "../a/b #%?"}, "unnamed": {}} {
+		t.Run(name, func(t *testing.T) {
+			r := newWorkingRig(t)
+			spec.Run, spec.Parallel = gpudev.RunSpec{Command: "echo working; sleep $N"}, 1
+			spec.Trials = gpudev.Grid(map[string][]string{"N": {"1", "600"}})
+			ended := make(chan error, 1)
+			go func() {
+				_, err := r.worker.Sweep(t.Context(), spec)
+				ended <- err
+			}()
+			runs := await(r, "api/runs", func(l dashboard.RunList) bool { return l.Total == 2 }).Runs
+			r.awaitLog(runs[0].ID, "working")
+
+			before := get[dashboard.SweepDetail](r, "api/sweep?key="+url.QueryEscape(runs[0].SweepKey)).Spent
+			billing := r.onlyBilling()
+			assert.GreaterOrEqual(t, billing.Spent, before)
+			assert.Greater(t, billing.Spent, billing.Machines[0].Spent)
+			r.stop(billing.Target)
+			require.ErrorIs(t, <-ended, gpudev.ErrCancelled)
+			r.awaitNoBilling()
+		})
+	}
+}
+
 func TestNoViewShowsASecret(t *testing.T) {
 	r := newWorkingRig(t)
 	const ofEnv, stored, unused, signature = "value-of-env", "stored-secret", "unused-secret", "signed-by-bucket"
@@ -239,6 +269,10 @@ func TestNoViewShowsASecret(t *testing.T) {
 			assert.NotContains(t, reply.Body.String(), secret, path)
 		}
 	}
+	for _, secret := range []string{ofEnv, stored, unused, signature} {
+		assert.Zero(t, get[dashboard.RunList](r, "api/runs?q="+secret[:10]).Matching, "a search would spell out %s", secret)
+	}
+	assert.Equal(t, 1, get[dashboard.RunList](r, "api/runs?q=with-$TOKEN+tee").Matching)
 	detail := get[dashboard.RunDetail](r, run)
 	assert.Contains(t, detail.Command, "$TOKEN $STORED")
 	assert.Equal(t, []string{"TOKEN"}, detail.EnvNames)

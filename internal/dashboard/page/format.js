@@ -26,7 +26,7 @@ export function hourly(dollars) {
  * @param {number} seconds
  */
 export function duration(seconds) {
-  const s = Math.max(0, Math.floor(seconds));
+  const s = Math.max(0, Math.round(seconds));
   const pad = (/** @type {number} */ n) => String(Math.floor(n)).padStart(2, "0");
   if (s < 60) return `${s}s`;
   if (s < 3600) return `${Math.floor(s / 60)}m ${pad(s % 60)}s`;

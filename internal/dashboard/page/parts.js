@@ -27,7 +27,6 @@ export function sweepHref(key) {
 const tones = new Map([
   ["starting", "live"],
   ["active", "live"],
-  ["ready", "live"],
   ["succeeded", "good"],
   ["failed", "bad"],
   ["uncollected", "warn"],
@@ -154,4 +153,13 @@ export function button(label, act, off = false) {
   element.ariaDisabled = off ? "true" : null;
   element.addEventListener("click", () => element.ariaDisabled || act());
   return element;
+}
+
+/**
+ * A figure, with its limit or its total if it has one.
+ * @param {string} part
+ * @param {string | false} whole
+ */
+export function outOf(part, whole) {
+  return el("span", {}, part, " ", whole && el("small", { class: "muted" }, `of\u00a0${whole}`));
 }

@@ -19,7 +19,7 @@ export function machineText({ provider, gpu, gpu_count }) {
 
 /** @param {RunRow} run */
 export function sweepLink(run) {
-  return run.sweep_key !== "" && name(run.sweep || "unnamed", sweepHref(run.sweep_key));
+  return run.sweep_key !== "" && name(run.sweep || run.sweep_key, sweepHref(run.sweep_key));
 }
 
 /**

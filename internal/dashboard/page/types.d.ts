@@ -19,6 +19,8 @@ export type Metric = number | "NaN" | "Infinity" | "-Infinity";
 
 export type Kind = "sandbox" | "run" | "sweep";
 
+// The structs of replies.go, in its order. A test compares them.
+
 export interface Failure {
   error: string;
 }

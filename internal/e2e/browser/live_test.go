@@ -67,6 +67,10 @@ func TestALiveSweepIsFollowedWithoutAReload(t *testing.T) {
 	p.Show(chart("Best loss by dollars spent")+`[data-low="1"]`, "")
 	p.Show(chart("loss by LAST")+`[data-points="2"]`, "")
 	p.Await(`!document.querySelector(%s)`, labelled("Stop tune"))
+
+	browser.Eval[bool](p.Tab, `(e => (e.value = "highest", e.dispatchEvent(new Event("change"))))(document.querySelector(%s))`, labelled("Order"))
+	p.awaitColumn("Trials", "name", "hare tortoise")
+	p.Show(chart("loss")+` .chart-line.emphasis[data-name=hare]`, "")
 	assert.True(t, browser.Eval[bool](p.Tab, `window.sameDocument === true`))
 }
 
@@ -84,6 +88,11 @@ func TestAStoppedRunKeepsItsOutputs(t *testing.T) {
 	p := s.open(t, "#/")
 	p.AwaitText(labelled("Billing now"), "$36.00")
 	p.AwaitText(".stat", "of $50.00")
+	p.Resize(390, 844)
+	p.AwaitText(labelled("Billing now")+" .under", " spent")
+	p.AwaitText(labelled("Billing now")+" .under", "ends in ")
+	assert.Zero(t, browser.Eval[int](p.Tab, `(e => e.scrollWidth - e.clientWidth)(document.querySelector(%s))`, labelled("Billing now")), "Stop is in sight")
+	p.Resize(1280, 900)
 
 	p.Click(labelled("Billing now")+" a", "endless")
 	p.AwaitText("[role=log]", "first epoch")
@@ -126,7 +135,9 @@ func TestASandboxIsStoppedByKeyboard(t *testing.T) {
 	s := newSite(t)
 	sb, err := s.worker.Reserve(t.Context(), gpudev.Spec{Name: "forgotten"})
 	require.NoError(t, err)
+	require.NoError(t, s.worker.SetLimits(t.Context(), gpudev.Limits{Month: 1}))
 	p := s.open(t, "#/")
+	p.AwaitText(".notice", "This month's limit has nothing left")
 	p.tabTo("Stop forgotten")
 	p.Press(kb.Enter)
 	p.AwaitText("dialog :focus", "Cancel")

@@ -15,7 +15,8 @@ import { say } from "./svg.js";
  * @property {string[]} [runs] ids, whose order gives them their colours
  * @property {string[]} [names] of those runs, in place of the server's
  * @property {string} [sweep] a key
- * @property {() => string | undefined} [best] the id of the run to emphasise
+ * @property {string} [objective] the metric that ranks its trials
+ * @property {string} [order] "lowest" or "highest"
  */
 
 /**
@@ -24,8 +25,8 @@ import { say } from "./svg.js";
  * @param {AbortSignal} signal
  * @returns {Promise<Curves>}
  */
-export function fetchCurves({ runs, sweep }, part, signal) {
-  return get("api/curves", { runs: runs?.join(","), sweep, ...part }, signal);
+export function fetchCurves({ runs, sweep, objective, order }, part, signal) {
+  return get("api/curves", { runs: runs?.join(","), sweep, objective, order, ...part }, signal);
 }
 
 /**
@@ -69,7 +70,7 @@ export function metricChart(source, metric) {
       name: source.names?.[source.runs?.indexOf(one.run) ?? -1] ?? one.name,
       href: source.runs?.length === 1 ? undefined : runHref(one.run),
       color: source.runs?.indexOf(one.run) ?? 0,
-      emphasis: source.best ? one.run === source.best() : Boolean(source.sweep) && one.best,
+      emphasis: one.best,
     }));
     const omitted = whole?.omitted ? [`Not drawn: the ${count(whole.omitted, "trial")} ranked lowest.`] : [];
     say(note, [...omitted, ...(reply?.problems ?? [])].join(" "));

@@ -34,7 +34,7 @@ export function frame(kind, options) {
   let given = "";
 
   const reset = el("button", { type: "button", class: "chart-reset" }, "Reset zoom");
-  const log = el("button", { type: "button", class: "chart-log" }, "Log");
+  const log = el("button", { type: "button", class: "chart-log" }, "Log scale");
   const note = el("p", { class: "chart-note" });
   const summary = el("p", { id: `chart-summary-${++charts}` });
   const grid = svg("g");

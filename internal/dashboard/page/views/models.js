@@ -4,6 +4,7 @@ import { remember } from "../address.js";
 import { get } from "../api.js";
 import { el, patch } from "../dom.js";
 import { bytes, count, none, number } from "../format.js";
+import { own } from "../own.js";
 import { badge, codeVersion, empty, name, panel, problems, runHref, when } from "../parts.js";
 import { table } from "../table.js";
 
@@ -180,9 +181,7 @@ function scoresPanel(evaluation) {
  * @returns {Column<Scored>}
  */
 function metricColumn(metric) {
-  // A metric may be called "constructor", which every object inherits.
-  const of = (/** @type {Scored} */ { score }) =>
-    Object.hasOwn(score.metrics, metric) ? score.metrics[metric] : undefined;
+  const of = (/** @type {Scored} */ { score }) => own(score.metrics, metric);
   return {
     id: `metric ${metric}`,
     label: metric,

@@ -4,7 +4,7 @@ import { get } from "../api.js";
 import { el, patch } from "../dom.js";
 import { count, dateTime, none, until, usd, hourly } from "../format.js";
 import { idleText } from "../idle.js";
-import { badge, empty, meter, name, notice, panel, problems, runHref, stat, sweepHref } from "../parts.js";
+import { badge, empty, meter, name, notice, outOf, panel, problems, runHref, stat, sweepHref } from "../parts.js";
 import { machineText, noRuns, runColumns } from "../runcolumns.js";
 import { stopButton, stopFailure } from "../stop.js";
 import { table } from "../table.js";
@@ -17,7 +17,7 @@ const columns = [
   { id: "name", label: "Name", cell: title },
   { id: "state", label: "State", minor: true, cell: state },
   { id: "machines", label: "Machines", minor: true, cell: machines },
-  { id: "rate", label: "Rate", numeric: true, cell: (thing) => (thing.hourly_usd ? hourly(thing.hourly_usd) : none) },
+  { id: "rate", label: "Rate", numeric: true, cell: price },
   { id: "spent", label: "Spent", numeric: true, minor: true, cell: (thing) => usd(thing.spent_usd) },
   { id: "held", label: "Held", numeric: true, minor: true, cell: (thing) => usd(thing.held_usd) },
   { id: "ends", label: "Deadline", numeric: true, minor: true, cell: deadline },
@@ -68,6 +68,8 @@ export function view() {
       notices,
       ...now.billing.map(stopFailure),
       ...now.failed_stops.map((failure) => notice(failure, "bad")),
+      usedUp("Today's", now.day),
+      usedUp("This month's", now.month),
       problems(now.problems),
     );
     patch(stats, rate(now), period("Today", now.day), period("This month", now.month), gpus(now));
@@ -86,12 +88,14 @@ export function view() {
 
 /** @param {Overview} now */
 function rate(now) {
-  const unpriced = now.billing.flatMap((thing) => thing.machines).filter((machine) => !machine.hourly_usd).length;
+  const all = now.billing.flatMap((thing) => thing.machines);
+  const held = all.reduce((sum, machine) => sum + machine.held_usd, 0);
+  const unpriced = all.filter((machine) => machine.state === "active" && !machine.hourly_usd).length;
   return stat(
     "Current rate",
     el("span", {}, usd(now.hourly_usd), " ", el("small", {}, "an hour")),
     el("div", {}, count(now.machines, "machine"), unpriced > 0 && `, ${unpriced} free or of unknown price`),
-    now.hourly_usd > 0 && el("div", {}, `${usd(24 * now.hourly_usd)} a day at this rate`),
+    held > 0 && el("div", {}, `${usd(held)} more by their deadlines`),
   );
 }
 
@@ -108,11 +112,21 @@ function period(label, { limit_usd, spent_usd, held_usd, left_usd, resets_at }) 
   if (!limit_usd) return stat(label, usd(spent_usd), el("div", {}, held, ", no limit"));
   return stat(
     label,
-    el("span", {}, usd(spent_usd), " ", el("small", {}, `of ${usd(limit_usd)}`)),
+    outOf(usd(spent_usd), usd(limit_usd)),
     meter(limit_usd, spent_usd, held_usd),
     el("div", {}, held, ", ", el("span", { class: "whole" }, `${usd(left_usd)} left`)),
     el("time", { datetime: resets_at, title: dateTime(resets_at) }, `Resets ${until(resets_at)}`),
   );
+}
+
+/**
+ * @param {string} whose
+ * @param {import("../types.js").Period} period
+ */
+function usedUp(whose, { limit_usd, held_usd, left_usd, resets_at }) {
+  if (!limit_usd || left_usd >= 0.005) return null;
+  const advice = held_usd > 0 ? "Live machines hold the rest of it." : `It resets ${until(resets_at)}.`;
+  return notice(`${whose} limit has nothing left, so no more paid work can start. ${advice}`, "warn");
 }
 
 /** @param {Overview} now */
@@ -120,7 +134,7 @@ function gpus({ gpus, gpu_limit, billing }) {
   const idle = billing.filter((thing) => idleText(thing.idle_seconds)).length;
   return stat(
     "GPUs",
-    el("span", {}, String(gpus), " ", gpu_limit > 0 && el("small", {}, `of ${gpu_limit}`)),
+    outOf(String(gpus), gpu_limit > 0 && String(gpu_limit)),
     gpu_limit > 0 && meter(gpu_limit, gpus),
     el("div", {}, gpu_limit > 0 ? `${Math.max(0, gpu_limit - gpus)} left` : "No limit"),
     idle > 0 && badge("Some are idle", "warn"),
@@ -141,12 +155,30 @@ function title(thing) {
   );
 }
 
+/**
+ * A narrow screen has no columns for the spend and the deadline.
+ * @param {Billing} thing
+ */
+function price({ hourly_usd, spent_usd, deadline }) {
+  return el(
+    "div",
+    {},
+    hourly_usd ? hourly(hourly_usd) : none,
+    el(
+      "div",
+      { class: "narrow" },
+      el("span", { class: "under" }, `${usd(spent_usd)} spent`),
+      deadline && el("span", { class: "under" }, `ends ${until(deadline)}`),
+    ),
+  );
+}
+
 /** @param {Billing} thing */
 function state({ machines, idle_seconds }) {
   const idle = idleText(idle_seconds);
   if (idle) return badge(idle, "warn");
   return badge(
-    ["ready", "starting", "ending"].find((s) => machines.some((machine) => machine.state === s)) ?? "waiting",
+    ["active", "starting", "ending"].find((s) => machines.some((machine) => machine.state === s)) ?? "waiting",
   );
 }
 

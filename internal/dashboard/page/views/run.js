@@ -4,11 +4,11 @@ import { get, Refusal } from "../api.js";
 import { curvePanels } from "../chart/curves.js";
 import { el, patch } from "../dom.js";
 import { count, dateTime, duration, hourly, none, number, until, usd } from "../format.js";
-import { gpuPanels } from "../gpuuse.js";
+import { gpuPanels } from "./run/gpuuse.js";
 import { idleText } from "../idle.js";
-import { logPanel } from "../log.js";
-import { outputsPanel } from "../outputs.js";
-import { badge, codeVersion, facts, meter, name, notice, panel, problems, stat, when } from "../parts.js";
+import { logPanel } from "./run/log.js";
+import { outputsPanel } from "./run/outputs.js";
+import { badge, codeVersion, facts, meter, name, notice, outOf, panel, problems, stat, when } from "../parts.js";
 import { hasEnded, machineText, sweepLink } from "../runcolumns.js";
 import { stopButton, stopFailure } from "../stop.js";
 import { table } from "../table.js";
@@ -138,7 +138,7 @@ function headlines(run) {
   return [
     stat(
       "Cost",
-      el("span", {}, usd(run.spent_usd), " ", limit > 0 && el("small", {}, `of ${usd(limit)}`)),
+      outOf(usd(run.spent_usd), limit > 0 && usd(limit)),
       limit > 0 && meter(limit, run.spent_usd),
       live && run.hourly_usd > 0 && hourly(run.hourly_usd),
     ),

@@ -9,9 +9,9 @@ import { pagedTable } from "../paged.js";
 import { badge, empty, meter, name, notice, problems, runHref, stat, when } from "../parts.js";
 import { refreshNow } from "../poll.js";
 import { stopButton, stopFailure } from "../stop.js";
-import { bestTrial, sweepCharts } from "../sweepcharts.js";
-import { spendText, sweepName, trialsEnded, trialsText } from "../sweepparts.js";
-import { trialColumns } from "../trials.js";
+import { bestTrial, sweepCharts } from "./sweep/charts.js";
+import { spendText, sweepName, trialsEnded, trialsText } from "./sweep/summary.js";
+import { trialColumns } from "./sweep/trials.js";
 
 /** @import { Place, SweepDetail, Trial, View } from "../types.js" */
 
@@ -23,7 +23,7 @@ const compared = 5;
  */
 export function view({ id: key, params }) {
   let asked = { metric: params.get("metric") ?? "", order: params.get("order") ?? "" };
-  /** @type {{metric: string, charts: ReturnType<typeof sweepCharts>} | undefined} */
+  /** @type {{ranking: string, charts: ReturnType<typeof sweepCharts>} | undefined} */
   let drawn;
   /** @type {Trial | undefined} */
   let best;
@@ -87,7 +87,7 @@ export function view({ id: key, params }) {
   async function refresh(signal) {
     const question = asked;
     /** @type {SweepDetail} */
-    const sweep = await get("api/sweep", { key, ...question }, signal);
+    const sweep = await get("api/sweep", { key, objective: question.metric, order: question.order }, signal);
     if (question !== asked) return;
     best = bestTrial(sweep);
     shown.title = sweepName(sweep);
@@ -116,7 +116,8 @@ export function view({ id: key, params }) {
       patch(plots, el("section", { class: "panel" }, sweep.trials.length > 0 ? noMetrics() : nothing));
       return;
     }
-    if (drawn?.metric !== sweep.metric) drawn = { metric: sweep.metric, charts: sweepCharts(key, sweep.metric) };
+    const ranking = `${orders.value} ${sweep.metric}`;
+    if (drawn?.ranking !== ranking) drawn = { ranking, charts: sweepCharts(key, sweep.metric, orders.value) };
     patch(plots, drawn.charts.element);
     await drawn.charts.refresh(sweep, signal);
   }

@@ -6,7 +6,7 @@ import { el, patch } from "../dom.js";
 import { none, number } from "../format.js";
 import { pagedTable } from "../paged.js";
 import { badge, empty, name, problems, sweepHref, when } from "../parts.js";
-import { spendText, sweepName, trialsEnded, trialsText } from "../sweepparts.js";
+import { spendText, sweepName, trialsEnded, trialsText } from "./sweep/summary.js";
 
 /** @import { Place, SweepList, SweepRow, View } from "../types.js" */
 

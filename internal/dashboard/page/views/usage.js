@@ -6,13 +6,13 @@ import { barChart } from "../chart/bar.js";
 import { el, patch } from "../dom.js";
 import { count, duration, none, usd } from "../format.js";
 import { pagedTable } from "../paged.js";
-import { empty, meter, name, notice, panel, problems, runHref, stat, sweepHref } from "../parts.js";
+import { empty, meter, name, notice, outOf, panel, problems, runHref, stat, sweepHref } from "../parts.js";
 import { refreshNow } from "../poll.js";
-import { outOf } from "../sweepparts.js";
 
 /** @import { Place, Usage, UsageRow, View } from "../types.js" */
 
 const periods = [
+  { days: "month", label: "This month" },
   { days: "7", label: "7 days" },
   { days: "30", label: "30 days" },
   { days: "90", label: "90 days" },
@@ -98,7 +98,7 @@ export function view({ params }) {
 /** @param {string} days */
 function nothingUsed(days) {
   return empty(
-    days === "0" ? "No machine has been used yet" : `No machine was used in the last ${days} days`,
+    days === "0" ? "No machine has been used yet" : "No machine was used in this period",
     "Spend appears here as machines run. To set a limit on it first:",
     "gpudev limits set --day 50 --month 500",
   );
@@ -118,8 +118,10 @@ function headlines({ rows, total, day_limit_usd: limit }) {
     (most, row) => (row.spent_usd > (most?.spent_usd ?? 0) ? row : most),
     /** @type {UsageRow | undefined} */ (undefined),
   );
+  const first = rows.findIndex((row) => row.machines > 0 || row.spent_usd > 0);
+  const days = first < 0 ? 1 : rows.length - first;
   return [
-    stat("Spent", usd(total.spent_usd), `${usd(total.spent_usd / Math.max(1, rows.length))} a day on average`),
+    stat("Spent", usd(total.spent_usd), days > 1 && `${usd(total.spent_usd / days)} a day over ${count(days, "day")}`),
     stat("Today", outOf(usd(today), limit > 0 && usd(limit)), limit > 0 ? meter(limit, today) : "No daily limit"),
     stat("Dearest day", dearest ? usd(dearest.spent_usd) : none, dearest && shortDay.format(new Date(dearest.key))),
     stat("GPU time", hours(total.gpu_seconds), `on ${count(total.machines, "machine")}`),

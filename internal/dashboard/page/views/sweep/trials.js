@@ -1,12 +1,12 @@
 // The columns of a sweep's ranked table.
 
-import { el } from "./dom.js";
-import { duration, none, number, usd } from "./format.js";
-import { own } from "./own.js";
-import { badge, name, runHref } from "./parts.js";
+import { el } from "../../dom.js";
+import { duration, none, number, usd } from "../../format.js";
+import { own } from "../../own.js";
+import { badge, name, runHref } from "../../parts.js";
 
-/** @import { Metric, SweepDetail, Trial, Variable } from "./types.js" */
-/** @typedef {import("./table.js").Column<Trial>} Column */
+/** @import { Metric, SweepDetail, Trial, Variable } from "../../types.js" */
+/** @typedef {import("../../table.js").Column<Trial>} Column */
 
 /**
  * @param {SweepDetail} sweep

@@ -1,9 +1,9 @@
 // What the list of sweeps and the view of one have in common.
 
-import { el } from "./dom.js";
-import { usd } from "./format.js";
+import { usd } from "../../format.js";
+import { outOf } from "../../parts.js";
 
-/** @import { SweepRow } from "./types.js" */
+/** @import { SweepRow } from "../../types.js" */
 
 /** @param {SweepRow} sweep */
 export function sweepName(sweep) {
@@ -26,12 +26,4 @@ export function trialsText(sweep) {
 /** @param {SweepRow} sweep */
 export function spendText(sweep) {
   return outOf(usd(sweep.spent_usd), sweep.max_spend_usd > 0 && usd(sweep.max_spend_usd));
-}
-
-/**
- * @param {string} part
- * @param {string | false} whole
- */
-export function outOf(part, whole) {
-  return el("span", {}, part, " ", whole && el("small", { class: "muted" }, `of\u00a0${whole}`));
 }

@@ -1,16 +1,16 @@
 // The files that a run left.
 
-import { get } from "./api.js";
-import { el, patch } from "./dom.js";
-import { bytes, count } from "./format.js";
-import { empty, facts, name, panel, problems } from "./parts.js";
-import { hasEnded } from "./runcolumns.js";
-import { table } from "./table.js";
+import { get } from "../../api.js";
+import { el, patch } from "../../dom.js";
+import { bytes, count } from "../../format.js";
+import { empty, facts, name, panel, problems } from "../../parts.js";
+import { hasEnded } from "../../runcolumns.js";
+import { table } from "../../table.js";
 
 // Listing may walk a large folder or ask a bucket, so it is not done at every refresh.
 const listEvery = 15_000;
 
-/** @type {import("./table.js").Column<import("./types.js").File>[]} */
+/** @type {import("../../table.js").Column<import("../../types.js").File>[]} */
 const columns = [
   { id: "name", label: "File", cell: (file) => name(file.name), value: (file) => file.name },
   { id: "place", label: "In", minor: true, cell: (file) => (file.in_bucket ? "the bucket" : "the folder") },
@@ -25,12 +25,12 @@ export function outputsPanel() {
   let listed = { status: "", at: 0 };
 
   /**
-   * @param {import("./types.js").RunRow} run
+   * @param {import("../../types.js").RunRow} run
    * @param {AbortSignal} signal
    */
   async function refresh(run, signal) {
     if (run.status === listed.status && (hasEnded(run) || performance.now() - listed.at < listEvery)) return;
-    /** @type {import("./types.js").Outputs} */
+    /** @type {import("../../types.js").Outputs} */
     const outputs = await get(`api/runs/${encodeURIComponent(run.id)}/outputs`, {}, signal);
     listed = { status: run.status, at: performance.now() };
 

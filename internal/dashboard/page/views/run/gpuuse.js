@@ -1,12 +1,12 @@
 // The load and memory of a run's GPUs.
 
-import { get } from "./api.js";
-import { legend } from "./chart/legend.js";
-import { lineChart } from "./chart/line.js";
-import { tone } from "./chart/project.js";
-import { el, patch } from "./dom.js";
-import { bytes, duration, percent } from "./format.js";
-import { refreshNow } from "./poll.js";
+import { get } from "../../api.js";
+import { legend } from "../../chart/legend.js";
+import { lineChart } from "../../chart/line.js";
+import { tone } from "../../chart/project.js";
+import { el, patch } from "../../dom.js";
+import { bytes, duration, percent } from "../../format.js";
+import { refreshNow } from "../../poll.js";
 
 /** @param {string} id a run's */
 export function gpuPanels(id) {
@@ -41,14 +41,14 @@ export function gpuPanels(id) {
   return { element, refresh };
 }
 
-/** @typedef {(range: import("./api.js").Params) => Promise<import("./types.js").GPUUse>} Ask */
+/** @typedef {(range: import("../../api.js").Params) => Promise<import("../../types.js").GPUUse>} Ask */
 
 /**
  * @param {"load" | "memory"} curve
- * @param {import("./chart/types.js").Options} options
+ * @param {import("../../chart/types.js").Options} options
  */
 function zoomable(curve, options) {
-  /** @type {import("./api.js").Params | undefined} */
+  /** @type {import("../../api.js").Params | undefined} */
   let range;
   const chart = lineChart({
     ...options,
@@ -63,7 +63,7 @@ function zoomable(curve, options) {
   return {
     element: el("section", { class: "panel" }, chart.element),
     /**
-     * @param {import("./types.js").GPUUse} whole
+     * @param {import("../../types.js").GPUUse} whole
      * @param {Ask} ask for the finer points of the part that is zoomed into
      */
     async show(whole, ask) {

@@ -1,17 +1,17 @@
 // A sweep's charts, for one objective.
 
-import { metricChart } from "./chart/curve.js";
-import { curvePanels } from "./chart/curves.js";
-import { legend } from "./chart/legend.js";
-import { lineChart } from "./chart/line.js";
-import { scatterChart } from "./chart/scatter.js";
-import { el, patch } from "./dom.js";
-import { usd } from "./format.js";
-import { own } from "./own.js";
-import { runHref } from "./parts.js";
-import { refreshNow } from "./poll.js";
+import { metricChart } from "../../chart/curve.js";
+import { curvePanels } from "../../chart/curves.js";
+import { legend } from "../../chart/legend.js";
+import { lineChart } from "../../chart/line.js";
+import { scatterChart } from "../../chart/scatter.js";
+import { el, patch } from "../../dom.js";
+import { usd } from "../../format.js";
+import { own } from "../../own.js";
+import { runHref } from "../../parts.js";
+import { refreshNow } from "../../poll.js";
 
-/** @import { SweepDetail, Trial, Variable } from "./types.js" */
+/** @import { SweepDetail, Trial, Variable } from "../../types.js" */
 
 /** Up to so many numbers, such as a grid's batch sizes, read better as categories than on a linear axis. */
 const fewValues = 6;
@@ -26,11 +26,10 @@ export function bestTrial({ trials, best_value }) {
 /**
  * @param {string} key
  * @param {string} metric the objective
+ * @param {string} order "lowest" or "highest"
  */
-export function sweepCharts(key, metric) {
-  /** @type {string | undefined} */
-  let best;
-  const source = { sweep: key, best: () => best };
+export function sweepCharts(key, metric, order) {
+  const source = { sweep: key, objective: metric, order };
   let curves = metricChart(source, metric);
   const keys = el("div", { class: "chart-keys" });
   curves.element.append(keys);
@@ -47,7 +46,7 @@ export function sweepCharts(key, metric) {
     others.element,
   );
   const pair = el("div", { class: "chart-grid" }, curves.element, progress.element);
-  const element = el("div", { class: "stack", "data-key": `charts ${metric}` }, pair, grid, details);
+  const element = el("div", { class: "stack", "data-key": `${order} ${metric}` }, pair, grid, details);
 
   /**
    * An objective that trials only return has no curve, and another metric then takes its place.
@@ -72,7 +71,6 @@ export function sweepCharts(key, metric) {
    */
   async function refresh(sweep, signal) {
     const leader = bestTrial(sweep);
-    best = leader?.id;
     patch(
       keys,
       leader &&
@@ -88,7 +86,7 @@ export function sweepCharts(key, metric) {
     const charts = varied.map((variable) => {
       const chart = variables.get(variable.name) ?? variableChart(variable.name, metric);
       variables.set(variable.name, chart);
-      chart.update(variable, sweep.trials, best);
+      chart.update(variable, sweep.trials, leader?.id);
       return chart.element;
     });
     patch(grid, ...charts);

@@ -1,9 +1,9 @@
 // A run's output, which follows its end unless the reader has scrolled up.
 
-import { get } from "./api.js";
-import { el, patch } from "./dom.js";
-import { bytes, count } from "./format.js";
-import { notice } from "./parts.js";
+import { get } from "../../api.js";
+import { el, patch } from "../../dom.js";
+import { bytes, count } from "../../format.js";
+import { notice } from "../../parts.js";
 import { terminal } from "./terminal.js";
 
 // The lines that are kept weigh no more than this: their characters, and a fixed amount each.
@@ -102,7 +102,7 @@ export function logPanel(id) {
   /** @param {AbortSignal} signal */
   async function refresh(signal) {
     if (ended) return;
-    /** @type {import("./types.js").Log} */
+    /** @type {import("../../types.js").Log} */
     const log = await get(`api/runs/${encodeURIComponent(id)}/log`, offsets, signal);
     offsets = { stdout: log.stdout, stderr: log.stderr };
     ended = log.ended;
