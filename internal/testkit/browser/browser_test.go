@@ -49,3 +49,15 @@ func TestEachKindOfFaultIsNoticed(t *testing.T) {
 	tab.close()
 	tab.faults.take()
 }
+
+func TestAClickFollowsWhatMovesAwayFromIt(t *testing.T) {
+	site := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprint(w, `<!doctype html><body onclick="document.title += event.target.textContent">
+			<button style="display: block" onmousedown="this.onmousedown = null; this.before(this.nextSibling)">wanted</button><button style="display: block">other</button>`)
+	}))
+	t.Cleanup(site.Close)
+	tab := Open(t, site.URL)
+	tab.Load("/")
+	tab.Click("button", "wanted")
+	assert.Equal(t, "wanted", Eval[string](tab, `document.title`))
+}

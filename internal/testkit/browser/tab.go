@@ -157,10 +157,23 @@ func (tab *Tab) Show(selector, text string) Box {
 	return Eval[Box](tab, `(e => (e.scrollIntoView({block: "center", behavior: "instant"}), e.getBoundingClientRect().toJSON()))(`+find+`)`, selector, text)
 }
 
-// Click clicks with the mouse on what Show finds.
+// aim makes the next click do nothing unless it lands on what find gives then.
+const aim = `(window.clickLanded = false, addEventListener("click", event => {
+	window.clickLanded = event.composedPath().includes(` + find + `);
+	if (!window.clickLanded) event.preventDefault(), event.stopImmediatePropagation();
+}, {capture: true, once: true, signal: (window.aiming?.abort(), window.aiming = new AbortController()).signal}), true)`
+
+// Click clicks with the mouse on what Show finds. It aims again if the page has moved that meanwhile.
 func (tab *Tab) Click(selector, text string) {
 	tab.t.Helper()
-	tab.Do(chromedp.MouseClickXY(tab.Show(selector, text).At(0.5, 0.5)))
+	for end := time.Now().Add(timeout); time.Now().Before(end); {
+		Eval[bool](tab, aim, selector, text)
+		tab.Do(chromedp.MouseClickXY(tab.Show(selector, text).At(0.5, 0.5)))
+		if Eval[bool](tab, `window.clickLanded`) {
+			return
+		}
+	}
+	tab.t.Fatalf("no click lands on %s %q\nThe page says:\n%s", selector, text, tab.Text("body"))
 }
 
 // Press types text, and the keys of chromedp's package kb.
