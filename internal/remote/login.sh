@@ -50,6 +50,7 @@ gpudev_keep_first() {
 	*) PATH=${VIRTUAL_ENV:+$VIRTUAL_ENV/bin:}$PATH ;;
 	esac
 }
+# shellcheck disable=SC2034 # for a run's keeper
 gpudev_note_gpus() {
 	gpudev_cuda=${CUDA_VISIBLE_DEVICES-all} gpudev_hip=${HIP_VISIBLE_DEVICES-} gpudev_rocr=${ROCR_VISIBLE_DEVICES-all}
 }
