@@ -59,13 +59,10 @@ func (r request) modelList() (ModelList, error) {
 
 func (r request) version(stored artifact.Version, scores []model.Scored) Version {
 	origin := cmp.Or(stored.Origin, &artifact.Origin{})
-	var record *runstore.Record
-	if run, err := r.client.Runs.Recall(origin.Run, nil); err == nil { // it may be another state folder's
-		record = new(run.Record())
-	}
+	record := r.recordOf(origin.Run)
 	version := Version{
 		Version: stored.Number, CreatedAt: stored.CreatedAt, Size: stored.Size, Files: stored.Files,
-		Run: origin.Run, RunName: r.text(nil, origin.RunName), Failure: origin.Failure, Code: Code{origin.Snapshot, origin.Commit, origin.Dirty},
+		Run: origin.Run, RunStored: record != nil, RunName: r.text(nil, origin.RunName), Failure: origin.Failure, Code: Code{origin.Snapshot, origin.Commit, origin.Dirty},
 		Params: r.texts(record, origin.Params), Metrics: numbers(origin.Metrics), Scores: []Score{},
 	}
 	if record != nil && record.Name == origin.RunName {
@@ -73,9 +70,18 @@ func (r request) version(stored artifact.Version, scores []model.Scored) Version
 	}
 	for _, score := range scores {
 		version.Scores = append(version.Scores, Score{
-			Evaluation: score.Recipe.ID(), Command: r.text(nil, score.Origin.Command), Run: score.Origin.Run, EndedAt: score.EndedAt,
-			Metrics: numbers(score.Result().FinalMetrics()),
+			Evaluation: score.Recipe.ID(), Command: r.text(nil, score.Origin.Command), Run: score.Origin.Run, RunStored: r.recordOf(score.Origin.Run) != nil,
+			EndedAt: score.EndedAt, Metrics: numbers(score.Result().FinalMetrics()),
 		})
 	}
 	return version
+}
+
+// recordOf is nil for a run that has been pruned, or is another state folder's.
+func (s *Server) recordOf(id string) *runstore.Record {
+	run, err := s.client.Runs.Recall(id, nil)
+	if err != nil {
+		return nil
+	}
+	return new(run.Record())
 }

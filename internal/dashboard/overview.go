@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/gpudev-go/gpudev/internal/base/human"
 	"github.com/gpudev-go/gpudev/internal/base/money"
 	"github.com/gpudev-go/gpudev/internal/limits"
 	"github.com/gpudev-go/gpudev/internal/runner"
@@ -54,6 +55,9 @@ func (r request) billing(entries []journal.Entry, runs []*runner.Run, now time.T
 		}
 		return groups[target]
 	}
+	sandboxGroup := func(entry journal.Entry) *Billing {
+		return group(Target{KindSandbox, entry.ID}, cmp.Or(r.text(nil, entry.Name), human.ShortID(entry.ID)))
+	}
 	sweepGroup := func(key string) *Billing {
 		if r.isUnnamed(key) {
 			return group(Target{KindSweep, key}, "")
@@ -68,7 +72,7 @@ func (r request) billing(entries []journal.Entry, runs []*runner.Run, now time.T
 		var owner *Billing
 		switch lent := lentBySandbox(&record, entries); {
 		case lent != nil:
-			owner = group(Target{KindSandbox, lent.ID}, r.text(nil, lent.Name))
+			owner = sandboxGroup(*lent)
 		case record.SweepKey() != "":
 			owner = sweepGroup(record.SweepKey())
 		default:
@@ -85,7 +89,7 @@ func (r request) billing(entries []journal.Entry, runs []*runner.Run, now time.T
 		if owner == nil && entry.Sweep != "" {
 			owner = sweepGroup(entry.Sweep)
 		} else if owner == nil {
-			owner = group(Target{KindSandbox, entry.ID}, r.text(nil, entry.Name))
+			owner = sandboxGroup(entry)
 		}
 		owner.add(newMachine(entry, now))
 	}

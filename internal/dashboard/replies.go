@@ -331,7 +331,8 @@ type Version struct {
 	CreatedAt time.Time         `json:"created_at"`
 	Size      int64             `json:"size"`
 	Files     int               `json:"files"`
-	Run       string            `json:"run"` // that made it, or ""
+	Run       string            `json:"run"`        // that made it, or ""
+	RunStored bool              `json:"run_stored"` // it has a view
 	RunName   string            `json:"run_name"`
 	Failure   string            `json:"failure,omitzero"` // of that run
 	Code      Code              `json:"code"`
@@ -345,6 +346,7 @@ type Score struct {
 	Evaluation string            `json:"evaluation"` // the same for scores that can be compared
 	Command    string            `json:"command"`
 	Run        string            `json:"run"`
+	RunStored  bool              `json:"run_stored"`
 	EndedAt    time.Time         `json:"ended_at"`
 	Metrics    map[string]Number `json:"metrics"`
 }
@@ -369,5 +371,5 @@ type UsageRow struct {
 	Machines   int     `json:"machines"`
 	// UnpricedSeconds is the part of Seconds whose price is not known, and so not in Spent.
 	UnpricedSeconds float64 `json:"unpriced_seconds"`
-	Pruned          bool    `json:"pruned"` // the run is no longer stored
+	Pruned          bool    `json:"pruned"` // the run, or each of the sweep, is no longer stored
 }

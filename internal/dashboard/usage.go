@@ -41,6 +41,9 @@ func (r request) usageReport() (Usage, error) {
 	} else if len(rows) > maxUsageRows {
 		rows = append(rows[:maxUsageRows:maxUsageRows], sumOf(rows[maxUsageRows:]))
 	}
+	if by == usage.Sweep {
+		r.markPrunedSweeps(rows)
+	}
 	for _, row := range rows {
 		row.Name = cmp.Or(r.text(nil, row.Name), row.Key, nobody[by])
 		if by == usage.Run {
@@ -51,10 +54,21 @@ func (r request) usageReport() (Usage, error) {
 	return reply, nil
 }
 
+func (s *Server) markPrunedSweeps(rows []usage.Row) {
+	runs, _ := s.client.Runs.Stored(false) // the list of runs tells of a damaged one
+	stored := map[string]bool{}
+	for _, run := range runs {
+		stored[new(run.Record()).SweepKey()] = true
+	}
+	for i, row := range rows {
+		rows[i].Pruned = row.Key != "" && !stored[row.Key]
+	}
+}
+
 // usageName gives the id of a pruned run, whose record no longer says what its name must hide.
 func (r request) usageName(row usage.Row) string {
-	if run, err := r.client.Runs.Recall(row.Key, nil); err == nil {
-		return cmp.Or(r.name(new(run.Record())), row.Key)
+	if record := r.recordOf(row.Key); record != nil {
+		return cmp.Or(r.name(record), row.Key)
 	}
 	return cmp.Or(row.Key, row.Name)
 }

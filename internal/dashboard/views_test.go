@@ -73,6 +73,13 @@ func TestUsageHasTheSameTotalInEveryGrouping(t *testing.T) {
 		assert.InDelta(t, folder.Spent.Dollars(), sum, 1e-6, by)
 		assert.InDelta(t, sum, reply.Total.Spent, 1e-6, by)
 	}
+
+	for _, run := range get[dashboard.RunList](r, "api/runs?limit=500&sweep="+folder.Sweep).Runs {
+		require.NoError(t, os.RemoveAll(r.file(run.ID, "")))
+	}
+	for _, row := range get[dashboard.Usage](r, "api/usage?days=0&by=sweep").Rows {
+		assert.Equal(t, row.Key == folder.Sweep, row.Pruned, row.Key)
+	}
 }
 
 func TestASweepIsRankedAsByRank(t *testing.T) {
@@ -212,6 +219,10 @@ func TestARunShowsItsCostCurvesGPUsOutputsAndModel(t *testing.T) {
 	outputs := get[dashboard.Outputs](r, path+"/outputs")
 	assert.Equal(t, []dashboard.File{{Name: "out/b", Size: 3}}, outputs.Files)
 	assert.Len(t, outputs.Problems, 1)
+
+	assert.True(t, versions[1].RunStored)
+	require.NoError(t, os.RemoveAll(r.file(result.ID, "")))
+	assert.False(t, get[dashboard.ModelList](r, "api/models").Models[0].Versions[0].RunStored)
 }
 
 func TestTheOverviewCountsWhatASweepsEndedTrialsSpent(t *testing.T) {

@@ -280,6 +280,7 @@ export interface Version {
   size: number;
   files: number;
   run: string;
+  run_stored: boolean;
   run_name: string;
   failure?: string;
   code: Code;
@@ -292,6 +293,7 @@ export interface Score {
   evaluation: string;
   command: string;
   run: string;
+  run_stored: boolean;
   ended_at: string;
   metrics: Record<string, Metric>;
 }

@@ -127,7 +127,7 @@ func TestARunShowsTheLoadAndMemoryOfItsGPUs(t *testing.T) {
 	require.NoError(t, err)
 	p := s.open(t, "#/runs/"+result.ID)
 	p.Show(chart("GPU load")+`[data-series="2"][data-low="10"][data-high="97"]`, "")
-	assert.EqualValues(t, 1536<<20, p.figure(chart("GPU memory"), "high"))
+	assert.InDelta(t, 1.5, p.figure(chart("GPU memory"), "high"), 0, "in GiB, as telemetry gives it")
 }
 
 func TestASandboxIsStoppedByKeyboard(t *testing.T) {

@@ -152,7 +152,7 @@ function scoresPanel(evaluation) {
       id: "run",
       label: "Run",
       minor: true,
-      cell: ({ score }) => name(score.run || none, score.run && runHref(score.run)),
+      cell: ({ score }) => name(score.run || none, score.run_stored ? runHref(score.run) : undefined),
     },
     { id: "ended", label: "Scored", minor: true, cell: ({ score }) => when(score.ended_at) },
   ];
@@ -192,10 +192,10 @@ function metricColumn(metric) {
 }
 
 /** @param {Version} version */
-function origin({ run, run_name, failure }) {
+function origin({ run, run_stored, run_name, failure }) {
   if (!run) return el("span", { class: "muted" }, "local files");
   const failed = failure && el("span", { title: failure }, " ", badge("did not succeed", "warn"));
-  return el("span", {}, name(run_name || run, runHref(run)), failed);
+  return el("span", {}, name(run_name || run, run_stored ? runHref(run) : undefined), failed);
 }
 
 /** @param {Record<string, Metric | string>} [values] */

@@ -16,7 +16,6 @@ const periods = [
   { days: "7", label: "7 days" },
   { days: "30", label: "30 days" },
   { days: "90", label: "90 days" },
-  { days: "365", label: "Year" },
   { days: "0", label: "All" },
 ];
 

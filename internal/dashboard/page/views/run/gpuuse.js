@@ -5,13 +5,16 @@ import { legend } from "../../chart/legend.js";
 import { lineChart } from "../../chart/line.js";
 import { tone } from "../../chart/project.js";
 import { el, patch } from "../../dom.js";
-import { bytes, duration, percent } from "../../format.js";
+import { duration, number, percent } from "../../format.js";
 import { refreshNow } from "../../poll.js";
+
+/** @param {number} size */
+const gibibytes = (size) => `${number(Number(size.toFixed(2)))} GiB`;
 
 /** @param {string} id a run's */
 export function gpuPanels(id) {
   const load = zoomable("load", { label: "GPU load", formatY: percent, yIncludes: [0, 100] });
-  const memory = zoomable("memory", { label: "GPU memory", formatY: bytes, yIncludes: [0] });
+  const memory = zoomable("memory", { label: "GPU memory", formatY: gibibytes, yIncludes: [0] }, 2 ** 30);
   const key = el("div");
   const element = el(
     "div",
@@ -46,8 +49,9 @@ export function gpuPanels(id) {
 /**
  * @param {"load" | "memory"} curve
  * @param {import("../../chart/types.js").Options} options
+ * @param {number} [unit] what the values are divided by
  */
-function zoomable(curve, options) {
+function zoomable(curve, options, unit = 1) {
   /** @type {import("../../api.js").Params | undefined} */
   let range;
   const chart = lineChart({
@@ -68,7 +72,9 @@ function zoomable(curve, options) {
      */
     async show(whole, ask) {
       const { gpus } = range ? await ask(range) : whole;
-      chart.update(gpus.map((gpu) => ({ name: `GPU ${gpu.gpu}`, ...gpu[curve] })));
+      chart.update(
+        gpus.map(({ gpu, [curve]: { x, y } }) => ({ name: `GPU ${gpu}`, x, y: y.map((value) => value && value / unit) })),
+      );
     },
   };
 }
