@@ -371,5 +371,5 @@ type UsageRow struct {
 	Machines   int     `json:"machines"`
 	// UnpricedSeconds is the part of Seconds whose price is not known, and so not in Spent.
 	UnpricedSeconds float64 `json:"unpriced_seconds"`
-	Pruned          bool    `json:"pruned"` // the run, or each of the sweep, is no longer stored
+	Pruned          bool    `json:"pruned"` // the run or the named sweep is no longer stored
 }

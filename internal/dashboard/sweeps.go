@@ -141,7 +141,7 @@ func trialsOf(key string, runs []*runner.Run) (trials []*runner.Run) {
 }
 
 func noSuchSweep(key string) error {
-	return errs.OfKind(errs.ErrNotFound, "no run belongs to the sweep %.80q", key)
+	return errs.OfKind(errs.ErrNotFound, "no run belongs to the sweep %.80q; they may have been pruned", key)
 }
 
 func (r request) namedSweep(name string) (storedSweep, error) {

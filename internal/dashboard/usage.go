@@ -2,7 +2,9 @@ package dashboard
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"slices"
 	"time"
@@ -41,28 +43,17 @@ func (r request) usageReport() (Usage, error) {
 	} else if len(rows) > maxUsageRows {
 		rows = append(rows[:maxUsageRows:maxUsageRows], sumOf(rows[maxUsageRows:]))
 	}
-	if by == usage.Sweep {
-		r.markPrunedSweeps(rows)
-	}
 	for _, row := range rows {
 		row.Name = cmp.Or(r.text(nil, row.Name), row.Key, nobody[by])
 		if by == usage.Run {
 			row.Name = r.usageName(row)
+		} else if by == usage.Sweep && row.Key != "" && !r.isUnnamed(row.Key) { // for the others, every run would have to be read
+			_, err := r.settings(row.Key)
+			row.Pruned = errors.Is(err, fs.ErrNotExist)
 		}
 		reply.Rows = append(reply.Rows, newUsageRow(row))
 	}
 	return reply, nil
-}
-
-func (s *Server) markPrunedSweeps(rows []usage.Row) {
-	runs, _ := s.client.Runs.Stored(false) // the list of runs tells of a damaged one
-	stored := map[string]bool{}
-	for _, run := range runs {
-		stored[new(run.Record()).SweepKey()] = true
-	}
-	for i, row := range rows {
-		rows[i].Pruned = row.Key != "" && !stored[row.Key]
-	}
 }
 
 // usageName gives the id of a pruned run, whose record no longer says what its name must hide.

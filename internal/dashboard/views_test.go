@@ -16,6 +16,7 @@ import (
 
 	"github.com/gpudev-go/gpudev"
 	"github.com/gpudev-go/gpudev/internal/dashboard"
+	"github.com/gpudev-go/gpudev/internal/state/runstore"
 	"github.com/gpudev-go/gpudev/internal/testkit/history"
 )
 
@@ -74,9 +75,7 @@ func TestUsageHasTheSameTotalInEveryGrouping(t *testing.T) {
 		assert.InDelta(t, sum, reply.Total.Spent, 1e-6, by)
 	}
 
-	for _, run := range get[dashboard.RunList](r, "api/runs?limit=500&sweep="+folder.Sweep).Runs {
-		require.NoError(t, os.RemoveAll(r.file(run.ID, "")))
-	}
+	require.NoError(t, os.RemoveAll(filepath.Join(r.dir, "sweeps", runstore.Key(folder.Sweep))))
 	for _, row := range get[dashboard.Usage](r, "api/usage?days=0&by=sweep").Rows {
 		assert.Equal(t, row.Key == folder.Sweep, row.Pruned, row.Key)
 	}
