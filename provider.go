@@ -291,6 +291,8 @@ type Quote struct {
 	HourlyPrice USD           // the whole sandbox; see Spec.MaxHourlyPrice
 	Duration    time.Duration // what Spec.Duration and Spec.MaxSpend allow
 	MaxCost     USD           // if it runs for all of Duration
+	// PaidFor is how much of Duration the [Limits] have left now, beside what live machines hold.
+	PaidFor time.Duration
 	// Speed is one GPU's, with an H100 as 1. It comes from the vendors'
 	// figures, not from your code. 0 means unknown.
 	Speed float64
@@ -301,7 +303,7 @@ type Quote struct {
 func newQuote(quote sandbox.Quote) Quote {
 	return Quote{
 		Offer: newOffer(quote.Offer), GPUCount: quote.GPUCount, HourlyPrice: usd(quote.Rate.Hourly),
-		Duration: quote.Duration, MaxCost: usd(quote.Rate.Worst(quote.Duration)), Speed: quote.Speed,
+		Duration: quote.Duration, PaidFor: quote.PaidFor, MaxCost: usd(quote.Rate.Worst(quote.Duration)), Speed: quote.Speed,
 	}
 }
 

@@ -111,6 +111,7 @@ type UsageBy string
 // The groupings.
 const (
 	ByDay      UsageBy = "day"
+	ByMonth    UsageBy = "month"
 	ByProvider UsageBy = "provider"
 	ByGPU      UsageBy = "gpu"
 	ByRun      UsageBy = "run"
@@ -125,13 +126,13 @@ type UsageQuery struct {
 
 // Usage is what a state folder's machines have cost.
 type Usage struct {
-	Rows  []UsageRow // days in order, and others with the dearest first
+	Rows  []UsageRow // days or months in order, and others with the dearest first
 	Total UsageRow   // the same for every grouping
 }
 
-// UsageRow is the spend of one day, provider, GPU type, run or sweep.
+// UsageRow is the spend of one day, month, provider, GPU type, run or sweep.
 type UsageRow struct {
-	// Key is a local day as "2026-12-24", a provider, a GPU type, a run's id or a sweep's name.
+	// Key is a local day as "2026-12-24", a month as "2026-12", a provider, a GPU type, a run's id or a sweep's name.
 	// It is "" for what belongs to no run or sweep, such as a sandbox.
 	Key    string
 	Name   string // of a run

@@ -27,6 +27,9 @@ A live machine holds what it could still cost until its deadline.`
 	refuse := cmd.RunE
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if len(args) > 0 {
+			if slices.Contains([]string{"clear", "unset", "remove", "rm", "delete", "reset"}, args[0]) {
+				return usagef("to remove a limit, set it to none: gpudev limits set --day none --month none --gpus none")
+			}
 			return refuse(cmd, args)
 		}
 		client, err := a.open()
@@ -46,6 +49,13 @@ A live machine holds what it could still cost until its deadline.`
 		}
 		return err
 	}
+	cmd.SuggestFor = []string{"budget", "quota", "cap"}
+	cmd.SetFlagErrorFunc(func(called *cobra.Command, err error) error {
+		if called == cmd {
+			return usagef("%v; to set a limit, write: %s", err, limitsExample)
+		}
+		return flagError(called, err)
+	})
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print a JSON object")
 	return cmd
 }
@@ -119,8 +129,8 @@ func (a *app) warnOfLimits(status gpudev.LimitStatus) {
 	}
 }
 
-// leastDollars is the smallest amount that the library counts.
-const leastDollars = 1e-6
+// The library counts amounts in this range.
+const leastDollars, mostDollars = 1e-6, 1e9
 
 var errZeroLimit = errors.New("0 could mean no limit or no work; write none to remove the limit, or a number above 0")
 
@@ -140,11 +150,13 @@ func (f periodLimitFlag) Set(text string) (err error) {
 		*f.value = 0
 		return nil
 	}
-	if *f.value, err = parseDollars(text); err == nil && *f.value < leastDollars {
-		// The shell turns $50 into 0.
+	switch *f.value, err = parseDollars(text); {
+	case err != nil || *f.value > mostDollars:
+		return errors.New("write only the dollars, such as 50 or 0.50, or none")
+	case *f.value < leastDollars: // the shell turns $50 into 0
 		return fmt.Errorf("%w (quote a $, or the shell eats it)", errZeroLimit)
 	}
-	return err
+	return nil
 }
 
 // gpuLimitFlag is a number of GPUs, or 0 for none.
@@ -181,6 +193,9 @@ func writeLimits(w io.Writer, status gpudev.LimitStatus) error {
 	limits, gpusLeft := status.Limits, "-"
 	if limits.GPUs > 0 {
 		gpusLeft = strconv.Itoa(max(limits.GPUs-status.GPUs, 0))
+	}
+	if limits.Month > 0 { // no more can be spent today
+		status.Day.Left = min(status.Day.Left, status.Month.Left)
 	}
 	err := human.Table(w, [][]string{
 		strings.Split("\tLIMIT\tSPENT\tHELD\tLEFT\tRESETS", "\t"),

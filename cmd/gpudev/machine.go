@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -147,6 +148,13 @@ func (o order) describe(quote gpudev.Quote) string {
 		}
 	}
 	lines := []string{text}
+	switch {
+	case quote.PaidFor >= quote.Duration:
+	case quote.PaidFor < time.Second:
+		lines = append(lines, "  other machines hold all that the limits have left (`gpudev limits`)")
+	default:
+		lines = append(lines, "  the limits now pay for only "+formatDuration(quote.PaidFor)+" (`gpudev limits`)")
+	}
 	if wait := quote.Offer.EstimatedWait; wait > 0 {
 		lines = append(lines, "  the wait is about "+formatDuration(wait))
 	}
@@ -188,6 +196,7 @@ type quoteJSON struct {
 	Queues      bool            `json:"queues"`
 	HourlyPrice *gpudev.USD     `json:"hourly_usd"`
 	Seconds     float64         `json:"seconds"`
+	PaidSeconds float64         `json:"paid_seconds"`
 	MaxCost     *gpudev.USD     `json:"max_cost_usd"`
 	RunnersUp   []quoteJSON     `json:"runners_up,omitempty"`
 	Sweep       *sweepQuoteJSON `json:"sweep,omitempty"`
@@ -197,7 +206,7 @@ func newQuoteJSON(quote gpudev.Quote) quoteJSON {
 	offer := quote.Offer
 	q := quoteJSON{
 		Provider: offer.Provider, Location: offer.Location, GPU: offer.GPU, GPUCount: quote.GPUCount, Spot: offer.Spot,
-		Queues: offer.Queues, Seconds: quote.Duration.Seconds(),
+		Queues: offer.Queues, Seconds: quote.Duration.Seconds(), PaidSeconds: quote.PaidFor.Seconds(),
 	}
 	if offer.PriceKnown {
 		q.HourlyPrice, q.MaxCost = &quote.HourlyPrice, &quote.MaxCost

@@ -40,13 +40,11 @@ func TestASandboxGetsWhatTheDaysLimitHasLeft(t *testing.T) {
 
 	created := r.count(callCreate)
 	_, err := r.client(gpudev.Config{}).Reserve(t.Context(), gpudev.Spec{Duration: time.Hour})
-	if r.limits().Day.Left < 0.0003 { // unless midnight has come
-		require.ErrorIs(t, err, gpudev.ErrSpendLimit)
-		assert.Regexp(t, `\$\S+ is spent, \$\S+ is held by 2 live machines .* resets on`, err.Error())
-		assert.Equal(t, created, r.count(callCreate))
-		assert.ErrorIs(t, second.Extend(t.Context(), time.Hour), gpudev.ErrSpendLimit)
-		assert.Equal(t, 2*time.Hour, lifetimeOf(second))
-	}
+	require.ErrorIs(t, err, gpudev.ErrSpendLimit)
+	assert.Regexp(t, `\$\S+ is spent, \$\S+ is held by 2 live machines .* resets on`, err.Error())
+	assert.Equal(t, created, r.count(callCreate))
+	assert.ErrorIs(t, second.Extend(t.Context(), time.Hour), gpudev.ErrSpendLimit)
+	assert.Equal(t, 2*time.Hour, lifetimeOf(second))
 
 	require.NoError(t, first.Cancel())
 	require.NoError(t, second.Extend(t.Context(), time.Hour))
@@ -57,9 +55,12 @@ func TestASandboxGetsWhatTheDaysLimitHasLeft(t *testing.T) {
 func TestASandboxThatTheLimitEndsSaysSo(t *testing.T) {
 	r := newRig(t, &script{offers: []provider.Offer{scriptedOffer("H100-SXM", 3600)}})
 	r.setLimits(gpudev.Limits{Month: 2})
-	sb := r.reserve(gpudev.Spec{NoWait: true})
-	r.awaitEnd(sb, gpudev.ErrSpendLimit)
-	assert.ErrorContains(t, sb.Err(), "month's limit")
+	sb, err := r.Reserve(t.Context(), gpudev.Spec{NoWait: true})
+	if err == nil { // else it was over even sooner
+		r.awaitEnd(sb, gpudev.ErrSpendLimit)
+		err = sb.Err()
+	}
+	assert.ErrorContains(t, err, "month's limit")
 }
 
 func TestALimitBindsASandboxFromBeforeIt(t *testing.T) {
@@ -125,7 +126,7 @@ func TestASandboxPastTheGPULimitWaits(t *testing.T) {
 
 	ctx, cancel := context.WithCancel(t.Context())
 	given := r.reserveInBackground(ctx, gpudev.Spec{})
-	r.awaitEvent(gpudev.EventNotice, "Waiting for 1 GPU: 2 of the limit of 2 are in use")
+	r.awaitEvent(gpudev.EventNotice, "Waiting for 1 GPU: the limit is 2, with 2 in use")
 	second := r.reserveInBackground(t.Context(), gpudev.Spec{GPUCount: 2})
 	r.awaitEvent(gpudev.EventNotice, "Waiting for 2 GPUs")
 	cancel()
@@ -144,4 +145,41 @@ func TestBadLimitsChangeNothing(t *testing.T) {
 		assert.ErrorIs(t, r.SetLimits(t.Context(), bad), gpudev.ErrInvalid)
 	}
 	assert.Equal(t, gpudev.Limits{Day: 5}, r.limits().Limits)
+}
+
+func TestAMachineThatWentUnseenHoldsNothingBack(t *testing.T) {
+	r := newRig(t)
+	r.setLimits(gpudev.Limits{Day: 10})
+	sb := r.reserve(gpudev.Spec{Duration: time.Hour}) // and so its client has only just reaped
+	goUnseen := func() {
+		other := r.client(gpudev.Config{})
+		left, err := other.Reserve(t.Context(), gpudev.Spec{Detach: true, Spot: true, Duration: 7 * time.Hour})
+		require.NoError(t, err)
+		require.NoError(t, other.Close())
+		require.NoError(t, r.cloud.Preempt(left.ID()))
+	}
+	goUnseen()
+	next := r.reserve(gpudev.Spec{})
+	assert.Equal(t, 8*time.Hour, lifetimeOf(next))
+	require.NoError(t, next.Cancel())
+	goUnseen()
+	assert.NoError(t, sb.Extend(t.Context(), 8*time.Hour))
+}
+
+func TestAQuoteSaysWhatTheLimitsPayFor(t *testing.T) {
+	r := newRig(t)
+	paidFor := func() time.Duration {
+		quote, err := r.Quote(t.Context(), gpudev.Spec{})
+		require.NoError(t, err)
+		assert.Equal(t, 8*time.Hour, quote.Duration)
+		return quote.PaidFor.Round(time.Minute)
+	}
+	assert.Equal(t, 8*time.Hour, paidFor())
+	r.setLimits(gpudev.Limits{Day: 3})
+	assert.Equal(t, 3*time.Hour, paidFor())
+	r.reserve(gpudev.Spec{})
+	assert.Zero(t, paidFor())
+	r.setLimits(gpudev.Limits{Day: 1e-6})
+	_, err := r.Quote(t.Context(), gpudev.Spec{})
+	assert.ErrorIs(t, err, gpudev.ErrSpendLimit)
 }

@@ -73,22 +73,8 @@ func (l *Ledger) Limits() (Limits, error) {
 	return limits, nil
 }
 
-// Set replaces the limits. What the day and the month have cost so far counts against the new ones.
-func (l *Ledger) Set(ctx context.Context, limits Limits) error {
-	return l.replace(ctx, func(Limits, error) (Limits, error) { return limits, nil })
-}
-
-// Update is Set for a change to the limits that are there. It fails if they cannot be read.
+// Update changes the limits. What the day and the month have cost so far counts against the new ones.
 func (l *Ledger) Update(ctx context.Context, change func(*Limits) error) error {
-	return l.replace(ctx, func(limits Limits, err error) (Limits, error) {
-		if err == nil {
-			err = change(&limits)
-		}
-		return limits, err
-	})
-}
-
-func (l *Ledger) replace(ctx context.Context, with func(before Limits, readErr error) (Limits, error)) error {
 	unlock, err := l.lock(ctx)
 	if err != nil {
 		return err
@@ -96,7 +82,10 @@ func (l *Ledger) replace(ctx context.Context, with func(before Limits, readErr e
 	defer unlock()
 	defer state.SyncDir(l.dir)
 	before, err := l.Limits()
-	limits, err := with(before, err)
+	limits := before
+	if err == nil {
+		err = change(&limits)
+	}
 	// The totals are kept up only under a dollar limit.
 	if err == nil && !before.OnDollars() {
 		err = remove(l.totalsPath())

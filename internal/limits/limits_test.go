@@ -41,7 +41,9 @@ func newRig(t *testing.T, now time.Time, limits Limits) *rig {
 	return r
 }
 
-func (r *rig) set(limits Limits) { require.NoError(r.t, r.Set(r.t.Context(), limits)) }
+func (r *rig) set(to Limits) {
+	require.NoError(r.t, r.Update(r.t.Context(), func(limits *Limits) error { *limits = to; return nil }))
+}
 
 // start admits a machine, which begins to bill at once unless it gets no time.
 func (r *rig) start(rate money.Rate, lifetime time.Duration) journal.Entry {
@@ -226,6 +228,7 @@ func TestDamagedLimitsAdmitNothingUntilTheyAreSetAgain(t *testing.T) {
 		require.NoError(t, os.WriteFile(r.limitsPath(), []byte(text), 0o600))
 		assert.ErrorContains(t, r.Admit(t.Context(), "new", func(Status) error { return errors.New("admitted") }), "limits.json")
 	}
+	require.NoError(t, os.Remove(r.limitsPath()))
 	r.set(Limits{Day: 10 * dollar})
 	assert.Equal(t, 6*dollar, r.status().Day.Left())
 }
@@ -277,4 +280,15 @@ func TestAClockThatStaysBehindIsBelievedAfterADay(t *testing.T) {
 	assert.Equal(t, at(10, 21), r.status().Day.End)
 	r.clock = at(11, 18)
 	assert.Equal(t, at(12, 0), r.status().Day.End)
+}
+
+func TestAMachineThatAskedForNoAdmissionCountsOnce(t *testing.T) {
+	r := newRig(t, at(10, 3), Limits{Day: 10 * dollar})
+	e := journal.Entry{ID: "unasked", Provider: "local", Rate: aDollarAnHour, Duration: time.Hour, Requested: true, CreatedAt: at(10, 1), StartedAt: at(10, 1)}
+	require.NoError(t, r.journal.Add(e))
+	r.end(e, time.Hour)
+	for range 2 {
+		assert.Equal(t, dollar, r.status().Day.Spent)
+		r.set(Limits{Day: 10 * dollar})
+	}
 }

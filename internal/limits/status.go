@@ -29,11 +29,11 @@ type Period struct {
 func (p Period) Left() money.Micros { return max(p.Limit-p.Spent-p.Held, 0) }
 
 func (s *Status) addLive(e journal.Entry, now time.Time) {
-	if deadline := e.Deadline(); !deadline.IsZero() && e.Clock(now).Sub(deadline) > goneAfter {
+	if e.Overdue(now) && e.Clock(now).Sub(e.Deadline()) > goneAfter {
 		return
 	}
 	s.GPUs, s.Machines = s.GPUs+e.GPUCount, s.Machines+1
-	if !e.StartedAt.IsZero() && e.EndedAt.IsZero() {
+	if !e.StartedAt.IsZero() && e.EndedAt.IsZero() && !e.Overdue(now) {
 		s.Hourly += e.Rate.Hourly
 	}
 }
@@ -57,8 +57,24 @@ func (s Status) Tightest() (name string, _ Period) {
 // Describe says what is spent and held of the tightest limit, and when it resets.
 func (s Status) Describe() string {
 	name, p := s.Tightest()
-	return fmt.Sprintf("of the %s's limit of %v, %v is spent, %v is held by %s and %v is left; it resets on %s",
-		name, p.Limit, p.Spent, p.Held, human.Count(s.Machines, "live machine"), p.Left(), p.End.Format("2 Jan at 15:04 MST"))
+	held := ""
+	if p.Held > 0 {
+		held = fmt.Sprintf(", %v is held by %s", p.Held, human.Count(s.Machines, "live machine"))
+	}
+	return fmt.Sprintf("of the %s's limit of %v, %v is spent%s and %v is left; it resets on %s",
+		name, p.Limit, p.Spent, held, p.Left(), p.End.Format("2 Jan at 15:04 MST"))
+}
+
+// Unheld is the status if every live machine ended now.
+func (s Status) Unheld() Status {
+	s.Day.Held, s.Month.Held = 0, 0
+	return s
+}
+
+// Share is how long one of so many machines can run on its part of what is left.
+func (s Status) Share(rate money.Rate, machines int) time.Duration {
+	_, p := s.Tightest()
+	return rate.Affords(p.Left() / money.Micros(machines))
 }
 
 // Refuse is the error for work that what is left does not pay for.

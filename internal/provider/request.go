@@ -34,6 +34,7 @@ type Want struct {
 	Unattended   bool   // the client may be gone for good before sshd is up
 	KeepHome     string // for a HomeKeeper; it matches DiskName
 	ReopenHome   bool
+	OneOfTwo     bool // for a copy that needs two such machines at once
 }
 
 // Offer is something that can be rented.

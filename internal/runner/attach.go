@@ -21,6 +21,7 @@ type Attachment struct {
 	OnChange       func(Info)     // hears of each new status or attempt
 	Owns           bool           // the end of the context stops the run
 	Line           *CapacityLine  // nil outside a sweep
+	Peers          int            // how many machines its sweep may have at once
 	Lock           *runstore.Lock // if the caller has it already
 	Lender         Lender         // for a plan with LentBy
 	MetricsSize    int64          // of the result; 0: MaxMetricsSize

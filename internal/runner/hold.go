@@ -33,14 +33,27 @@ func (d *driver) waitsForMoney() bool {
 	return d.how.Line != nil || d.record.Submitted && !d.how.Owns || d.record.Restarts > 0
 }
 
-// holdFor is 0, for all that it could cost, unless the run is attended and has no limit of its own.
-func (d *driver) holdFor() time.Duration {
-	plan := d.record.Plan
-	ownLimit := !plan.DefaultDuration || plan.Machine.MaxSpend > 0 && plan.SpendCeiling == 0
-	if ownLimit || !d.how.Owns || d.how.untilStarted {
-		return 0
+// hold returns Spec.HoldFor and Spec.Peers. A machine holds all that it could cost if the run has a
+// limit of its own, or if nobody may be there to renew it. A trial then still leaves its peers their parts.
+func (d *driver) hold() (ahead time.Duration, peers int) {
+	switch plan := d.record.Plan; {
+	case !plan.DefaultDuration || plan.Machine.MaxSpend > 0 && plan.SpendCeiling == 0:
+	case d.how.Owns && !d.how.untilStarted:
+		return HoldFor(plan), 0
+	case d.how.Peers > 1:
+		return HoldFor(plan), d.how.Peers
 	}
-	return HoldFor(plan)
+	return 0, 0
+}
+
+// WarnOfSleep says, once for a client, what becomes of a new machine that only this computer keeps alive.
+func (r *Runner) WarnOfSleep(machine Machine, spec sandbox.Spec) {
+	entry := machine.Entry()
+	if entry.Hold.Step == 0 || entry.Hold.Short || entry.CutBy() == "" || entry.Provider == sandbox.LocalName || r.warnedOfSleep.Swap(true) {
+		return
+	}
+	r.Warn(spec.OnEvent, "Keep this computer awake: under the %s's limit, the machine is paid for %s ahead. If that is not renewed, it ends, "+
+		"and takes with it the outputs that are on no disk or bucket. {Spec.MaxSpend} or {Spec.Duration} holds all at once", entry.Hold.Limit, human.Duration(entry.Duration))
 }
 
 // keepHolding renews the hold of this machine, which may be nil, in place of the last. Only a driver can move the command's stop with it.

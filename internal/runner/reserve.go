@@ -91,7 +91,8 @@ func (d *driver) reserve(ctx context.Context) (err error) {
 	plan := d.record.Plan
 	spec := d.newSpec()
 	spec.MachineSpec, spec.KeepHome = plan.Machine, d.attemptName(len(d.record.Attempts)+1)
-	spec.SpendCeiling, spec.HoldFor = plan.SpendCeiling, d.holdFor()
+	spec.SpendCeiling = plan.SpendCeiling
+	spec.HoldFor, spec.Peers = d.hold()
 	if spec.MaxSpend, err = d.moneyLeft(); err != nil {
 		return err
 	}
@@ -101,7 +102,9 @@ func (d *driver) reserve(ctx context.Context) (err error) {
 			return errs.Errorf("%w: none of {Spec.Duration} is left for another machine", errs.ErrExpired)
 		}
 	}
-	err = d.reserveFrom(ctx, plan.Providers, spec)
+	if err = d.reserveFrom(ctx, plan.Providers, spec); err == nil {
+		d.runner.WarnOfSleep(d.machine, spec)
+	}
 	if MetOwnSpendLimit(err) && errors.Is(err, errs.ErrInvalid) && spec.MaxSpend < plan.Machine.MaxSpend {
 		return outOfMoney(plan.Machine.MaxSpend)
 	}

@@ -12,6 +12,7 @@ import (
 	"errors"
 	"io/fs"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
@@ -34,6 +35,8 @@ type Runner struct {
 	inputs  sync.Map // the latest runstore.Input of each source
 	callers sync.Map // holds each *caller whose run has a template
 	turns   turns    // at reading an input, and at setting a machine up
+
+	warnedOfSleep atomic.Bool
 
 	stores sync.Map // the *artifact.Store of each location
 

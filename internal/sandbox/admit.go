@@ -1,10 +1,9 @@
 package sandbox
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
+	"sync"
 	"time"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
@@ -18,10 +17,8 @@ import (
 )
 
 const (
-	noFolderLimit = "no limit for a day or a month"
-	// worthWaitingFor is the least lifetime that Spec.WaitForMoney takes while others hold the rest.
-	worthWaitingFor = time.Hour
-	askLimitsEvery  = 2 * time.Second
+	noFolderLimit  = "no limit for a day or a month"
+	askLimitsEvery = 2 * time.Second
 )
 
 // within says why the state folder's limits can never admit an offer, if they cannot.
@@ -39,42 +36,6 @@ func (r *request) within(folder limits.Limits, c candidate) error {
 	return nil
 }
 
-// admission is a request for one machine, before the limits.
-type admission struct {
-	entry        journal.Entry // as its own limits have it
-	waitForMoney bool
-}
-
-// mustWait says that other machines have what a request needs.
-type mustWait struct {
-	admission
-	reason string
-}
-
-func (w *mustWait) Error() string { return w.reason }
-
-// decide returns the entry that the limits grant, or a refusal, or a *mustWait.
-func (a admission) decide(status limits.Status) (journal.Entry, error) {
-	e, holding := a.entry, a.entry.Hold.Step
-	asked := min(e.Duration, cmp.Or(holding, e.Duration))
-	e.Hold = journal.Hold{}
-	if isHeld(e, status) {
-		e = status.GrantNew(a.entry, asked)
-	}
-	machine := catalog.Describe(e.GPU, e.GPUCount)
-	switch {
-	case e.Hold.Short && a.waitForMoney && status.Day.Held > 0 && e.Duration < min(asked, worthWaitingFor):
-		return e, &mustWait{a, "money that other work holds: " + status.Describe()}
-	case e.Hold.Short && e.Duration < MinLifetime:
-		return e, status.Refuse(fmt.Sprintf("%s at %v/h", machine, e.Rate.Hourly))
-	case status.GPULimit > 0 && e.GPUCount > status.GPULimit:
-		return e, tooManyGPUs(e.GPU, e.GPUCount, status.GPULimit)
-	case status.GPULimit > 0 && e.GPUCount > 0 && status.GPUs+e.GPUCount > status.GPULimit:
-		return e, &mustWait{a, fmt.Sprintf("%s: %d of the limit of %d are in use", human.Count(e.GPUCount, "GPU"), status.GPUs, status.GPULimit)}
-	}
-	return e, nil
-}
-
 func tooManyGPUs(gpu string, count, limit int) error {
 	return errs.Invalid("%s is more than the limit of %s", catalog.Describe(gpu, count), human.Count(limit, "GPU")).
 		Hint("ask for fewer, or raise the limit with {Client.SetLimits}")
@@ -82,16 +43,24 @@ func tooManyGPUs(gpu string, count, limit int) error {
 
 // admit writes the entry to the journal, with the lifetime that the state folder's limits grant.
 func (m *Manager) admit(ctx context.Context, r request, b *backend, entry journal.Entry) (granted journal.Entry, err error) {
-	if b.renews() {
-		entry.Hold.Step = r.spec.HoldFor
+	asked := Admission{Entry: entry, Spec: r.spec, FirstOfTwo: r.firstOfTwo}
+	if !b.renews() {
+		asked.Spec.HoldFor = 0
 	}
-	err = m.limits.Admit(ctx, entry.ID, func(status limits.Status) (err error) {
-		if granted, err = (admission{entry, r.spec.WaitForMoney}).decide(status); err != nil {
+	decide := func(status limits.Status) (err error) {
+		granted, err = asked.Decide(status)
+		return err
+	}
+	r.reapOnce.Do(func() {
+		m.reapIfShort(ctx, "", func(status limits.Status) bool { return decide(status) != nil || granted.Hold.Short })
+	})
+	err = m.limits.Admit(ctx, entry.ID, func(status limits.Status) error {
+		if err := decide(status); err != nil {
 			return err
 		}
 		if granted.Hold.Short {
-			m.group.Post(event.New(event.Warning, "The limits pay for only %s of %s, not %s: %s", human.Duration(granted.Duration),
-				catalog.Describe(entry.GPU, entry.GPUCount), human.Duration(entry.Duration), status.Describe()), r.spec.OnEvent)
+			m.group.Post(event.New(event.Warning, "The limits pay for only %s of %s: %s", human.Duration(granted.Duration),
+				catalog.Describe(entry.GPU, entry.GPUCount), status.Describe()), r.spec.OnEvent)
 		}
 		return m.journal.Add(granted)
 	})
@@ -101,7 +70,7 @@ func (m *Manager) admit(ctx context.Context, r request, b *backend, entry journa
 // runWithinLimits searches again whenever the state folder's limits have made room, since offers change meanwhile.
 func (s *search) runWithinLimits(ctx context.Context) (*Sandbox, error) {
 	defer s.giveUpTurn()
-	s.reapHolders(ctx)
+	s.request.reapOnce = new(sync.Once)
 	for told := false; ; told = true {
 		sandbox, err := s.run(ctx)
 		blocked, waits := errors.AsType[*mustWait](err)
@@ -118,17 +87,17 @@ func (s *search) runWithinLimits(ctx context.Context) (*Sandbox, error) {
 	}
 }
 
-// reapHolders frees what dead clients' machines hold of a dollar limit, which might cut this request short.
-func (s *search) reapHolders(ctx context.Context) {
-	m := s.manager
-	if folder, _ := m.limits.Limits(); !folder.OnDollars() { // the search reports an error
+// reapIfShort asks after the machines that no client watches, if what they hold would cut a request short. They may be long gone.
+func (m *Manager) reapIfShort(ctx context.Context, except string, short func(limits.Status) bool) {
+	if folder, _ := m.limits.Limits(); !folder.OnDollars() { // the admission reports an error
+		return
+	}
+	if status, err := m.limits.Status(); err != nil || !short(status) {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, backgroundGrace)
 	defer cancel()
-	_, err := m.reap(ctx, func(e journal.Entry) bool {
-		return e.End == nil && e.Held(time.Now()) > 0 && endsWithOwner(e) && !m.journal.Alive(e.Owner)
-	})
+	_, err := m.reap(ctx, func(e journal.Entry) bool { return e.ID != except && !m.journal.Alive(e.Owner) })
 	if err != nil {
 		m.logger.Debug("could not reap what holds money", "error", err)
 	}
@@ -144,7 +113,7 @@ func (s *search) awaitRoom(ctx context.Context, blocked *mustWait) error {
 		ctx, cancel = s.timed(ctx)
 		defer cancel()
 	}
-	if !s.hasTurn {
+	if !s.hasTurn && !s.request.secondOfTwo { // the head of the line may be waiting for what the first has
 		select {
 		case m.line <- struct{}{}:
 			s.hasTurn = true
@@ -155,7 +124,7 @@ func (s *search) awaitRoom(ctx context.Context, blocked *mustWait) error {
 		m.reapInBackground(ctx, "")
 		status, err := m.limits.Status()
 		if err == nil {
-			_, err = blocked.decide(status)
+			_, err = blocked.Decide(status)
 		}
 		still, waits := errors.AsType[*mustWait](err)
 		if !waits {

@@ -20,6 +20,10 @@ func (s *Sandbox) Extend(ctx context.Context, by time.Duration) error {
 	if by < time.Millisecond || by > maxDuration {
 		return s.named(errs.Invalid("cannot extend by %v", by).Hint("give from a millisecond to a year"))
 	}
+	s.manager.reapIfShort(ctx, s.id, func(status limits.Status) bool {
+		e := s.record.snapshot()
+		return status.Grant(e, e.Duration+by).Hold.Short
+	})
 	return s.moveDeadline(ctx, func(e *journal.Entry, status limits.Status) (time.Duration, error) {
 		if e.MaxDuration > 0 && e.Duration+by > e.MaxDuration {
 			return 0, errs.Errorf("%w: {Spec.MaxSpend} of %v pays for only %s more", errs.ErrSpendLimit, e.Unheld().MaxSpend, human.Duration(e.MaxDuration-e.Duration))

@@ -54,7 +54,10 @@ func renewalDue(e journal.Entry, now time.Time) bool {
 	}
 	own := e.Unheld()
 	own.ExpiresAt = e.StartedAt.Add(own.Duration)
-	return e.Until(e.WorkDeadline(), now) <= e.Hold.Step-min(e.Hold.Step/2, renewAfter) && own.WorkDeadline().Sub(e.WorkDeadline()) >= time.Second
+	// Twice as far ahead as a run's keeper looks at the usual grace, so that money for traffic comes before its stop.
+	paid := e.PaidUntil(e.Rate.ForOutputs(e.MaxSpend) + 8*e.Traffic.Recent)
+	left := min(e.Until(e.ExpiresAt, now), e.Until(paid, now))
+	return left <= e.Hold.Step-min(e.Hold.Step/2, renewAfter) && own.WorkDeadline().Sub(e.WorkDeadline()) >= time.Second
 }
 
 // KeepHolding renews a sandbox that has Spec.HoldFor, until ctx ends. Any number of handles may do so at once.
@@ -66,6 +69,9 @@ func (s *Sandbox) KeepHolding(ctx context.Context) {
 			return
 		}
 		pause = max(min(entry.Left(time.Now())/20, 30*time.Second), 250*time.Millisecond)
+		if entry.LimitsTraffic() && !entry.Hold.Short && !warned {
+			pause = min(pause, 2*countEvery)
+		}
 		if !renewalDue(entry, time.Now()) {
 			continue
 		}
@@ -74,6 +80,9 @@ func (s *Sandbox) KeepHolding(ctx context.Context) {
 		cancel()
 		if ctx.Err() != nil || s.Err() != nil {
 			return
+		}
+		if s.record.snapshot().Hold.Short {
+			s.manager.reapInBackground(ctx, "")
 		}
 		if err != nil && !warned {
 			s.emit(event.New(event.Warning, "Its deadline could not be moved, so it may end in %s: %v", human.Duration(entry.Left(time.Now())), err))
@@ -86,10 +95,16 @@ func (s *Sandbox) KeepHolding(ctx context.Context) {
 
 // HoldAll gives a sandbox that nobody will renew as much of its lifetime as the limits have left.
 func (s *Sandbox) HoldAll(ctx context.Context) error {
-	if s.record.reload(); s.record.snapshot().Hold.Step == 0 {
+	s.record.reload()
+	step := s.record.snapshot().Hold.Step
+	if step == 0 {
 		return nil
 	}
-	return s.hold(ctx, false)
+	err := s.hold(ctx, false)
+	if err != nil { // so that whoever comes next renews it
+		s.record.note(func(e *journal.Entry) { e.Hold.Step = step })
+	}
+	return err
 }
 
 // hold warns when the limits first fall short.

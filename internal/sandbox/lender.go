@@ -33,15 +33,30 @@ type lender struct {
 	// A copy may ask for two machines at once, so each gets half of what the run had left.
 	mu         sync.Mutex
 	half, free money.Micros
+
+	// The first of them is admitted with room for both, or each copy could have one and wait for another.
+	pairing sync.Mutex
+	paired  bool
 }
 
 func (l *lender) Reserve(ctx context.Context, want provider.Want) (provider.Lease, error) {
-	spec := Spec{MachineSpec: journal.MachineSpec{GPU: want.GPU, Duration: want.Duration}, Run: l.bill.Run, Sweep: l.bill.Sweep, WaitForMoney: l.bill.WaitForMoney}
+	spec := Spec{MachineSpec: journal.MachineSpec{GPU: want.GPU, Duration: want.Duration}, Run: l.bill.Run, Sweep: l.bill.Sweep}
 	if err := spec.Validate(); err != nil {
 		return nil, err
 	}
 	r := request{spec: spec.withDefaults(), want: want, backends: []*backend{l.backend}, forCopy: true}
 	r.want.Duration = r.spec.Duration
+	admitted := func(bool) {}
+	if want.OneOfTwo {
+		l.pairing.Lock()
+		r.firstOfTwo, r.secondOfTwo = !l.paired, l.paired
+		var once sync.Once
+		admitted = func(was bool) { once.Do(func() { l.paired = l.paired || was; l.pairing.Unlock() }) }
+		defer admitted(false)
+	}
+	if !r.secondOfTwo { // else the first is billing meanwhile, and may be what holds the money
+		r.spec.Patient, r.spec.WaitForMoney = l.bill.Run != "" || l.bill.Sweep != "", l.bill.WaitForMoney
+	}
 	part, err := l.take()
 	if err != nil {
 		return nil, err
@@ -49,6 +64,7 @@ func (l *lender) Reserve(ctx context.Context, want provider.Want) (provider.Leas
 	var asked []string
 	settle := sync.OnceFunc(func() { l.giveBack(part, asked) })
 	announce := func(entry journal.Entry) error {
+		defer admitted(true)
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		asked = append(asked, entry.ID)

@@ -8,8 +8,10 @@ import (
 
 	"github.com/gpudev-go/gpudev/internal/base/money"
 	"github.com/gpudev-go/gpudev/internal/base/wait"
+	"github.com/gpudev-go/gpudev/internal/limits"
 	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/state"
+	"github.com/gpudev-go/gpudev/internal/state/journal"
 )
 
 // Offer is something that a provider rents.
@@ -22,6 +24,7 @@ type Offer struct {
 type Quote struct {
 	Offer
 	Duration time.Duration // what the spec's Duration and MaxSpend allow
+	PaidFor  time.Duration // how much of that the state folder's limits have left
 	Speed    float64
 }
 
@@ -51,12 +54,31 @@ func (m *Manager) Quotes(ctx context.Context, spec Spec) ([]Quote, error) {
 	}
 	r.want.Limited = true // the price is the question
 	candidates, err := m.shortlist(ctx, r)
-	quotes := make([]Quote, len(candidates))
-	for i, c := range candidates {
-		duration, _ := c.lifetime(r.spec.Duration, r.spec.MaxSpend)
-		quotes[i] = Quote{Offer{c.offer, c.backend.name}, duration, c.speed}
+	if err != nil {
+		return nil, err
 	}
-	return quotes, err
+	var status limits.Status
+	if folder, _ := m.limits.Limits(); folder.OnDollars() { // shortlist has read them
+		if status, err = m.limits.Status(); err != nil {
+			return nil, err
+		}
+	}
+	var quotes []Quote
+	for _, c := range candidates {
+		asked := Admission{Entry: journal.Entry{GPU: c.offer.GPU, GPUCount: c.offer.GPUCount, Rate: c.offer.Rate, MaxSpend: r.spec.MaxSpend}}
+		asked.Entry.Duration, _ = c.lifetime(r.spec.Duration, r.spec.MaxSpend)
+		// What other machines hold may yet be freed, and some work waits for that.
+		if _, refusal := asked.Decide(status.Unheld()); refusal != nil && !MustWait(refusal) {
+			err = cmp.Or(err, refusal)
+			continue
+		}
+		granted, _ := asked.Decide(status)
+		quotes = append(quotes, Quote{Offer{c.offer, c.backend.name}, asked.Entry.Duration, granted.Duration, c.speed})
+	}
+	if len(quotes) == 0 {
+		return nil, err
+	}
+	return quotes, nil
 }
 
 // Check refuses what Reserve would before it asks for a machine. It returns

@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/human"
@@ -22,6 +23,9 @@ type request struct {
 	choices  []choice      // nil: want, on backends
 	byPrice  bool          // the choices have no order
 	forCopy  bool          // a driver borrows the machine, to copy a disk
+
+	firstOfTwo, secondOfTwo bool       // that copy needs two machines at once
+	reapOnce                *sync.Once // for the sake of the state folder's limits
 }
 
 // choice is an entry of Spec.GPU, with the providers that may have it.

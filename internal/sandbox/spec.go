@@ -38,6 +38,8 @@ type Spec struct {
 	// HoldFor, under the state folder's dollar limits, is how far ahead the deadline is set, and
 	// kept by the handle that Reserve returns, or by KeepHolding. 0 holds all of Duration at once.
 	HoldFor time.Duration
+	// Peers, with HoldFor, has it begin with an equal part of the unspent money, of so many, if that lasts longer.
+	Peers int
 	// Patient keeps a wait for the state folder's limits out of ReadyTimeout.
 	Patient bool
 	// WaitForMoney waits while other machines hold it, rather than take less than an hour.

@@ -61,8 +61,8 @@ func (f *fleet) machineSpec(clone string) sandbox.Spec {
 	spec := sandbox.Spec{MachineSpec: f.plan.Machine, Name: cmp.Or(f.settings.Name, "sweep"), OnEvent: f.spec.Run.Machine.OnEvent}
 	spec.Duration, spec.SpendCeiling = f.lifetime(), f.ledger.limit
 	spec.Sweep, spec.Patient, spec.WaitForMoney = cmp.Or(f.settings.Name, f.id), true, true
-	if f.owns {
-		spec.HoldFor = runner.HoldFor(f.plan.Plan)
+	if spec.HoldFor = runner.HoldFor(f.plan.Plan); !f.owns {
+		spec.Peers = f.peers()
 	}
 	if clone != "" {
 		spec.Disk, spec.RequireDisk = clone, true
@@ -96,6 +96,9 @@ func (m *machine) acquire(ctx context.Context, spec sandbox.Spec, private []stri
 	handle, err := m.reserve(ctx, spec)
 	if err != nil {
 		return "", err
+	}
+	if f.plan.DefaultDuration {
+		f.runner.WarnOfSleep(handle, spec)
 	}
 	f.locked(func() {
 		m.use(handle)

@@ -25,3 +25,6 @@ func (s *sweep) withdrawUnstarted() {
 		}
 	}
 }
+
+// peers is how many trials may be under way at once, from now on.
+func (s *sweep) peers() int { return max(min(s.settings.Parallel, len(s.launched)+s.toCome()), 1) }

@@ -128,3 +128,23 @@ func TestAHeldMachineIsToppedUpWithinItsSweepsLimit(t *testing.T) {
 		assert.True(t, runner.MetOwnSpendLimit(err), err)
 	})
 }
+
+func TestADetachedSweepsMachinesShareTheDay(t *testing.T) {
+	bothWays(t, sleeper, func(t *testing.T, r memory.Rig, reuse bool) {
+		r.Cloud.SetLimits(aDay(72))
+		spec := lasting(3600, 3601, 3602, 10*3600)
+		spec.Name, spec.Reuse, spec.Parallel = "away", reuse, 4
+		_, err := r.Sweeps.Start(t.Context(), spec)
+		require.NoError(t, err)
+		time.AfterFunc(20*time.Minute, func() {
+			assert.Len(t, r.Cloud.Entries(), 4)
+			for _, entry := range r.Cloud.Entries() {
+				assert.Greater(t, entry.Left(time.Now()), 4*time.Hour, "it needs nobody for that long")
+			}
+		})
+		results, err := r.Sweeps.Wait(t.Context(), "away")
+		require.NoError(t, err)
+		assert.Equal(t, 1, results[3].Attempts)
+		assert.LessOrEqual(t, r.Cloud.Account().Exposure, money.FromDollars(72))
+	})
+}

@@ -20,7 +20,7 @@ func (s *sweep) launch(t *trial) {
 	s.conclude(t, running)
 	s.noteFirst(t)
 	how := runner.Attachment{
-		Owns: s.owns, Line: s.line, MetricsSize: s.metricsSize(),
+		Owns: s.owns, Line: s.line, Peers: s.peers(), MetricsSize: s.metricsSize(),
 		Stdout: s.prefixed(s.spec.Run.Stdout, t.Name), Stderr: s.prefixed(s.spec.Run.Stderr, t.Name),
 	}
 	if s.spec.OnTrial != nil {

@@ -24,7 +24,7 @@ import (
 const clientVariable = "GPUDEV_TEST_LIMITS_CLIENT"
 
 func TestMain(m *testing.M) {
-	time.Local = time.FixedZone("noon", (12-time.Now().UTC().Hour())*3600) // so that no test meets midnight by chance
+	time.Local = testkit.Noon()
 	if os.Getenv(clientVariable) == "" {
 		os.Exit(testkit.Isolated(m.Run))
 	}
@@ -38,6 +38,8 @@ func TestMain(m *testing.M) {
 type order struct {
 	StateDir string
 	Work     string
+	// Midnight, if set, is a whole minute. The client takes the zone in which that is so, and sets the limit.
+	Midnight time.Time
 }
 
 // obey is a client. It repeats its work until a day that is not about to end has next to no money left.
@@ -47,6 +49,9 @@ func obey() error {
 	if err := json.NewDecoder(os.Stdin).Decode(&o); err != nil {
 		return err
 	}
+	if !o.Midnight.IsZero() {
+		time.Local = time.FixedZone("near", int(o.Midnight.Round(day).Sub(o.Midnight).Seconds()))
+	}
 	perSecond := 1.0
 	if o.Work == "endless run" {
 		perSecond = 4 // or it would take minutes over all that is left
@@ -55,7 +60,13 @@ func obey() error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(workToTheLimit(context.Background(), client, o), client.Close())
+	if !o.Midnight.IsZero() {
+		err = client.SetLimits(context.Background(), gpudev.Limits{Day: dayLimit})
+	}
+	if err == nil {
+		err = workToTheLimit(context.Background(), client, o)
+	}
+	return errors.Join(err, client.Close())
 }
 
 func workToTheLimit(ctx context.Context, client *gpudev.Client, o order) error {

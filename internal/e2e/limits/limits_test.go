@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gpudev-go/gpudev"
+	"github.com/gpudev-go/gpudev/internal/state"
 )
 
 const (
@@ -43,17 +44,22 @@ func gather(t *testing.T, n int) crowd {
 	return clients
 }
 
-// work starts all at once, kills the first few as machines appear, and waits for the rest.
-func (c crowd) work(t *testing.T, stateDir string, killed int) {
-	before := made(t, stateDir)
+// start has all begin at once, and returns the rest after killing the first few as machines appear.
+func (c crowd) start(t *testing.T, o order, killed int) crowd {
+	before := made(t, o.StateDir)
 	for i, client := range c {
-		require.NoError(t, json.NewEncoder(client.orders).Encode(order{stateDir, twenty[i]}))
+		o.Work = twenty[i]
+		require.NoError(t, json.NewEncoder(client.orders).Encode(o))
 	}
 	for i, client := range c[:killed] {
-		require.Eventually(t, func() bool { return made(t, stateDir) > before+i }, 5*time.Minute, 20*time.Millisecond)
+		require.Eventually(t, func() bool { return made(t, o.StateDir) > before+i }, 5*time.Minute, 20*time.Millisecond)
 		client.kill()
 	}
-	for _, client := range c[killed:] {
+	return c[killed:]
+}
+
+func (c crowd) awaitEnd(t *testing.T) {
+	for _, client := range c {
 		client.awaitEnd(t)
 	}
 }
@@ -66,58 +72,58 @@ func limited(t *testing.T, stateDir string, limits gpudev.Limits, providers ...g
 	return client
 }
 
-// assertMostlyUsed allows for a slow computer, where a machine counts long after its end, until that is confirmed.
-func assertMostlyUsed(t *testing.T, dollars float64) {
+// assertWithinLimit asks for no least amount, since clients end only when the limits count nine tenths
+// as spent. On a slow computer, much of that is the time until a machine's end is confirmed.
+func assertWithinLimit(t *testing.T, dollars float64) {
 	t.Helper()
 	t.Logf("the day's machines cost $%.2f of $%d", dollars, dayLimit)
 	assert.LessOrEqual(t, dollars, float64(dayLimit))
-	assert.Greater(t, dollars, 0.5*dayLimit)
 }
 
 func TestTwentyClientsKeepToTheLimitOnBothSidesOfMidnight(t *testing.T) {
+	const lead = 8 * time.Second
 	stateDir, clients := t.TempDir(), gather(t, len(twenty))
-	status, err := limited(t, stateDir, gpudev.Limits{Day: dayLimit}).Limits(t.Context())
-	require.NoError(t, err)
-	// No zone has its midnight within a minute, so the stored one is brought forward.
-	midnight := time.Now().Add(8 * time.Second)
-	rewriteTimes(t, stateDir, func(at time.Time) time.Time {
-		if at.Equal(status.Day.ResetsAt) {
-			return midnight
-		}
-		return at
-	})
-	clients.work(t, stateDir, 5)
+	midnight := time.Now().Add(lead + time.Minute).Truncate(time.Minute) // a stored time's zone has no seconds
+	time.Sleep(time.Until(midnight) - lead)
+	clients.start(t, order{StateDir: stateDir, Midnight: midnight}, 5).awaitEnd(t)
 
-	before := bill(t, stateDir, midnight.Add(-day), day)
-	t.Logf("of %d machines, those before midnight cost $%.2f", made(t, stateDir), before)
-	assert.LessOrEqual(t, before, float64(dayLimit))
-	assertMostlyUsed(t, bill(t, stateDir, midnight, day))
+	after := bill(t, stateDir, midnight, day)
+	assertWithinLimit(t, bill(t, stateDir, midnight.Add(-day), day))
+	assertWithinLimit(t, after)
+	assert.Positive(t, after)
 }
 
+// That the stored times move forwards comes to the same as a clock that is set back.
 func TestTwentyClientsGetNoNewDayFromAClockThatIsSetBack(t *testing.T) {
 	stateDir := t.TempDir()
 	client := limited(t, stateDir, gpudev.Limits{Day: dayLimit / 4})
-	gather(t, 4).work(t, stateDir, 0)
+	gather(t, 4).start(t, order{StateDir: stateDir}, 0).awaitEnd(t)
 	require.NoError(t, client.SetLimits(t.Context(), gpudev.Limits{Day: dayLimit}))
-	// That every stored time moves forwards comes to the same.
-	rewriteTimes(t, stateDir, func(at time.Time) time.Time { return at.Add(day) })
-	gather(t, len(twenty)).work(t, stateDir, 5)
+	addADay(t, stateDir)
+	working := gather(t, len(twenty)).start(t, order{StateDir: stateDir}, 5)
 
-	assertMostlyUsed(t, bill(t, stateDir, time.Now().Add(-day), 3*day))
+	// Once more, with machines live. Their own times stay, since their supervisors have them in memory.
+	unlock, err := state.Lock(t.Context(), filepath.Join(stateDir, "limits", "lock"))
+	require.NoError(t, err)
+	addADay(t, filepath.Join(stateDir, "limits", "totals.json"))
+	unlock()
+	working.awaitEnd(t)
+
+	assertWithinLimit(t, bill(t, stateDir, time.Now().Add(-day), 3*day))
 }
 
 var storedTime = regexp.MustCompile(`\d{4}-\d\d-\d\dT[\d:.]+(Z|[+-]\d\d:\d\d)`)
 
-func rewriteTimes(t *testing.T, stateDir string, change func(time.Time) time.Time) {
+func addADay(t *testing.T, root string) {
 	rewrite := func(stamp []byte) []byte {
 		at, err := time.Parse(time.RFC3339Nano, string(stamp))
 		require.NoError(t, err)
 		if at.IsZero() {
 			return stamp
 		}
-		return change(at).AppendFormat(nil, time.RFC3339Nano)
+		return at.Add(day).AppendFormat(nil, time.RFC3339Nano)
 	}
-	require.NoError(t, filepath.WalkDir(stateDir, func(path string, _ fs.DirEntry, err error) error {
+	require.NoError(t, filepath.WalkDir(root, func(path string, _ fs.DirEntry, err error) error {
 		if err != nil || filepath.Ext(path) != ".json" {
 			return err
 		}
@@ -125,6 +131,6 @@ func rewriteTimes(t *testing.T, stateDir string, change func(time.Time) time.Tim
 		if err != nil {
 			return err
 		}
-		return os.WriteFile(path, storedTime.ReplaceAllFunc(text, rewrite), 0o600)
+		return state.WriteFile(path, storedTime.ReplaceAllFunc(text, rewrite))
 	}))
 }

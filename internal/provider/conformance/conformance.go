@@ -43,10 +43,12 @@ type Subject struct {
 	Preempt func(id string)
 }
 
-const onlyOnStandIns = "ASweepMovesMoneyWithinItsLimit"
+const movesMoney, renewsHold = "ASweepMovesMoneyWithinItsLimit", "ARunsHoldIsRenewed"
 
 // RunsLive reports whether a test of the suite also makes its machines on a live service.
-func RunsLive(t *testing.T) bool { return !strings.HasSuffix(t.Name(), "/"+onlyOnStandIns) }
+func RunsLive(t *testing.T) bool {
+	return !strings.HasSuffix(t.Name(), "/"+movesMoney) && !strings.HasSuffix(t.Name(), "/"+renewsHold)
+}
 
 var tests = []struct {
 	name string
@@ -66,7 +68,8 @@ var tests = []struct {
 	{"ACreatedDiskIsEmptyAndNeverReplaced", aCreatedDiskIsEmptyAndNeverReplaced},
 	{"APreemptionIsNamed", aPreemptionIsNamed},
 	{"ASweepSharesMachinesAndGPUs", aSweepSharesMachinesAndGPUs},
-	{onlyOnStandIns, aSweepMovesMoneyWithinItsLimit},
+	{movesMoney, aSweepMovesMoneyWithinItsLimit},
+	{renewsHold, aRunsHoldIsRenewed},
 }
 
 // Run runs the suite. Its tests take turns, so that each can see that it left nothing.

@@ -103,7 +103,7 @@ func (d *driver) copyVolume(ctx context.Context, clone provider.Clone, source, t
 		var err error
 		for _, offer := range offers[:min(len(offers), 3)] {
 			lease, err = clone.Machines.Reserve(ctx, provider.Want{
-				GPU: offer.GPU, GPUCount: 1, Duration: longestCopy, Disk: v.Name, DiskLocation: v.DataCenter, RequireDisk: true,
+				GPU: offer.GPU, GPUCount: 1, Duration: longestCopy, Disk: v.Name, DiskLocation: v.DataCenter, RequireDisk: true, OneOfTwo: !held,
 			})
 			if !errors.Is(err, errs.ErrNoCapacity) {
 				break

@@ -104,6 +104,30 @@ func TestClonesOfAnIdleDiskAtOnceAreWhole(t *testing.T) {
 	assert.Contains(t, cloud.Calls(runpodtest.CreatePod)[0].Body, "NVIDIA L4", "the cheapest card does the copy")
 }
 
+func TestACopysTwoPodsAreAdmittedTogether(t *testing.T) {
+	cloud, u := start(t)
+	cloud.AddVolume("a", "US-KS-2")
+	cloud.AddVolume("b", "US-KS-2")
+	require.NoError(t, u.SetLimits(t.Context(), gpudev.Limits{GPUs: 1}))
+	_, err := u.CloneDisk(t.Context(), "a", "none")
+	require.ErrorContains(t, err, "takes 2 GPUs at once")
+	assert.Empty(t, cloud.Calls(runpodtest.CreatePod))
+
+	require.NoError(t, u.SetLimits(t.Context(), gpudev.Limits{Day: 1})) // less than one pod would hold
+	_, err = u.CloneDisk(t.Context(), "a", "frugal")
+	require.NoError(t, err)
+
+	require.NoError(t, u.SetLimits(t.Context(), gpudev.Limits{GPUs: 2}))
+	var both sync.WaitGroup
+	for _, source := range []string{"a", "b"} {
+		both.Go(func() {
+			_, err := u.CloneDisk(t.Context(), source, source+"2")
+			assert.NoError(t, err)
+		})
+	}
+	both.Wait()
+}
+
 func TestFailedCloneLeavesNoVolumeAndNoPod(t *testing.T) {
 	t.Parallel()
 	for name, spoil := range map[string]func(*runpodtest.Cloud){

@@ -2,6 +2,8 @@ package vastai_test
 
 import (
 	"path/filepath"
+	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -121,4 +123,17 @@ func TestTheDaysLimitBoundsTheTrafficOfAnInstanceWithNoClient(t *testing.T) {
 	require.NoError(t, cloud.Touch(sb.ID(), "go"))
 	user.Eventually(t, "the instance is gone", func() bool { return len(cloud.Billing()) == 0 })
 	assert.LessOrEqual(t, cloud.Bill(), 5.0)
+}
+
+func TestAFastDownloadHasItsHoldRenewedBeforeItIsStopped(t *testing.T) {
+	_, u := start(t, aCentAGigabyte, noBillingRight)
+	require.NoError(t, u.SetLimits(t.Context(), gpudev.Limits{Day: 100}))
+	var warned atomic.Bool
+	spec := gpudev.Spec{OnEvent: func(e gpudev.Event) {
+		warned.CompareAndSwap(false, strings.HasPrefix(e.Message, "Keep this computer awake") && !strings.Contains(e.Message, "{"))
+	}}
+	_, err := u.Run(t.Context(), gpudev.RunSpec{Spec: spec, Command: vastaitest.Download + `paid() { cat /tmp/gpudev-*/paid-until; }; now=$(paid); last=$now
+		until [ "$now" -gt $((last + 60)) ]; do last=$now; download 1; sleep 0.5; now=$(paid); done`})
+	require.NoError(t, err)
+	user.Eventually(t, "the warning that nothing renews it during sleep", warned.Load)
 }

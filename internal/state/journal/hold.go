@@ -39,12 +39,20 @@ func (e Entry) CutBy() string {
 	return ""
 }
 
+// Committed is Worst, with any time that the provider has added unasked, or that was asked for elsewhere.
+func (e Entry) Committed() money.Micros {
+	if granted := e.ExpiresAt.Sub(e.StartedAt); !e.StartedAt.IsZero() && granted > e.Duration+time.Second {
+		e.Duration = granted
+	}
+	return e.Worst()
+}
+
 // Billed is Spent, except that a machine which nobody has seen go counts only until its deadline.
 func (e Entry) Billed(now time.Time) money.Micros {
 	if e.Released || e.Duration == 0 {
 		return e.Spent(now)
 	}
-	return min(e.Spent(now), max(e.Worst(), e.Rate.Upfront+e.Traffic.Cost))
+	return min(e.Spent(now), max(e.Committed(), e.Rate.Upfront+e.Traffic.Cost))
 }
 
 // Held is what it may yet cost, beside Billed.
@@ -52,5 +60,5 @@ func (e Entry) Held(now time.Time) money.Micros {
 	if e.Released {
 		return 0
 	}
-	return max(e.Worst()-e.Billed(now), 0)
+	return max(e.Committed()-e.Billed(now), 0)
 }

@@ -71,9 +71,12 @@ func (j *Journal) lock(id string) (unlock func(), err error) {
 	return state.Lock(ctx, filepath.Join(j.dir, "locks", id[:min(len(id), 2)]))
 }
 
+const deadlineLock = "deadline-"
+
 // LockDeadline lets one call at a time, in any process, move the deadline of an entry's machine.
+// Each machine has its own, since it is held while a provider is asked.
 func (j *Journal) LockDeadline(ctx context.Context, id string) (unlock func(), err error) {
-	return state.Lock(ctx, filepath.Join(j.dir, "locks", "deadline-"+id[:min(len(id), 2)]))
+	return state.Lock(ctx, filepath.Join(j.dir, "locks", deadlineLock+id))
 }
 
 // Update changes an entry under its lock, unless change fails or the entry has
@@ -140,6 +143,21 @@ func (j *Journal) Live() ([]Entry, error) {
 // Ended returns the released entries whose id begins with prefix.
 func (j *Journal) Ended(prefix string) ([]Entry, error) { return j.scan(ended, prefix) }
 
+// EndedSince returns the readable entries whose release was written at about that time, or later.
+func (j *Journal) EndedSince(since time.Time) (entries []Entry) {
+	const coarsestStamp = 2 * time.Second
+	ids, _ := j.ids(ended)
+	for _, id := range ids {
+		if file, err := os.Stat(j.path(ended, id)); err != nil || file.ModTime().Before(since.Add(-coarsestStamp)) {
+			continue
+		}
+		if entry, err := j.load(ended, id); err == nil {
+			entries = append(entries, entry)
+		}
+	}
+	return entries
+}
+
 // EndedIDs lists the released entries, and reads none.
 func (j *Journal) EndedIDs() ([]string, error) { return j.ids(ended) }
 
@@ -179,14 +197,18 @@ func (j *Journal) scan(shelf, prefix string) ([]Entry, error) {
 	return entries, errors.Join(problems...)
 }
 
-// Prune removes old released entries, the locks of long-dead owners, and what interrupted writes left.
+// Prune removes old released entries, the locks of those and of long-dead owners, and what interrupted writes left.
 // If there are such entries, before is called first, unless it is nil, and its error keeps them.
 func (j *Journal) Prune(before func() error) {
 	entries := j.old(ended, "", keepEnded)
 	if len(entries) > 0 && before != nil && before() != nil {
 		entries = nil
 	}
-	for _, path := range slices.Concat(entries, j.old(owners, "", time.Hour), j.old(live, state.TempPrefix, time.Hour)) {
+	locks := slices.DeleteFunc(j.old("locks", deadlineLock, time.Hour), func(path string) bool {
+		_, err := j.load(live, strings.TrimPrefix(filepath.Base(path), deadlineLock))
+		return !errors.Is(err, fs.ErrNotExist)
+	})
+	for _, path := range slices.Concat(entries, locks, j.old(owners, "", time.Hour), j.old(live, state.TempPrefix, time.Hour)) {
 		_ = os.Remove(path)
 	}
 }

@@ -1,7 +1,6 @@
 package memory
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -50,23 +49,11 @@ func (c *Cloud) status() limits.Status {
 
 // admit is called with the lock.
 func (c *Cloud) admit(e journal.Entry, spec sandbox.Spec) (journal.Entry, error) {
-	if c.limits == (limits.Limits{}) {
-		return e, nil
+	e, err := sandbox.Admission{Entry: e, Spec: spec}.Decide(c.status())
+	if sandbox.MustWait(err) {
+		err = errMustWait
 	}
-	status, asked := c.status(), min(e.Duration, cmp.Or(spec.HoldFor, e.Duration))
-	if c.limits.OnDollars() {
-		e.Hold.Step = spec.HoldFor
-		e = status.GrantNew(e, asked)
-	}
-	switch {
-	case spec.WaitForMoney && status.Day.Held > 0 && e.Duration < min(asked, time.Hour):
-		return e, errMustWait
-	case e.Duration < sandbox.MinLifetime:
-		return e, status.Refuse("a machine")
-	case status.GPULimit > 0 && status.GPUs+e.GPUCount > status.GPULimit:
-		return e, errMustWait
-	}
-	return e, nil
+	return e, err
 }
 
 // KeepHolding implements runner.Machine.
