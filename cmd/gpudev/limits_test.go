@@ -89,6 +89,7 @@ func TestUsageAgreesWithTheRunsAndOutlastsThem(t *testing.T) {
 	}
 	assert.Subset(t, spent("run"), want)
 	assert.Equal(t, sweep["spent_usd"], spent("sweep")["lr"])
+	assert.Contains(t, u.ok("usage", "--by", "run").stdout, "=1+1 (pruned)")
 	assert.Contains(t, u.ok("usage", "--by", "run", "--csv").stdout, ",'=1+1,")
 	assert.Regexp(t, `^PROVIDER +SPENT .*\nlocal +\$\d+\.00 +2 .*\nTotal `, u.ok("usage", "--by", "provider", "--since", "2d").stdout)
 }

@@ -151,7 +151,7 @@ func (o usageOptions) show(a *app, query gpudev.UsageQuery, usage gpudev.Usage) 
 
 // describePeriod shows how the flags were understood, since 1m is a minute.
 func describePeriod(query gpudev.UsageQuery) string {
-	const layout = "Mon 2 Jan 2006 15:04"
+	const layout = "Mon 2 Jan 2006 15:04 MST"
 	var ends []string
 	if !query.Since.IsZero() {
 		ends = append(ends, "from "+query.Since.Local().Format(layout))
@@ -204,6 +204,9 @@ func writeUsageTable(w io.Writer, by gpudev.UsageBy, usage gpudev.Usage) error {
 		}
 		if r.GPUTime > 0 {
 			gpuTime = formatDuration(r.GPUTime)
+		}
+		if r.Pruned {
+			r.Name = strings.TrimSpace(r.Name + " (pruned)")
 		}
 		lines = append(lines, []string{cmp.Or(r.Key, nobody, "(unknown)"), cmp.Or(r.Name, "-"), spent, strconv.Itoa(r.Machines), formatDuration(r.Time), gpuTime})
 	}
