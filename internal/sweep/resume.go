@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
+	"github.com/gpudev-go/gpudev/internal/base/wait"
 	"github.com/gpudev-go/gpudev/internal/runner"
 	"github.com/gpudev-go/gpudev/internal/state/runstore"
 )
@@ -136,11 +137,12 @@ func (s *sweep) recall(p past) {
 			s.ledger.kept.add(name, storage)
 		}
 	}
-	for _, run := range p.runs {
+	results := s.readResults(p.runs)
+	for i, run := range p.runs {
 		seen[run.ID()] = true
 		s.recallCost(run.trial, run.Run)
 		if run.trial.Name != "" {
-			s.recallRun(run.trial, run.Run)
+			s.recallRun(run.trial, run.Run, results[i])
 		}
 	}
 	for _, t := range slices.Concat(s.unshown, s.trials) {
@@ -154,6 +156,21 @@ func (s *sweep) recall(p past) {
 		}
 	}
 	s.recallMachines(p.machines)
+}
+
+// readResults parses several runs' metrics at once. It has a zero result for a run that has not ended, or is not shown.
+func (s *sweep) readResults(runs []pastRun) []runner.Result {
+	results, _ := wait.Read(runs, func(run pastRun) (result runner.Result, _ bool, _ error) {
+		switch record := run.Record(); {
+		case run.trial.Name == "" || !record.Ended():
+		case s.brief:
+			result = run.Outcome()
+		default:
+			result = run.ResultWithin(s.metricsSize())
+		}
+		return result, true, nil
+	})
+	return results
 }
 
 func (s *sweep) recallCost(t *trial, run *runner.Run) {
@@ -181,7 +198,7 @@ func (s *sweep) recallCost(t *trial, run *runner.Run) {
 	t.account.capped = record.Plan.SpendCeiling == 0
 }
 
-func (s *sweep) recallRun(t *trial, run *runner.Run) {
+func (s *sweep) recallRun(t *trial, run *runner.Run, result runner.Result) {
 	record := run.Record()
 	if s.follow(t, run); s.searches() {
 		s.readProgress(t, t.progress, record.Ended(), false)
@@ -191,9 +208,7 @@ func (s *sweep) recallRun(t *trial, run *runner.Run) {
 		s.setState(t, waiting)
 		return
 	}
-	var result runner.Result
 	if s.brief {
-		result = run.Outcome()
 		s.takeOutcome(t, &record, result)
 		last := parseScore(t.stored.Score)
 		if t.stored.Scored != s.metric() {
@@ -201,7 +216,6 @@ func (s *sweep) recallRun(t *trial, run *runner.Run) {
 		}
 		s.noteScore(t, last)
 	} else {
-		result = run.ResultWithin(s.metricsSize())
 		s.takeResult(t, &record, result)
 	}
 	switch state := s.stateOf(&record, result); {
