@@ -150,7 +150,8 @@ func (l *Ledger) recount(limits Limits, coming string) (Status, error) {
 	if !limits.OnDollars() {
 		return status, nil
 	}
-	if _, known := totals.Open[coming]; !known && coming != "" {
+	// One that the journal has is counted already, and may have been closed.
+	if _, err := l.journal.Read(coming); coming != "" && errors.Is(err, fs.ErrNotExist) {
 		totals.Open[coming] = 0
 	}
 	if err := state.WriteJSON(l.totalsPath(), totals); err != nil {

@@ -282,13 +282,13 @@ func TestAClockThatStaysBehindIsBelievedAfterADay(t *testing.T) {
 	assert.Equal(t, at(12, 0), r.status().Day.End)
 }
 
-func TestAMachineThatAskedForNoAdmissionCountsOnce(t *testing.T) {
-	r := newRig(t, at(10, 3), Limits{Day: 10 * dollar})
-	e := journal.Entry{ID: "unasked", Provider: "local", Rate: aDollarAnHour, Duration: time.Hour, Requested: true, CreatedAt: at(10, 1), StartedAt: at(10, 1)}
-	require.NoError(t, r.journal.Add(e))
+func TestExtendingAMachineThatHasGoneDoesNotCountItAgain(t *testing.T) {
+	r := newRig(t, at(10, 1), Limits{Day: 10 * dollar})
+	e := r.start(aDollarAnHour, time.Hour)
+	r.clock = at(10, 3)
 	r.end(e, time.Hour)
-	for range 2 {
+	for range 3 {
+		require.NoError(t, r.Admit(t.Context(), e.ID, func(Status) error { return nil }))
 		assert.Equal(t, dollar, r.status().Day.Spent)
-		r.set(Limits{Day: 10 * dollar})
 	}
 }

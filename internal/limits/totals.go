@@ -21,8 +21,6 @@ type totals struct {
 	Month period `json:"month"`
 	// Open has the machines that are not in Closed yet, with what each had cost at the last count.
 	Open map[string]money.Micros `json:"open"`
-	// Newest is when the latest machine that has been counted was asked for.
-	Newest time.Time `json:"newest,omitzero"`
 }
 
 // count brings the totals up to date, in memory.
@@ -58,9 +56,6 @@ func (l *Ledger) count(limits Limits) (Status, totals, error) {
 	for _, e := range machines {
 		if !e.Released {
 			sums.Open[e.ID] = cost(e, now)
-		}
-		if e.CreatedAt.After(sums.Newest) {
-			sums.Newest = e.CreatedAt
 		}
 	}
 	return status, sums, err
@@ -98,12 +93,6 @@ func (l *Ledger) withReleased(machines []journal.Entry, sums totals) (_ []journa
 			machines = append(machines, e)
 		} else if !errors.Is(readErr, fs.ErrNotExist) {
 			err = errors.Join(err, readErr)
-		}
-	}
-	// A program from before the limits asks for no admission.
-	for _, e := range l.journal.EndedSince(sums.Newest) {
-		if _, open := sums.Open[e.ID]; !open && !listed[e.ID] && e.CreatedAt.After(sums.Newest) {
-			machines = append(machines, e)
 		}
 	}
 	return machines, err

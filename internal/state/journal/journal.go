@@ -143,21 +143,6 @@ func (j *Journal) Live() ([]Entry, error) {
 // Ended returns the released entries whose id begins with prefix.
 func (j *Journal) Ended(prefix string) ([]Entry, error) { return j.scan(ended, prefix) }
 
-// EndedSince returns the readable entries whose release was written at about that time, or later.
-func (j *Journal) EndedSince(since time.Time) (entries []Entry) {
-	const coarsestStamp = 2 * time.Second
-	ids, _ := j.ids(ended)
-	for _, id := range ids {
-		if file, err := os.Stat(j.path(ended, id)); err != nil || file.ModTime().Before(since.Add(-coarsestStamp)) {
-			continue
-		}
-		if entry, err := j.load(ended, id); err == nil {
-			entries = append(entries, entry)
-		}
-	}
-	return entries
-}
-
 // EndedIDs lists the released entries, and reads none.
 func (j *Journal) EndedIDs() ([]string, error) { return j.ids(ended) }
 
