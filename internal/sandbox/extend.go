@@ -79,12 +79,10 @@ func (s *Sandbox) moveDeadline(ctx context.Context, book booking) error {
 
 	var before journal.Entry
 	var by time.Duration
-	err = s.manager.limits.Admit(ctx, s.id, func(status limits.Status) error {
-		return s.record.update(func(e *journal.Entry) (err error) {
-			before = *e
-			by, err = book(e, status)
-			return err
-		})
+	err = s.updateWithinLimits(ctx, func(e *journal.Entry, status limits.Status) (err error) {
+		before = *e
+		by, err = book(e, status)
+		return err
 	})
 	if err != nil || s.followEnd() {
 		return cmp.Or(s.Err(), s.named(err))
@@ -108,6 +106,13 @@ func (s *Sandbox) moveDeadline(ctx context.Context, book booking) error {
 		err = s.renew(ctx)
 	}
 	return cmp.Or(s.Err(), s.named(err))
+}
+
+// updateWithinLimits is for every change that lets the machine cost more.
+func (s *Sandbox) updateWithinLimits(ctx context.Context, change func(*journal.Entry, limits.Status) error) error {
+	return s.manager.limits.Admit(ctx, s.id, func(status limits.Status) error {
+		return s.record.update(func(e *journal.Entry) error { return change(e, status) })
+	})
 }
 
 // unbook leaves the money for traffic, which the machine has been told of.

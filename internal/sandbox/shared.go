@@ -43,17 +43,16 @@ func (s *Sandbox) Fund(ctx context.Context, amount money.Micros, by time.Duratio
 	if err := s.WaitReady(ctx); err != nil {
 		return err
 	}
-	err := s.manager.limits.Admit(ctx, s.id, func(status limits.Status) error {
-		return s.record.update(func(e *journal.Entry) error {
-			if own := e.Unheld(); isHeld(*e, status) {
-				e.Hold.Wanted, e.Hold.OwnMaxSpend = own.Duration, own.MaxSpend+amount
-				funded := status.Grant(*e, e.Duration)
-				e.MaxSpend, e.Hold.Limit = funded.MaxSpend, funded.Hold.Limit
-			} else {
-				e.MaxSpend += amount
-			}
+	err := s.updateWithinLimits(ctx, func(e *journal.Entry, status limits.Status) error {
+		if !isHeld(*e, status) {
+			e.MaxSpend += amount
 			return nil
-		})
+		}
+		own := e.Unheld()
+		e.Hold.Wanted, e.Hold.OwnMaxSpend = own.Duration, own.MaxSpend+amount
+		funded := status.Grant(*e, e.Duration)
+		e.MaxSpend, e.Hold.Limit = funded.MaxSpend, funded.Hold.Limit
+		return nil
 	})
 	if err != nil {
 		return s.named(err)

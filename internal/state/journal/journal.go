@@ -182,8 +182,8 @@ func (j *Journal) scan(shelf, prefix string) ([]Entry, error) {
 	return entries, errors.Join(problems...)
 }
 
-// Prune removes old released entries, the locks of those and of long-dead owners, and what interrupted writes left.
-// If there are such entries, before is called first, unless it is nil, and its error keeps them.
+// Prune removes old released entries, the locks of released machines and long-dead owners, and what interrupted writes left.
+// If there are old entries, before is called first, unless it is nil, and its error keeps them.
 func (j *Journal) Prune(before func() error) {
 	entries := j.old(ended, "", keepEnded)
 	if len(entries) > 0 && before != nil && before() != nil {
