@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/gpudev-go/gpudev/internal/base/lifecycle"
+	"github.com/gpudev-go/gpudev/internal/base/wait"
 )
 
 const (
@@ -29,12 +30,7 @@ type answer[Found any] struct {
 }
 
 func (a *answer[Found]) stale() bool {
-	select {
-	case <-a.done:
-		return time.Since(a.at) > bucketEvery
-	default:
-		return false
-	}
+	return wait.IsClosed(a.done) && time.Since(a.at) > bucketEvery
 }
 
 // get puts one question for all who wait for it. It is a call of the client's, and does not end with one browser's ctx.
