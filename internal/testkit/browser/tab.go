@@ -91,12 +91,6 @@ func (tab *Tab) Prefer(scheme string) {
 	tab.Do(command(emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{Features: features}))
 }
 
-// Screenshot returns the window's content as a PNG file.
-func (tab *Tab) Screenshot() []byte {
-	tab.t.Helper()
-	return run(tab, chromedp.CaptureScreenshot())
-}
-
 // Eval returns the value of a JavaScript expression or promise. Each %s in it becomes a string literal of args.
 func Eval[T any](tab *Tab, expression string, args ...string) T {
 	tab.t.Helper()
