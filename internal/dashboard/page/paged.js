@@ -3,7 +3,7 @@
 import { el, patch } from "./dom.js";
 import { count } from "./format.js";
 import { button } from "./parts.js";
-import { compare, table } from "./table.js";
+import { sorted, table } from "./table.js";
 
 /**
  * @template Row
@@ -36,12 +36,9 @@ export function pagedTable({ label, noun, pageSize, key, sort, page = 0, rowClas
   }
 
   function draw() {
-    const value = columns.find(({ id }) => sort === id || sort === `-${id}`)?.value;
-    const direction = sort.startsWith("-") ? -1 : 1;
-    const sorted = value ? rows.toSorted((a, b) => compare(value(a), value(b), direction)) : rows;
     const last = Math.max(0, Math.ceil(rows.length / pageSize) - 1);
     page = Math.min(page, last);
-    const shown = sorted.slice(page * pageSize, (page + 1) * pageSize);
+    const shown = sorted(rows, columns, sort).slice(page * pageSize, (page + 1) * pageSize);
     list.update(shown, columns);
     pager.hidden = last === 0;
     patch(

@@ -66,19 +66,11 @@ export function table({ label, columns, key, sort = "", onSort, rowClass }) {
     );
   }
 
-  function sorted() {
-    const column = columns.find(({ id }) => sort === id || sort === `-${id}`);
-    const value = column?.value;
-    if (!value) return rows;
-    const direction = sort === column.id ? 1 : -1;
-    return rows.toSorted((a, b) => compare(value(a), value(b), direction));
-  }
-
   function draw() {
     patch(head, ...columns.map(heading));
     const before = shown;
     shown = new Map();
-    for (const row of sorted()) {
+    for (const row of sorted(rows, columns, sort)) {
       const id = key(row);
       const line = before.get(id) ?? el("tr", { "data-key": id });
       line.className = rowClass?.(row) ?? "";
@@ -104,12 +96,27 @@ export function table({ label, columns, key, sort = "", onSort, rowClass }) {
 }
 
 /**
+ * Leaves the rows as they are if the order names no column with a value.
+ * @template Row
+ * @param {Row[]} rows
+ * @param {Column<Row>[]} columns
+ * @param {string} sort
+ */
+export function sorted(rows, columns, sort) {
+  const column = columns.find(({ id }) => sort === id || sort === `-${id}`);
+  const value = column?.value;
+  if (!value) return rows;
+  const direction = sort === column.id ? 1 : -1;
+  return rows.toSorted((a, b) => compare(value(a), value(b), direction));
+}
+
+/**
  * Rows without a value go last in either direction.
  * @param {string | number | null | undefined} a
  * @param {string | number | null | undefined} b
  * @param {number} direction
  */
-export function compare(a, b, direction) {
+function compare(a, b, direction) {
   const [noA, noB] = [a, b].map((v) => v === null || v === undefined || Number.isNaN(v));
   if (noA || noB) return Number(noA) - Number(noB);
   if (typeof a === "number" && typeof b === "number") return direction * (Number(a > b) - Number(a < b));
