@@ -15,7 +15,7 @@ export function lineChart(options) {
   return {
     element: chart.element,
     /** @param {Series[]} series */
-    update: (series) => chart.update({ series, logX: options.logX }),
+    update: (series) => chart.update({ series }),
   };
 }
 

@@ -37,9 +37,9 @@ export function scatterChart(options) {
     element: chart.element,
     /**
      * @param {Point[]} points
-     * @param {{categories?: string[], logX?: boolean}} [axis] With categories, a point's x is near its category's index.
+     * @param {{categories?: string[], logX?: boolean}} axis With categories, a point's x is near its category's index.
      */
-    update(points, { categories, logX = options.logX } = {}) {
+    update(points, { categories, logX }) {
       const subjects = points.toSorted((a, b) => a.x - b.x);
       const series = { name: options.label, x: subjects.map((p) => p.x), y: subjects.map((p) => p.y), subjects };
       chart.update({ series: [series], categories, logX });

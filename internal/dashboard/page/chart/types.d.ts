@@ -33,7 +33,6 @@ export interface Options {
   formatX?: (value: number) => string;
   formatY?: (value: number) => string;
   xUnit?: Unit;
-  logX?: boolean;
   /** Values that a linear y axis always includes, such as 0 and 100. */
   yIncludes?: number[];
   /** Hears the range of x on show, and undefined for both ends once it is reset. */
