@@ -24,6 +24,15 @@ export function sweepHref(key) {
   return `#/sweeps/${encodeURIComponent(key)}`;
 }
 
+/**
+ * The link above a heading, back to its list.
+ * @param {string} label
+ * @param {string} href
+ */
+export function crumb(label, href) {
+  return el("div", { class: "crumb" }, el("a", { href }, label));
+}
+
 const tones = new Map([
   ["starting", "live"],
   ["active", "live"],

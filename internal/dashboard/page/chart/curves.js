@@ -1,6 +1,6 @@
 import { el, patch } from "../dom.js";
 import { count } from "../format.js";
-import { empty } from "../parts.js";
+import { empty, problems } from "../parts.js";
 import { refreshNow } from "../poll.js";
 import { fetchCurves, metricChart } from "./curve.js";
 
@@ -43,7 +43,7 @@ export function curvePanels(source) {
     );
     patch(
       element,
-      reply.problems.length > 0 && el("p", { class: "notice warn" }, reply.problems.join("\n")),
+      problems(reply.problems),
       metrics.length > 0 && grid,
       reply.names.length === 0 && el("section", { class: "panel" }, noMetrics()),
       others.length > 0 && more,

@@ -7,7 +7,7 @@ import { tone } from "../chart/project.js";
 import { el, patch } from "../dom.js";
 import { count, duration, none, number, usd } from "../format.js";
 import { own } from "../own.js";
-import { empty, name, panel, problems, runHref } from "../parts.js";
+import { crumb, empty, name, panel, problems, runHref } from "../parts.js";
 import { machineText } from "../runcolumns.js";
 import { table } from "../table.js";
 
@@ -25,7 +25,7 @@ export function view({ params }) {
   const heading = el(
     "header",
     { class: "heading" },
-    el("div", { class: "crumb" }, el("a", { href: "#/runs" }, "Runs")),
+    crumb("Runs", "#/runs"),
     el("h1", {}, ids.length > 0 ? `Compare ${count(ids.length, "run")}` : "Compare runs"),
     el("a", { class: "button", href: `#/runs${query({ ticked: ids.join(",") })}` }, "Choose runs"),
   );

@@ -5,7 +5,7 @@ import { get } from "../api.js";
 import { el, patch } from "../dom.js";
 import { bytes, count, none, number } from "../format.js";
 import { own } from "../own.js";
-import { badge, codeVersion, empty, name, panel, problems, runHref, when } from "../parts.js";
+import { badge, codeVersion, crumb, empty, name, panel, problems, runHref, when } from "../parts.js";
 import { table } from "../table.js";
 
 /** @typedef {import("../types.js").Version} Version */
@@ -25,12 +25,11 @@ export function view({ id, params }) {
   const store = el("span", { class: "muted" });
   const notices = el("div", { class: "stack" });
   const content = el("div", { class: "stack cards" });
-  const crumb = id && el("div", { class: "crumb" }, el("a", { href: "#/models" }, "Models"));
   const title = id || "Models";
   const element = el(
     "div",
     { class: "view" },
-    el("header", { class: "heading" }, crumb, el("h1", {}, title), store),
+    el("header", { class: "heading" }, id && crumb("Models", "#/models"), el("h1", {}, title), store),
     notices,
     content,
   );

@@ -8,7 +8,7 @@ import { gpuPanels } from "./run/gpuuse.js";
 import { idleText } from "../idle.js";
 import { logPanel } from "./run/log.js";
 import { outputsPanel } from "./run/outputs.js";
-import { badge, codeVersion, facts, meter, name, notice, outOf, panel, problems, stat, when } from "../parts.js";
+import { badge, codeVersion, crumb, facts, meter, name, notice, outOf, panel, problems, stat, when } from "../parts.js";
 import { hasEnded, machineText, sweepLink } from "../runcolumns.js";
 import { stopButton, stopFailure } from "../stop.js";
 import { table } from "../table.js";
@@ -39,7 +39,7 @@ const attemptColumns = [
  * @returns {import("../types.js").View}
  */
 export function view({ id }) {
-  const heading = el("header", { class: "heading" }, crumb(), el("h1", {}, id));
+  const heading = el("header", { class: "heading" }, crumb("Runs", "#/runs"), el("h1", {}, id));
   const notices = el("div", { class: "stack" });
   const stats = el("div", { class: "stats" });
   const curves = curvePanels({ runs: [id] });
@@ -72,7 +72,7 @@ export function view({ id }) {
     shown.title = run.name || run.id;
     patch(
       heading,
-      crumb(),
+      crumb("Runs", "#/runs"),
       el("h1", { dir: "auto" }, shown.title),
       badge(run.status),
       !hasEnded(run) && stopButton(target),
@@ -111,10 +111,6 @@ async function refusalsOf(parts) {
     if (part.reason instanceof Refusal) return part.reason.message;
     throw part.reason;
   });
-}
-
-function crumb() {
-  return el("div", { class: "crumb" }, el("a", { href: "#/runs" }, "Runs"));
 }
 
 /**

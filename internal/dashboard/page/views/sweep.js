@@ -6,7 +6,7 @@ import { noMetrics } from "../chart/curves.js";
 import { el, patch } from "../dom.js";
 import { none, number, usd } from "../format.js";
 import { pagedTable } from "../paged.js";
-import { badge, empty, meter, name, notice, problems, runHref, stat, when } from "../parts.js";
+import { badge, crumb, empty, meter, name, notice, problems, runHref, stat, when } from "../parts.js";
 import { refreshNow } from "../poll.js";
 import { stopButton, stopFailure } from "../stop.js";
 import { bestTrial, sweepCharts } from "./sweep/charts.js";
@@ -42,7 +42,7 @@ export function view({ id: key, params }) {
     metrics,
     orders,
   );
-  const heading = el("header", { class: "heading" }, crumb(), el("h1", {}, key));
+  const heading = el("header", { class: "heading" }, crumb("Sweeps", "#/sweeps"), el("h1", {}, key));
   const notices = el("div", { class: "stack" });
   const stats = el("div", { class: "stats" });
   const plots = el("div", { class: "stack" });
@@ -96,7 +96,7 @@ export function view({ id: key, params }) {
     showObjective(sweep);
     patch(
       heading,
-      crumb(),
+      crumb("Sweeps", "#/sweeps"),
       el("h1", { dir: "auto" }, shown.title),
       badge(sweep.status),
       objective,
@@ -123,10 +123,6 @@ export function view({ id: key, params }) {
   }
 
   return shown;
-}
-
-function crumb() {
-  return el("div", { class: "crumb" }, el("a", { href: "#/sweeps" }, "Sweeps"));
 }
 
 /** @param {SweepDetail} sweep */
