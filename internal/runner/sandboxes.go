@@ -6,10 +6,10 @@ import (
 	"io"
 	"path"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/gpudev-go/gpudev/internal/base/shell"
+	"github.com/gpudev-go/gpudev/internal/base/wait"
 	"github.com/gpudev-go/gpudev/internal/remote"
 	"github.com/gpudev-go/gpudev/internal/runner/runscript"
 	"github.com/gpudev-go/gpudev/internal/runner/workdir"
@@ -60,11 +60,7 @@ func (m sandboxMachine) Exists(ctx context.Context, path string) (bool, error) {
 }
 
 func (m sandboxMachine) Setup(ctx context.Context, line, dir string, env []string, stdout, stderr io.Writer) error {
-	ctx, done := context.WithCancel(ctx)
-	var watching sync.WaitGroup
-	watching.Go(func() { m.WatchSetup(ctx) })
-	defer watching.Wait()
-	defer done()
+	defer wait.Alongside(ctx, m.WatchSetup)()
 	job := m.NewJob("setup")
 	err := persist(ctx, func(ctx context.Context) error {
 		if err := job.Start(ctx, remote.Request{Script: line, Dir: dir, Env: env}); err != nil {
