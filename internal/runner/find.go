@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
-	"github.com/gpudev-go/gpudev/internal/base/event"
 	"github.com/gpudev-go/gpudev/internal/base/wait"
 )
 
@@ -76,17 +75,4 @@ func (r *Runner) Stored(activeOnly bool) ([]*Run, error) {
 		return strings.Compare(x.id, y.id)
 	})
 	return runs, errors.Join(listErr, err)
-}
-
-// Recall is Open for one of many runs, which are likely to be opened again.
-func (r *Runner) Recall(id string, onEvent event.Listener) (*Run, error) {
-	folder, valid := r.store.Folder(id)
-	if !valid {
-		return nil, fs.ErrNotExist
-	}
-	record, err := folder.Recall()
-	if err != nil {
-		return nil, err
-	}
-	return &Run{runner: r, id: id, folder: folder, onEvent: onEvent, record: *record}, nil
 }

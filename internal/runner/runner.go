@@ -20,6 +20,7 @@ import (
 	"github.com/gpudev-go/gpudev/internal/base/lifecycle"
 	"github.com/gpudev-go/gpudev/internal/base/wait"
 	"github.com/gpudev-go/gpudev/internal/sandbox"
+	"github.com/gpudev-go/gpudev/internal/state/runstore"
 	"github.com/gpudev-go/gpudev/internal/state/secrets"
 	"github.com/gpudev-go/gpudev/internal/store"
 	"github.com/gpudev-go/gpudev/internal/store/artifact"
@@ -122,11 +123,20 @@ func (r *Runner) Submit(ctx context.Context, spec Spec) (*Run, error) {
 
 // Open returns the run with exactly this id, or fs.ErrNotExist.
 func (r *Runner) Open(id string, onEvent event.Listener) (*Run, error) {
+	return r.open(id, onEvent, Folder.Load)
+}
+
+// Recall is Open for one of many runs, which are likely to be opened again.
+func (r *Runner) Recall(id string, onEvent event.Listener) (*Run, error) {
+	return r.open(id, onEvent, Folder.Recall)
+}
+
+func (r *Runner) open(id string, onEvent event.Listener, read func(Folder) (*runstore.Record, error)) (*Run, error) {
 	folder, valid := r.store.Folder(id)
 	if !valid {
 		return nil, fs.ErrNotExist
 	}
-	record, err := folder.Load()
+	record, err := read(folder)
 	if err != nil {
 		return nil, err
 	}
