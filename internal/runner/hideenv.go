@@ -43,17 +43,15 @@ func (r *Runner) privateValues(record *runstore.Record, env map[string]string) (
 	return private
 }
 
-// envHider writes "$NAME" for a run's private values, in what goes to a store that others may read.
-type envHider struct{ record *runstore.Record }
-
-func (h envHider) text(text string) string {
-	for _, value := range h.record.Private {
+// HidePrivate writes "$NAME" for a run's private values, in a text that others may read.
+func HidePrivate(record *runstore.Record, text string) string {
+	for _, value := range record.Private {
 		if len(text) < value.Size {
 			continue
 		}
 		var hidden []byte
 		rest := []byte(text)
-		for at := h.index(rest, value); at >= 0; at = h.index(rest, value) {
+		for at := indexPrivate(record, rest, value); at >= 0; at = indexPrivate(record, rest, value) {
 			hidden, rest = append(append(hidden, rest[:at]...), "$"+value.Name...), rest[at+value.Size:]
 		}
 		text = string(append(hidden, rest...))
@@ -61,10 +59,10 @@ func (h envHider) text(text string) string {
 	return text
 }
 
-// index tries every place, since only the values' sizes and hashes outlast the run.
-func (h envHider) index(text []byte, value runstore.PrivateValue) int {
+// indexPrivate tries every place, since only the values' sizes and hashes outlast the run.
+func indexPrivate(record *runstore.Record, text []byte, value runstore.PrivateValue) int {
 	wanted, _ := hex.DecodeString(value.Hash) // a damaged one matches nothing
-	hash, name, sum := hmac.New(sha256.New, []byte(h.record.EnvSalt)), []byte(value.Name+"="), make([]byte, 0, sha256.Size)
+	hash, name, sum := hmac.New(sha256.New, []byte(record.EnvSalt)), []byte(value.Name+"="), make([]byte, 0, sha256.Size)
 	for at := 0; value.Size > 0 && at+value.Size <= len(text); at++ {
 		hash.Reset()
 		hash.Write(name)
@@ -76,42 +74,33 @@ func (h envHider) index(text []byte, value runstore.PrivateValue) int {
 	return -1
 }
 
-// HidePrivate returns a text with "$NAME" for each of a run's private values.
-func HidePrivate(record *runstore.Record, text string) string { return envHider{record}.text(text) }
-
-// HidePrivateInJSON is HidePrivate for the strings of a JSON value.
-func HidePrivateInJSON(record *runstore.Record, value json.RawMessage) json.RawMessage {
-	return envHider{record}.json(value)
-}
-
 // MaskPrivate overwrites a run's private values with asterisks, so that offsets into the text hold.
 func MaskPrivate(record *runstore.Record, text []byte) {
-	hider := envHider{record}
 	for _, value := range record.Private {
 		rest := text
-		for at := hider.index(rest, value); at >= 0; at = hider.index(rest, value) {
+		for at := indexPrivate(record, rest, value); at >= 0; at = indexPrivate(record, rest, value) {
 			copy(rest[at:], bytes.Repeat([]byte("*"), value.Size))
 			rest = rest[at+value.Size:]
 		}
 	}
 }
 
-func (h envHider) args(args map[string]string) map[string]string {
+func hidePrivateInArgs(record *runstore.Record, args map[string]string) map[string]string {
 	hidden := maps.Clone(args)
 	for name, value := range args {
-		hidden[name] = h.text(value)
+		hidden[name] = HidePrivate(record, value)
 	}
 	return hidden
 }
 
-// json leaves keys as they are, since they name the metrics.
-func (h envHider) json(value json.RawMessage) json.RawMessage {
+// HidePrivateInJSON is HidePrivate for the strings of a JSON value. It leaves keys as they are, since they name the metrics.
+func HidePrivateInJSON(record *runstore.Record, value json.RawMessage) json.RawMessage {
 	return jsonString.ReplaceAllFunc(value, func(quoted []byte) []byte {
 		var text string
 		if json.Unmarshal(quoted, &text) != nil {
 			return quoted
 		}
-		if hidden := h.text(text); hidden != text {
+		if hidden := HidePrivate(record, text); hidden != text {
 			quoted, _ = json.Marshal(hidden) // it is a string
 		}
 		return quoted

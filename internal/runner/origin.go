@@ -14,10 +14,9 @@ import (
 func (r *Run) Origin() *artifact.Origin {
 	info := r.Info()
 	record, plan, on := info.Record, info.Record.Plan, info.Hardware
-	hide := envHider{&record}
 	return &artifact.Origin{
 		Run: record.ID, RunName: record.Name, Sweep: record.Sweep, Snapshot: plan.Code.Snapshot, Commit: plan.Code.Commit, Dirty: plan.Code.Dirty,
-		Command: cmp.Or(plan.Entry, hide.text(plan.Command)), Params: maps.Clone(record.Params), Args: hide.args(plan.Args),
+		Command: cmp.Or(plan.Entry, HidePrivate(&record, plan.Command)), Params: maps.Clone(record.Params), Args: hidePrivateInArgs(&record, plan.Args),
 		Provider: on.Provider, GPU: on.GPU, GPUCount: on.GPUCount, Spent: info.Spent, Metrics: finiteMetrics(r.Result()), Failure: failureOf(record.Outcome),
 	}
 }

@@ -52,9 +52,9 @@ type Recipe struct {
 
 // RecipeOf takes the record of an evaluation.
 func RecipeOf(record *runstore.Record) Recipe {
-	plan, hide := record.Plan, envHider{record}
+	plan := record.Plan
 	recipe := Recipe{
-		Snapshot: plan.Code.Snapshot, Command: hide.text(plan.Command), Entry: plan.Entry, Args: hide.args(plan.Args), Params: record.Params, Inputs: map[string]string{},
+		Snapshot: plan.Code.Snapshot, Command: HidePrivate(record, plan.Command), Entry: plan.Entry, Args: hidePrivateInArgs(record, plan.Args), Params: record.Params, Inputs: map[string]string{},
 		Image: plan.Machine.Image, Ref: plan.Machine.Ref, Disk: plan.Machine.Disk, Secrets: plan.Secrets, Env: plan.Evaluation.Env,
 	}
 	if plan.Setup != "" {
@@ -158,7 +158,7 @@ func (r *Run) score(record *runstore.Record) Score {
 	score := Score{Recipe: RecipeOf(record), Tree: record.Plan.Code.Tree, EndedAt: record.EndedAt, Origin: *r.Origin()}
 	score.Origin.Spent = record.Spent
 	if len(result.Value) <= maxScoreValue {
-		score.Value = envHider{record}.json(result.Value)
+		score.Value = HidePrivateInJSON(record, result.Value)
 	}
 	numerals := result.FinalNumerals()
 	if numeral, found := result.Numeral(record.Plan.Evaluation.Metric); found {
