@@ -1,7 +1,6 @@
 package gpuuse
 
 import (
-	"encoding/json"
 	"os"
 	"time"
 
@@ -51,12 +50,11 @@ type Watch struct {
 
 // NewWatch is for the holder of the run's lock.
 func NewWatch(files runstore.Files, attempt int) *Watch {
-	w := &Watch{files: files, attempt: attempt}
-	text, _ := os.ReadFile(files.IdleGPUs(attempt)) // without it, a stretch is only reported again
-	if json.Unmarshal(text, &w.reported) != nil || w.reported == nil {
-		w.reported = gpuload.Reported{}
+	reported, err := state.ReadJSON[gpuload.Reported](files.IdleGPUs(attempt))
+	if err != nil || reported == nil { // then a stretch is only reported again
+		reported = gpuload.Reported{}
 	}
-	return w
+	return &Watch{files: files, attempt: attempt, reported: reported}
 }
 
 // Report reads the new samples, and is then gpuload.Idleness.Report.
@@ -71,8 +69,7 @@ func (w *Watch) Report(hourly money.Micros, count int) string {
 	}
 	report := w.idleness.Report(w.reported, hourly, count)
 	if report != "" {
-		text, _ := json.Marshal(w.reported)                    // numbers always encode
-		_ = state.WriteFile(w.files.IdleGPUs(w.attempt), text) // a full disk must not hide the report
+		_ = state.WriteJSON(w.files.IdleGPUs(w.attempt), w.reported) // a full disk must not hide the report
 	}
 	return report
 }
