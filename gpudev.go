@@ -113,7 +113,7 @@ func New(config Config) (*Client, error) {
 	}
 	runs.LeaveAttendant = config.attendant(sandboxes.StateDir())
 	sandboxes.LeaveAttendant = runs.LeaveAttendant
-	history := usage.OpenWith(records)
+	history := usage.Open(records)
 	sandboxes.BeforePrune = func() error {
 		err := history.KeepMachines(group.Alive())
 		if err != nil && group.Alive().Err() == nil {

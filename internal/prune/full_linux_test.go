@@ -42,7 +42,7 @@ func TestARunsRecordStaysUntilItsSpendIsKeptButAFullDiskIsStillFreed(t *testing.
 	result, err = prune()
 	require.NoError(t, err)
 	assert.Equal(t, []string{folder.ID}, result.Runs)
-	report, err := usage.Open(runs.Root()).Report(t.Context(), usage.Query{})
+	report, err := usage.Open(runstore.Open(runs.Root())).Report(t.Context(), usage.Query{})
 	require.NoError(t, err)
 	assert.EqualValues(t, 5, report.Total.Spent)
 }

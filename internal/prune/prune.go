@@ -47,7 +47,7 @@ type pruner struct {
 
 // Run prunes one state folder.
 func Run(ctx context.Context, runs *runner.Runner, folders runstore.Store, spec Spec) (Result, error) {
-	history := usage.Open(folders.Root())
+	history := usage.Open(folders)
 	p := &pruner{Spec: spec, runs: runs, folders: folders, keepSpend: func() error { return history.KeepRuns(ctx) }}
 	freed, err := store.Open(folders.Root()).Prune(ctx, p.removeOld, spec.DryRun)
 	p.Bytes += freed

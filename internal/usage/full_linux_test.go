@@ -18,7 +18,7 @@ func TestOnAFullDiskTheReportIsWholeAndTheJournalIsNotPruned(t *testing.T) {
 	require.NoError(t, os.Chtimes(f.path("journal/ended/a.json"), time.Time{}, time.Now().AddDate(-1, 0, 0)))
 	require.NoError(t, os.Mkdir(f.path("usage"), 0o700))
 	require.NoError(t, os.Symlink("/dev/full", f.path(machinesFile)))
-	h := Open(f.dir)
+	h := f.open()
 	keep := func() error { return h.KeepMachines(t.Context()) }
 
 	assert.Equal(t, 6.0, total(t, h))
@@ -29,5 +29,5 @@ func TestOnAFullDiskTheReportIsWholeAndTheJournalIsNotPruned(t *testing.T) {
 	require.NoError(t, os.Remove(f.path(machinesFile)))
 	journal.Open(f.dir).Prune(keep)
 	assert.NoFileExists(t, f.path("journal/ended/a.json"))
-	assert.Equal(t, 6.0, total(t, Open(f.dir)))
+	assert.Equal(t, 6.0, total(t, f.open()))
 }

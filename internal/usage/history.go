@@ -34,11 +34,8 @@ type History struct {
 	runs     *log[run]
 }
 
-// Open returns the history of a state folder. It reads nothing yet.
-func Open(stateDir string) *History { return OpenWith(runstore.Open(stateDir)) }
-
-// OpenWith is Open for a process that also lists this store's runs, so that no record is parsed twice.
-func OpenWith(store runstore.Store) *History {
+// Open returns the history of a store's state folder, and reads nothing yet. It parses no record that the store remembers.
+func Open(store runstore.Store) *History {
 	stateDir := store.Root()
 	return &History{
 		journal: journal.Open(stateDir), store: store,

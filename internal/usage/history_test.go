@@ -40,17 +40,17 @@ func TestClientsAtOnceKeepEachMachineOnce(t *testing.T) {
 	var clients errgroup.Group
 	for i := range 8 {
 		f.addMachines(entry(fmt.Sprint("m", i), noon, time.Hour))
-		clients.Go(func() error { return Open(f.dir).KeepMachines(t.Context()) })
+		clients.Go(func() error { return f.open().KeepMachines(t.Context()) })
 	}
 	require.NoError(t, clients.Wait())
 	f.deleteSources()
-	assert.Equal(t, 48.0, total(t, Open(f.dir)))
+	assert.Equal(t, 48.0, total(t, f.open()))
 	assert.Equal(t, 8, bytes.Count(f.machineLines(), []byte("\n")))
 }
 
 func TestALongLivedClientSeesWhatOthersKeepPruneAndReplace(t *testing.T) {
 	f := newFolder(t)
-	h := Open(f.dir)
+	h := f.open()
 	assert.Zero(t, total(t, h))
 	assert.NoDirExists(t, f.path("usage"))
 	f.addMachines(entry("a", noon, time.Hour))
@@ -58,7 +58,7 @@ func TestALongLivedClientSeesWhatOthersKeepPruneAndReplace(t *testing.T) {
 	backup := f.machineLines()
 
 	f.addMachines(entry("b", noon, time.Hour))
-	require.NoError(t, Open(f.dir).KeepMachines(t.Context()))
+	require.NoError(t, f.open().KeepMachines(t.Context()))
 	f.deleteSources()
 	assert.Equal(t, 12.0, total(t, h))
 
@@ -71,11 +71,11 @@ func TestALongLivedClientSeesWhatOthersKeepPruneAndReplace(t *testing.T) {
 func TestATornLastLineIsWrittenAgain(t *testing.T) {
 	f := newFolder(t)
 	f.addMachines(entry("a", noon, time.Hour), entry("b", noon, time.Hour))
-	require.NoError(t, Open(f.dir).KeepMachines(t.Context()))
+	require.NoError(t, f.open().KeepMachines(t.Context()))
 	whole := f.machineLines()
 	for _, torn := range [][]byte{whole[:len(whole)-1], whole[:len(whole)-40], whole[:10], append(whole[:10:10], make([]byte, 4096)...)} {
 		f.write(machinesFile, torn)
-		require.NoError(t, Open(f.dir).KeepMachines(t.Context()))
+		require.NoError(t, f.open().KeepMachines(t.Context()))
 		assert.ElementsMatch(t, bytes.Fields(whole), bytes.Fields(f.machineLines()))
 	}
 }
@@ -86,17 +86,17 @@ func TestDamageIsNamedAndHidesNothingElse(t *testing.T) {
 	f.write(machinesFile, []byte("\x00\x00\n"))
 	f.write("journal/ended/bad.json", []byte("{"))
 	f.write("runs/run-broken/run.json", []byte("{"))
-	report, err := Open(f.dir).Report(t.Context(), Query{})
+	report, err := f.open().Report(t.Context(), Query{})
 	for _, named := range []string{"line 1 of " + f.path(machinesFile), "bad.json is damaged", "run.json is damaged"} {
 		require.ErrorContains(t, err, named)
 	}
 	assert.Equal(t, 6*dollar, report.Total.Spent)
-	assert.NoError(t, Open(f.dir).KeepMachines(t.Context()))
+	assert.NoError(t, f.open().KeepMachines(t.Context()))
 }
 
 func TestARunKeepsItsSpendWhenItsIDIsGivenOutAgain(t *testing.T) {
 	f := newFolder(t)
-	h := Open(f.dir)
+	h := f.open()
 	f.addRuns(ended("run-keyed", noon, time.Hour, 5*dollar))
 	assert.Equal(t, 5.0, total(t, h))
 	f.deleteSources()
@@ -108,9 +108,9 @@ func TestARunKeepsItsSpendWhenItsIDIsGivenOutAgain(t *testing.T) {
 func TestARecordThatIsCopiedCountsOnce(t *testing.T) {
 	f := newFolder(t)
 	f.addRuns(ended("run-train", noon, time.Hour, 5*dollar))
-	assert.Equal(t, 5.0, total(t, Open(f.dir)))
+	assert.Equal(t, 5.0, total(t, f.open()))
 	require.NoError(t, os.Chtimes(f.path("runs/run-train/run.json"), time.Time{}, noon))
-	assert.Equal(t, 5.0, total(t, Open(f.dir)))
+	assert.Equal(t, 5.0, total(t, f.open()))
 }
 
 // Later versions must go on reading these, since nothing else has the figures.
@@ -142,7 +142,7 @@ func BenchmarkTenThousandRuns(b *testing.B) {
 		}
 	})
 	b.Run("again", func(b *testing.B) {
-		h := Open(f.dir)
+		h := f.open()
 		require.NoError(b, h.KeepRuns(b.Context()))
 		require.NoError(b, h.KeepMachines(b.Context()))
 		for b.Loop() {
@@ -155,23 +155,23 @@ func BenchmarkTenThousandRuns(b *testing.B) {
 func TestALastLineThatAnEditorLeftWithoutItsEndIsKept(t *testing.T) {
 	f := newFolder(t)
 	f.addMachines(entry("a", noon, time.Hour))
-	require.NoError(t, Open(f.dir).KeepMachines(t.Context()))
+	require.NoError(t, f.open().KeepMachines(t.Context()))
 	f.deleteSources()
 	f.write(machinesFile, bytes.TrimSpace(f.machineLines()))
-	assert.Equal(t, 6.0, total(t, Open(f.dir)))
+	assert.Equal(t, 6.0, total(t, f.open()))
 
 	f.addMachines(entry("b", noon, time.Hour))
-	require.NoError(t, Open(f.dir).KeepMachines(t.Context()))
+	require.NoError(t, f.open().KeepMachines(t.Context()))
 	f.deleteSources()
-	assert.Equal(t, 12.0, total(t, Open(f.dir)))
+	assert.Equal(t, 12.0, total(t, f.open()))
 }
 
 func TestALongLivedClientSeesALineThatIsMendedInPlace(t *testing.T) {
 	f := newFolder(t)
 	f.addMachines(entry("a", noon, time.Hour), entry("b", noon, time.Hour))
-	require.NoError(t, Open(f.dir).KeepMachines(t.Context()))
+	require.NoError(t, f.open().KeepMachines(t.Context()))
 	f.deleteSources()
-	whole, h := f.machineLines(), Open(f.dir)
+	whole, h := f.machineLines(), f.open()
 	f.write(machinesFile, append([]byte("?"), whole[1:]...))
 	_, err := h.Report(t.Context(), Query{})
 	require.ErrorContains(t, err, "line 1 of")

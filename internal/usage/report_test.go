@@ -110,7 +110,7 @@ func TestAnUnknownPriceIsNotTakenForFree(t *testing.T) {
 
 func TestAQueryThatMeansNothingIsRefused(t *testing.T) {
 	for _, query := range []Query{{By: "week"}, {Since: noon, Until: noon}} {
-		_, err := Open(t.TempDir()).Report(t.Context(), query)
+		_, err := newFolder(t).open().Report(t.Context(), query)
 		assert.ErrorIs(t, err, errs.ErrInvalid)
 	}
 }

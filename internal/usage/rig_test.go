@@ -83,13 +83,16 @@ func (f folder) deleteSources() {
 	require.NoError(f, os.RemoveAll(f.path("journal")))
 }
 
+// open returns the history as a new process has it.
+func (f folder) open() *History { return Open(runstore.Open(f.dir)) }
+
 // report is that of a new process.
 func (f folder) report(query Query) Report {
 	f.Helper()
 	if query.Location == nil {
 		query.Location = time.UTC
 	}
-	report, err := Open(f.dir).Report(f.Context(), query)
+	report, err := f.open().Report(f.Context(), query)
 	require.NoError(f, err)
 	return report
 }
