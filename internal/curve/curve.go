@@ -22,6 +22,9 @@ const (
 // axes are the usual names of how far training has got, the best first. They have no curves themselves.
 var axes = [...]string{"step", "global_step", "epoch"}
 
+// IsAxis reports whether a name is one of those that X may hold, and so has no curve.
+func IsAxis(name string) bool { return slices.Contains(axes[:], name) }
+
 // Curve is one metric's values in the order of their reports. Its slices are shared, and must not be changed.
 type Curve struct {
 	// X is finite. It goes back only where a later attempt repeats steps.

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/gpudev-go/gpudev/internal/curve"
 	"github.com/gpudev-go/gpudev/internal/runner"
 	"github.com/gpudev-go/gpudev/internal/sweep/report"
 )
@@ -97,7 +98,7 @@ func (r request) rank(sweep *storedSweep) {
 }
 
 func mayLackCurve(metric string) bool {
-	return slices.Contains([]string{"step", "global_step", "epoch"}, metric) || strings.Contains(metric, ".")
+	return curve.IsAxis(metric) || strings.Contains(metric, ".")
 }
 
 func (t *trial) competes() bool {
