@@ -86,14 +86,17 @@ func parsePeriod(text string, now time.Time) (start, end time.Time, _ error) {
 	if instant, err := time.ParseInLocation("2006-1-2 15:04", strings.TrimSpace(text), now.Location()); err == nil {
 		return instant, instant, nil
 	}
+	midnight := func(date time.Time, months time.Month, days int) time.Time {
+		return human.Midnight(date.Year(), date.Month()+months, date.Day()+days, now.Location())
+	}
 	switch text = strings.TrimPrefix(fold(text), "this "); text {
 	case "":
 		return start, end, nil
 	case "now":
 		return now, now, nil
 	case "week":
-		monday := time.Date(now.Year(), now.Month(), now.Day()-(int(now.Weekday())+6)%7, 0, 0, 0, 0, time.UTC)
-		return startOf(monday, now.Location()), startOf(monday.AddDate(0, 0, 7), now.Location()), nil
+		sinceMonday := (int(now.Weekday()) + 6) % 7
+		return midnight(now, 0, -sinceMonday), midnight(now, 0, 7-sinceMonday), nil
 	case "today":
 		text = now.Format(time.DateOnly)
 	case "yesterday":
@@ -102,24 +105,16 @@ func parsePeriod(text string, now time.Time) (start, end time.Time, _ error) {
 		text = now.Format("2006-01")
 	}
 	if date, err := time.Parse("2006-1-2", text); err == nil {
-		return startOf(date, now.Location()), startOf(date.AddDate(0, 0, 1), now.Location()), nil
+		return midnight(date, 0, 0), midnight(date, 0, 1), nil
 	}
 	if month, err := time.Parse("2006-1", text); err == nil {
-		return startOf(month, now.Location()), startOf(month.AddDate(0, 1, 0), now.Location()), nil
+		return midnight(month, 0, 0), midnight(month, 1, 0), nil
 	}
 	// Slurm's form of a time would take 12-24 for 13 days.
 	if age, err := parseDuration(text); err == nil && !strings.Contains(text, "-") {
 		return now.Add(-age), now.Add(-age), nil
 	}
 	return start, end, errors.New("write a day as 2026-12-24, a month as 2026-12, a time as '2026-12-24 18:00' or in RFC 3339, now, today, yesterday, week, month, or an age up to 365d")
-}
-
-func startOf(date time.Time, zone *time.Location) time.Time {
-	start := time.Date(date.Year(), date.Month(), date.Day(), 0, 0, 0, 0, zone)
-	if start.Day() != date.Day() { // summer time skips midnight in some places
-		return start.Add(time.Hour)
-	}
-	return start
 }
 
 func (o usageOptions) show(a *app, query gpudev.UsageQuery, usage gpudev.Usage) error {

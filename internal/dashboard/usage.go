@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/gpudev-go/gpudev/internal/base/human"
 	"github.com/gpudev-go/gpudev/internal/usage"
 )
 
@@ -31,7 +32,7 @@ func (r request) usageReport() (Usage, error) {
 		return Usage{}, r.fault
 	}
 	if days > 0 {
-		query.Since = time.Date(now.Year(), now.Month(), now.Day()+1-days, 0, 0, 0, 0, now.Location())
+		query.Since = human.Midnight(now.Year(), now.Month(), now.Day()+1-days, now.Location())
 	}
 	report, problem := r.client.Usage.Report(r.ctx, query)
 	limits, limitsErr := r.client.Sandboxes.Limits().Limits()

@@ -3,6 +3,7 @@ package limits
 import (
 	"time"
 
+	"github.com/gpudev-go/gpudev/internal/base/human"
 	"github.com/gpudev-go/gpudev/internal/base/money"
 )
 
@@ -23,11 +24,7 @@ func (c calendar) start(t time.Time, after int) time.Time {
 	if c.months > 0 {
 		day = 1
 	}
-	midnight := time.Date(year, month+time.Month(after*c.months), day+after*c.days, 0, 0, 0, 0, t.Location())
-	if midnight.Hour() == 23 { // summer time has skipped it
-		return midnight.Add(time.Hour)
-	}
-	return midnight
+	return human.Midnight(year, month+time.Month(after*c.months), day+after*c.days, t.Location())
 }
 
 // period is the day or the month that is being counted. It is stored, so that

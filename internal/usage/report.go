@@ -6,6 +6,8 @@ import (
 	"math/bits"
 	"slices"
 	"time"
+
+	"github.com/gpudev-go/gpudev/internal/base/human"
 )
 
 func (b books) report(query Query) Report {
@@ -81,19 +83,11 @@ func (by By) isTime() bool { return by == Day || by == Month }
 
 // periodOf gives the day or the month that t is in.
 func (by By) periodOf(t time.Time) (key string, end time.Time) {
-	if by == Month {
-		return t.Format("2006-01"), nextMidnight(time.Date(t.Year(), t.Month()+1, 0, 12, 0, 0, 0, t.Location()))
-	}
-	return t.Format(time.DateOnly), nextMidnight(t)
-}
-
-func nextMidnight(t time.Time) time.Time {
 	year, month, day := t.Date()
-	next := time.Date(year, month, day+1, 0, 0, 0, 0, t.Location())
-	for next.Day() == day { // summer time skips midnight in some places
-		next = next.Add(time.Hour)
+	if by == Month {
+		return t.Format("2006-01"), human.Midnight(year, month+1, 1, t.Location())
 	}
-	return next
+	return t.Format(time.DateOnly), human.Midnight(year, month, day+1, t.Location())
 }
 
 // addShares parts each pool among its runs, and gives the rest to no run.
