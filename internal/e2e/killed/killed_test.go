@@ -88,34 +88,23 @@ func serveOrders() error {
 }
 
 type program struct {
-	t       *testing.T
-	cmd     *exec.Cmd
-	orders  io.Writer
-	answers *bufio.Reader
+	*testkit.Child
+	t *testing.T
 }
 
 func start(t *testing.T, env []string) *program {
 	self, err := os.Executable()
 	require.NoError(t, err)
-	p := &program{t: t, cmd: exec.Command(self)}
-	p.cmd.Env, p.cmd.Dir, p.cmd.Stderr = slices.Concat(os.Environ(), env, []string{programVariable + "=1"}), t.TempDir(), os.Stderr
-	require.NoError(t, os.WriteFile(filepath.Join(p.cmd.Dir, "train.py"), nil, 0o600))
-	p.orders, err = p.cmd.StdinPipe()
-	require.NoError(t, err)
-	answers, err := p.cmd.StdoutPipe()
-	require.NoError(t, err)
-	p.answers = bufio.NewReader(answers)
-	require.NoError(t, p.cmd.Start())
-	t.Cleanup(p.kill)
-	return p
+	cmd := exec.Command(self)
+	cmd.Env, cmd.Dir, cmd.Stderr = slices.Concat(os.Environ(), env, []string{programVariable + "=1"}), t.TempDir(), os.Stderr
+	require.NoError(t, os.WriteFile(filepath.Join(cmd.Dir, "train.py"), nil, 0o600))
+	return &program{testkit.StartChild(t, cmd), t}
 }
-
-func (p *program) kill() { _, _ = p.cmd.Process.Kill(), p.cmd.Wait() }
 
 func (p *program) ask(order string) string {
 	p.t.Helper()
-	fmt.Fprintln(p.orders, order)
-	answer, err := p.answers.ReadString('\n')
+	fmt.Fprintln(p.Orders, order)
+	answer, err := p.Answers.ReadString('\n')
 	require.NoError(p.t, err)
 	require.NotContains(p.t, answer, "failed:")
 	return strings.TrimSpace(answer)
@@ -190,7 +179,7 @@ func TestAKilledProgramLeavesOnlyItsRunAndWhatItDetached(t *testing.T) {
 			require.ElementsMatch(t, append([]string{owned, booting}, spared...), c.billing())
 			require.Len(t, testkit.Attendants(stateDir), 1)
 
-			victim.kill()
+			victim.Kill()
 			eventually(t, "the end of what it owned", func() bool {
 				live, _ := journal.Open(stateDir).Live()
 				return len(live) <= len(spared)

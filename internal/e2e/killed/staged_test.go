@@ -72,7 +72,7 @@ func newOrphan(t *testing.T, provider string, bucket *s3server.Server, w work) *
 	require.NoError(t, err)
 	victim := start(t, append([]string{"GPUDEV_STATE_DIR=" + o.stateDir, "GPUDEV_NO_ATTENDANT=1"}, bucket.Env...))
 	require.Equal(t, "started", victim.ask("work "+string(order)))
-	victim.kill()
+	victim.Kill()
 	bucket.Setenv(t) // only now, since a stand-in's first process inherits this one's variables
 
 	runs, err := client.Runs(t.Context())

@@ -3,7 +3,6 @@
 package limits
 
 import (
-	"bufio"
 	"context"
 	"encoding/json"
 	"errors"
@@ -137,37 +136,23 @@ func use(ctx context.Context, client *gpudev.Client, spec gpudev.Spec, extension
 }
 
 // process is a client as the test sees it.
-type process struct {
-	cmd     *exec.Cmd
-	orders  io.Writer
-	answers *bufio.Reader
-}
+type process struct{ *testkit.Child }
 
 func startClient(t *testing.T) *process {
 	self, err := os.Executable()
 	require.NoError(t, err)
-	p := &process{cmd: exec.CommandContext(t.Context(), self)}
-	p.cmd.Env, p.cmd.Stderr = append(os.Environ(), clientVariable+"=1"), t.Output()
-	p.cmd.WaitDelay = time.Second
-	p.orders, err = p.cmd.StdinPipe()
-	require.NoError(t, err)
-	answers, err := p.cmd.StdoutPipe()
-	require.NoError(t, err)
-	p.answers = bufio.NewReader(answers)
-	require.NoError(t, p.cmd.Start())
-	t.Cleanup(p.kill)
-	return p
+	cmd := exec.CommandContext(t.Context(), self)
+	cmd.Env, cmd.Stderr, cmd.WaitDelay = append(os.Environ(), clientVariable+"=1"), t.Output(), time.Second
+	return &process{testkit.StartChild(t, cmd)}
 }
 
-func (p *process) kill() { _, _ = p.cmd.Process.Kill(), p.cmd.Wait() }
-
 func (p *process) awaitReady(t *testing.T) {
-	line, err := p.answers.ReadString('\n')
+	line, err := p.Answers.ReadString('\n')
 	require.NoError(t, err)
 	require.Equal(t, "ready", strings.TrimSpace(line))
 }
 
 func (p *process) awaitEnd(t *testing.T) {
-	said, _ := io.ReadAll(p.answers)
-	require.NoError(t, p.cmd.Wait(), "%s", said)
+	said, _ := io.ReadAll(p.Answers)
+	require.NoError(t, p.Cmd.Wait(), "%s", said)
 }

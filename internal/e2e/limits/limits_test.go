@@ -49,11 +49,11 @@ func (c crowd) start(t *testing.T, o order, killed int) crowd {
 	before := made(t, o.StateDir)
 	for i, client := range c {
 		o.Work = twenty[i]
-		require.NoError(t, json.NewEncoder(client.orders).Encode(o))
+		require.NoError(t, json.NewEncoder(client.Orders).Encode(o))
 	}
 	for i, client := range c[:killed] {
 		require.Eventually(t, func() bool { return made(t, o.StateDir) > before+i }, 5*time.Minute, 20*time.Millisecond)
-		client.kill()
+		client.Kill()
 	}
 	return c[killed:]
 }
