@@ -10,6 +10,7 @@ import (
 	"log"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"time"
 
 	"github.com/gpudev-go/gpudev"
@@ -24,34 +25,35 @@ func exampleClient() *gpudev.Client {
 	return client
 }
 
-// Reserve four H100s, train on them and bring the model back.
+// Reserve a machine, send it a script and run that. To rent a real one, leave
+// Providers out and name a GPU, such as "vastai/H100".
 func Example() {
 	// Ctrl-C ends the context, and the sandbox with it.
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	defer stop()
-	client, err := gpudev.New(gpudev.Config{OnEvent: gpudev.Progress(os.Stderr)})
+	client, err := gpudev.New(gpudev.Config{Providers: []gpudev.Provider{gpudev.Local(gpudev.LocalConfig{})}})
 	if err != nil {
 		log.Panic(err)
 	}
 	defer client.Close()
 
-	sb, err := client.Reserve(ctx, gpudev.Spec{GPU: "h100", GPUCount: 4, Duration: 2 * time.Hour, Disk: "my-project"})
+	sb, err := client.Reserve(ctx, gpudev.Spec{GPU: "cpu", Duration: 2 * time.Hour})
 	if err != nil {
 		log.Panic(err)
 	}
 	defer sb.Cancel()
 
-	if _, err := sb.Upload(ctx, "./src", "src", gpudev.GitIgnore()); err != nil {
+	if err := sb.WriteFile(ctx, "train.sh", []byte("echo epoch 1; echo epoch 2"), 0o644); err != nil {
 		log.Panic(err)
 	}
-	train := sb.Shell(ctx, "python src/train.py")
+	train := sb.Shell(ctx, "sh train.sh")
 	train.Stdout, train.Stderr = os.Stdout, os.Stderr
 	if err := train.Run(); err != nil {
 		log.Panic(err)
 	}
-	if _, err := sb.Download(ctx, "output", "./model"); err != nil {
-		log.Panic(err)
-	}
+	// Output:
+	// epoch 1
+	// epoch 2
 }
 
 func ExampleClient_Reserve() {
@@ -165,6 +167,57 @@ func ExampleClient_Availability() {
 	for _, offer := range offers {
 		fmt.Printf("%s/%s: %d at %v a GPU-hour\n", offer.Provider, offer.GPU, offer.Available, offer.HourlyPrice)
 	}
+}
+
+// The command reports its result in the file $GPUDEV_RESULT. Set Dir to send a folder of code with it.
+func ExampleClient_Run() {
+	client := exampleClient()
+	defer client.Close()
+
+	result, err := client.Run(context.Background(), gpudev.RunSpec{
+		Spec:    gpudev.Spec{GPU: "cpu", MaxSpend: 5},
+		Command: `echo training; echo weights > model.txt; echo '{"loss": 0.25}' > "$GPUDEV_RESULT"`,
+		Outputs: []string{"model.txt"},
+		Stdout:  os.Stdout,
+	})
+	if err != nil {
+		log.Panic(err)
+	}
+	loss, _ := result.Metric("loss")
+	model, err := os.ReadFile(filepath.Join(result.OutputDir, "model.txt"))
+	if err != nil {
+		log.Panic(err)
+	}
+	fmt.Printf("loss %v, fetched %s", loss, model)
+	// Output:
+	// training
+	// loss 0.25, fetched weights
+}
+
+// Try three widths within a shared dollar limit, and rank them.
+func ExampleClient_Sweep() {
+	client := exampleClient()
+	defer client.Close()
+
+	results, err := client.Sweep(context.Background(), gpudev.SweepSpec{
+		Run: gpudev.RunSpec{
+			Spec:    gpudev.Spec{GPU: "cpu"},
+			Command: `echo "{\"loss\": $(( (WIDTH - 5) * (WIDTH - 5) ))}" > "$GPUDEV_RESULT"`,
+		},
+		Trials:   gpudev.Grid(map[string][]string{"WIDTH": {"2", "4", "16"}}),
+		MaxSpend: 5,
+	})
+	if err != nil {
+		log.Panic(err)
+	}
+	for _, trial := range gpudev.Rank(results, "loss", gpudev.LowestFirst) {
+		loss, _ := trial.Metric("loss")
+		fmt.Println(trial.Name, loss)
+	}
+	// Output:
+	// WIDTH=4 1
+	// WIDTH=2 9
+	// WIDTH=16 121
 }
 
 // Run this from cron to end what crashed programs have left.

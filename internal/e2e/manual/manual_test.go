@@ -6,9 +6,6 @@ import (
 	"go/parser"
 	"go/token"
 	"go/types"
-	"os"
-	"path/filepath"
-	"regexp"
 	"strings"
 	"testing"
 
@@ -18,8 +15,6 @@ import (
 	"github.com/gpudev-go/gpudev/internal/testkit"
 )
 
-const root = "../../.."
-
 // imports are at hand in a block that is not a whole file.
 var imports = []string{
 	"bytes", "context", "errors", "fmt", "io", "io/fs", "log", "net/http", "os", "os/signal", "strings", "testing", "time",
@@ -27,29 +22,17 @@ var imports = []string{
 	"github.com/gpudev-go/gpudev/search",
 }
 
-func pages(t *testing.T) map[string]string {
-	paths, err := filepath.Glob(filepath.Join(root, "docs", "*.md"))
-	require.NoError(t, err)
-	texts := map[string]string{}
-	for _, path := range append(paths, filepath.Join(root, "README.md")) {
-		text, err := os.ReadFile(path)
-		require.NoError(t, err)
-		texts[path] = strings.ReplaceAll(string(text), "\r\n", "\n")
-	}
-	return texts
-}
-
-var goBlock = regexp.MustCompile("(?ms)^```go\n(.*?)^```")
-
 func TestTheGoCodeCompiles(t *testing.T) {
 	importer := testkit.Importer(t, imports...)
-	blocks := 0
+	compiled := 0
 	for path, text := range pages(t) {
-		for _, match := range goBlock.FindAllStringSubmatchIndex(text, -1) {
-			blocks++
-			code := text[match[2]:match[3]]
-			whole := strings.HasPrefix(code, "package ")
-			source := fmt.Sprintf("//line %s:%d\n%s", path, strings.Count(text[:match[2]], "\n")+1, code)
+		for _, b := range blocks(text) {
+			if b.language != "go" || path == tutorial { // its blocks build on each other, and its own test runs them
+				continue
+			}
+			compiled++
+			whole := strings.HasPrefix(b.code, "package ")
+			source := fmt.Sprintf("//line %s:%d\n%s", path, b.line, b.code)
 			if !whole {
 				source = `package page; import ("` + strings.Join(imports, `"; "`) + "\")\n" +
 					"func _(ctx context.Context, client *gpudev.Client, sb *gpudev.Sandbox, mux *http.ServeMux, t *testing.T) (err error) {{\n" + source + "}\nreturn nil\n}"
@@ -65,20 +48,5 @@ func TestTheGoCodeCompiles(t *testing.T) {
 			_, _ = config.Check("page", files, []*ast.File{file}, nil) // Error has heard of each
 		}
 	}
-	assert.Positive(t, blocks)
-}
-
-var localLink = regexp.MustCompile(`\]\(([^):#\s]+)(#[^)]*)?\)`)
-
-func TestLinksLeadSomewhereAndTheREADMEListsEveryPage(t *testing.T) {
-	texts := pages(t)
-	for path, text := range texts {
-		for _, link := range localLink.FindAllStringSubmatch(goBlock.ReplaceAllString(text, ""), -1) {
-			_, err := os.Stat(filepath.Join(filepath.Dir(path), link[1]))
-			assert.NoError(t, err, "a link in %s", path)
-		}
-		if name := filepath.Base(path); name != "README.md" {
-			assert.True(t, strings.Contains(texts[filepath.Join(root, "README.md")], "(docs/"+name+")"), "the README does not list %s", name)
-		}
-	}
+	assert.Positive(t, compiled)
 }

@@ -103,8 +103,11 @@ func (u *User) Run(program string, args ...string) (stdout, stderr string) {
 
 // Leftovers lists the user's local sandboxes and disks, and on Linux the
 // processes that were started for them.
-func (u *User) Leftovers() []string {
-	left, _ := filepath.Glob(filepath.Join(u.StateDir(), "local/*/*"))
+func (u *User) Leftovers() []string { return u.LeftoversIn(u.StateDir()) }
+
+// LeftoversIn is Leftovers for a user who has chosen a state folder.
+func (u *User) LeftoversIn(stateDir string) []string {
+	left, _ := filepath.Glob(filepath.Join(stateDir, "local/*/*"))
 	processes, _ := filepath.Glob("/proc/[0-9]*/environ")
 	for _, path := range processes {
 		if env, _ := os.ReadFile(path); bytes.Contains(env, []byte(u.Home)) {
