@@ -34,58 +34,55 @@ func TestAGitClone(t *testing.T) {
 
 	t.Run("serves another module", func(t *testing.T) {
 		tools := tools.in(t)
-		consumer := tools.notebookModule(clone)
+		consumer := tools.sweepModule(clone)
 		tools.run(consumer, "cp", filepath.Join(clone, "go.sum"), ".") // what `go mod tidy` would fetch
 		tools.run(consumer, "go", "mod", "edit", "-require="+modulePath+"@"+version, "-replace="+modulePath+"="+clone)
 		tools.run(consumer, "go", "install", "-mod=mod", ".")
-		requireNotebookRuns(t, tools.installed("notebook"))
+		requireLibrarySweeps(t, tools.installed("sweep"))
 	})
 	t.Run("installs the command", func(t *testing.T) {
 		tools.in(t).run(clone, "go", "install", "./cmd/gpudev")
 		require.NotContains(t, tools.in(t).run(clone, "go", "list", "-deps", ".", "./cmd/gpudev"), "chromedp", "only tests may link it")
-		requireCommandRuns(t, tools.installed("gpudev"))
+		requireCommandSweeps(t, tools.installed("gpudev"))
 	})
 }
 
 func TestAModuleZip(t *testing.T) {
 	tools := newToolbox(t)
 	repository := tools.commitCheckout()
-	// The user's module cache is only read, as a second proxy. With -trimpath, later runs reuse this one's work.
+	// The user's module cache is only read, as a second proxy.
 	downloads := filepath.Join(strings.TrimSpace(tools.run(".", "go", "env", "GOMODCACHE")), "cache", "download")
-	tools.env = append(tools.env, "GOMODCACHE="+t.TempDir(), "GOFLAGS=-modcacherw -trimpath -buildvcs=false",
-		"GOPROXY=file://"+publish(t, repository)+",file://"+downloads)
+	tools.env = append(tools.env, "GOMODCACHE="+t.TempDir(), "GOPROXY=file://"+publish(t, repository)+",file://"+downloads)
 
 	t.Run("serves another module", func(t *testing.T) {
 		tools := tools.in(t)
-		consumer := tools.notebookModule(repository)
+		consumer := tools.sweepModule(repository)
 		tools.run(consumer, "go", "get", modulePath+"@"+version)
 		tools.run(consumer, "go", "install", "-mod=mod", ".")
 		require.NotContains(t, tools.run(consumer, "go", "list", "-deps", "."), "k8s.io", "only package kube may link client-go")
-		requireNotebookRuns(t, tools.installed("notebook"))
+		requireLibrarySweeps(t, tools.installed("sweep"))
 	})
 	t.Run("installs the command", func(t *testing.T) {
 		tools := tools.in(t)
 		tools.run(t.TempDir(), "go", "install", modulePath+"/cmd/gpudev@latest")
 		require.Contains(t, tools.run(".", tools.installed("gpudev"), "version"), "gpudev "+version+" ")
-		requireCommandRuns(t, tools.installed("gpudev"))
+		requireCommandSweeps(t, tools.installed("gpudev"))
 	})
 }
 
-func requireNotebookRuns(t *testing.T, program string) {
+func requireLibrarySweeps(t *testing.T, program string) {
 	user := newcomer.NonRoot(t)
-	output, _ := user.Run(program)
-	require.Contains(t, output, "epoch 40")
-	require.FileExists(t, filepath.Join(user.Home, "finetuned-model", "model.json"))
+	table, _ := user.Run(program, "-trials", "2")
+	require.Regexp(t, `^TRIAL .*\n(lr=\S+,momentum=\S+ .* (ok|stopped)\n){2}$`, table)
 	require.Empty(t, user.Leftovers())
 }
 
-func requireCommandRuns(t *testing.T, program string) {
-	const train = "def run():\n    print('training')\n    return {'loss': 0.25}\n"
+func requireCommandSweeps(t *testing.T, program string) {
+	const train = "def run(lr: float):\n    return {'loss': 1 - lr}\n"
 	project, user := openFolder(t), newcomer.NonRoot(t)
 	require.NoError(t, os.WriteFile(filepath.Join(project, "train.py"), []byte(train), 0o644))
-	stdout, stderr := user.Run("sh", "-c", `cd "$1" && exec "$2" run train.py::run --max-spend 5.00`, "sh", project, program)
-	require.Equal(t, "training\n", stdout)
-	require.Contains(t, stderr, `Result: {"loss":0.25}`)
+	table, _ := user.Run("sh", "-c", `cd "$1" && exec "$2" sweep train.py::run --grid lr=0.25,0.5 --minimize loss --max-spend 5.00`, "sh", project, program)
+	require.Regexp(t, `(?m)^lr=0\.5 +0\.5 .* ok\nlr=0\.25 +0\.75 .* ok$`, table)
 	require.Empty(t, user.Leftovers())
 }
 
@@ -123,7 +120,8 @@ func newToolbox(t *testing.T, env ...string) toolbox {
 	}
 	bin := openFolder(t)
 	return toolbox{t, bin, slices.Concat(os.Environ(), []string{
-		"GOBIN=" + bin, "GOFLAGS=-buildvcs=false", "GOWORK=off", "GOTOOLCHAIN=local", "GOSUMDB=off", "GONOPROXY=none",
+		// With -trimpath, builds in different temporary folders reuse each other's work.
+		"GOBIN=" + bin, "GOFLAGS=-modcacherw -trimpath -buildvcs=false", "GOWORK=off", "GOTOOLCHAIN=local", "GOSUMDB=off", "GONOPROXY=none",
 	}, env)}
 }
 
@@ -159,10 +157,10 @@ func (b toolbox) commitCheckout() string {
 	return repository
 }
 
-// notebookModule makes the notebook the program of a module that knows nothing of gpudev yet.
-func (b toolbox) notebookModule(source string) string {
+// sweepModule makes examples/sweep the program of a module that knows nothing of gpudev yet.
+func (b toolbox) sweepModule(source string) string {
 	dir := b.t.TempDir()
-	b.run(filepath.Join(source, "examples", "notebook"), "cp", "-R", "main.go", "finetune.py", "src", dir)
-	b.run(dir, "go", "mod", "init", "example.test/notebook")
+	b.run(filepath.Join(source, "examples", "sweep"), "cp", "main.go", "train.py", dir)
+	b.run(dir, "go", "mod", "init", "example.test/sweep")
 	return dir
 }
