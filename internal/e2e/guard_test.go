@@ -47,8 +47,8 @@ func TestTheSwitchEndsOnlyWhatNobodyWants(t *testing.T) {
 	require.NoError(t, err)
 	require.Len(t, jobs, 1)
 	require.NoError(t, jobs[0].Wait(t.Context()))
-	r.await("the end of the one whose job was waited for", func() bool { return !slices.Contains(r.running(), withJob) })
-	assert.ElementsMatch(t, spared, r.running())
+	time.Sleep(pastOrphanTimeout)
+	assert.ElementsMatch(t, append(spared, withJob), r.running(), "its collector is now its owner")
 }
 
 func TestAnOwnerThatCannotReachItsSandboxIsWarnedBeforeItEnds(t *testing.T) {

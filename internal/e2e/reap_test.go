@@ -33,11 +33,45 @@ func TestReapEndsOrphansAndSparesTheRest(t *testing.T) {
 
 	assert.Equal(t, []string{orphan}, r.reap())
 	assert.ErrorContains(t, r.find(orphan).Err(), "the process that owned it is gone")
-	jobs, err := r.find(withJob).Jobs(t.Context())
+	assert.ElementsMatch(t, []string{alive.ID(), withJob, owners[2].id, owners[3].id}, r.running())
+}
+
+func TestWhoeverSeesAnOrphansLastJobEndKeepsItsFilesUntilItCloses(t *testing.T) {
+	for name, rented := range map[string]bool{"with a watchdog": true, "with a supervisor": false} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, &script{rented: rented})
+			owner := r.startOwner(ownerPlan{Job: "echo trained >model"})
+			owner.kill()
+			collector := r.client(gpudev.Config{})
+			sb, err := collector.Get(t.Context(), owner.id)
+			require.NoError(t, err)
+			jobs, err := sb.Jobs(t.Context())
+			require.NoError(t, err)
+			require.NoError(t, jobs[0].Wait(t.Context()))
+
+			assert.Empty(t, r.reap())
+			model, err := sb.ReadFile(t.Context(), "model")
+			require.NoError(t, err)
+			assert.Equal(t, "trained\n", string(model))
+			require.NoError(t, collector.Close())
+			r.requireNothingLeft()
+		})
+	}
+}
+
+func TestWaitingForAJobTakesNothingFromALiveOwner(t *testing.T) {
+	r := newRig(t, &script{rented: true})
+	owned := r.reserve(gpudev.Spec{})
+	started, err := owned.Shell(t.Context(), "true").Spawn()
 	require.NoError(t, err)
-	require.NoError(t, jobs[0].Wait(t.Context()))
-	assert.Equal(t, []string{withJob}, r.reap())
-	assert.ElementsMatch(t, []string{alive.ID(), owners[2].id, owners[3].id}, r.running())
+	visitor := r.client(gpudev.Config{})
+	sb, err := visitor.Get(t.Context(), owned.ID())
+	require.NoError(t, err)
+	job, err := sb.Job(t.Context(), started.ID())
+	require.NoError(t, err)
+	require.NoError(t, job.Wait(t.Context()))
+	require.NoError(t, visitor.Close())
+	assert.Equal(t, []string{owned.ID()}, r.running())
 }
 
 func TestReapEndsWhatAnOwnerLeftWhereverItWasKilled(t *testing.T) {

@@ -89,7 +89,7 @@ func (j Job) Wait(ctx context.Context, stdout, stderr io.Writer) error {
 	// The caller is owed the job's outcome, whatever happens here.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 30*time.Second)
 	defer cancel()
-	if markErr := j.MarkWaited(ctx); markErr != nil && j.Sandbox.Err() == nil && !j.Sandbox.external() {
+	if markErr := j.finish(ctx); markErr != nil && j.Sandbox.Err() == nil && !j.Sandbox.external() {
 		j.Sandbox.emit(event.New(event.Notice, "an ended job may keep this sandbox from being released with its owner; Wait for it again: %v", markErr))
 	}
 	return err
@@ -117,6 +117,14 @@ func (j Job) Kill(ctx context.Context) error {
 // Discard ends the job, and marks it as waited for.
 func (j Job) Discard(ctx context.Context) error {
 	if err := j.Kill(ctx); err != nil {
+		return err
+	}
+	return j.finish(ctx)
+}
+
+// finish is MarkWaited for a caller who may still want the job's files.
+func (j Job) finish(ctx context.Context) error {
+	if err := j.Sandbox.inherit(ctx, j.ID); err != nil {
 		return err
 	}
 	return j.MarkWaited(ctx)

@@ -1,11 +1,16 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
+	"slices"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
+	"github.com/gpudev-go/gpudev/internal/base/event"
+	"github.com/gpudev-go/gpudev/internal/base/wait"
 	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/provider/watchdog"
+	"github.com/gpudev-go/gpudev/internal/state/journal"
 )
 
 // Detach lets the sandbox outlive its context, the client and this process.
@@ -54,6 +59,36 @@ func (s *Sandbox) disown() error {
 func (s *Sandbox) LeaveToJob() {
 	_ = s.record.markDetached() // that only shows in Info
 	s.lease.disown()
+}
+
+// inherit makes this client the owner of a sandbox that only this job has kept alive since its
+// owner died. It would otherwise end the moment that the job is waited for, with the job's files.
+func (s *Sandbox) inherit(ctx context.Context, job string) error {
+	if !s.record.journaled() || s.Owned() || s.record.snapshot().Spared {
+		return nil
+	}
+	heir, err := s.manager.identity(ctx)
+	if err != nil {
+		return err
+	}
+	inherited := false
+	// One step, so that of several who wait for its jobs the last one gets it.
+	err = s.record.update(func(e *journal.Entry) error {
+		forRuns := servesRuns(*e)
+		e.Jobs = slices.DeleteFunc(e.Jobs, func(id string) bool { return id == job })
+		inherited = !forRuns && e.End == nil && endsWithOwner(*e) && !s.manager.journal.Alive(e.Owner)
+		if inherited {
+			e.Owner = heir.Token
+		}
+		return nil
+	})
+	if err != nil || !inherited {
+		return s.named(err)
+	}
+	s.emit(event.New(event.Notice, "Its owner is gone and its last job is over, so it now ends with this program, unless you call {Sandbox.Detach}"))
+	err = s.takeOver(ctx, cmp.Or(s.record.snapshot().Grace, defaultOrphanTimeout))
+	wait.Wake(s.link.redial) // renews the lease now, and from then on at an owner's pace
+	return err
 }
 
 // endWith makes ctx the sandbox's owner.

@@ -103,7 +103,12 @@ func (s *Sandbox) Adopt(ctx context.Context, spec Spec) error {
 	if err := s.record.update(func(e *journal.Entry) error { e.Owner, e.Spared = owner.Token, timeout == 0; return nil }); err != nil {
 		return s.named(err)
 	}
-	s.lease.own(timeout)
+	return s.takeOver(ctx, timeout)
+}
+
+// takeOver does an owner's part for a sandbox whose entry now names this client.
+func (s *Sandbox) takeOver(ctx context.Context, orphanTimeout time.Duration) error {
+	s.lease.own(orphanTimeout)
 	s.manager.leaveAttendant(s.backend, nil)
 	// Such a provider would go on watching the first owner, so Reap takes its place.
 	if detacher, ok := s.backend.driver.(provider.Detacher); ok {
