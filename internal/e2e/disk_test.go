@@ -96,3 +96,11 @@ func TestACloneThatBorrowsASandboxLeavesItsOtherUsersAlone(t *testing.T) {
 	assert.Equal(t, "alive", r.exec(meanwhile, "echo alive"))
 	assert.Equal(t, []string{sb.ID()}, r.running())
 }
+
+func TestAMissingDiskThatIsRequiredNamesItsField(t *testing.T) {
+	_, err := newRig(t).Reserve(t.Context(), gpudev.Spec{Disk: "absent", RequireDisk: true})
+	require.ErrorIs(t, err, gpudev.ErrNotFound)
+	var failure *gpudev.Error
+	require.ErrorAs(t, err, &failure)
+	assert.Equal(t, "Spec.Disk", failure.Field)
+}

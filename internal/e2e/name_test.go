@@ -71,3 +71,19 @@ func TestALiveSandboxIsNoSubstituteForAnotherMachine(t *testing.T) {
 	require.ErrorContains(t, err, "Spec.Name is empty")
 	assert.Equal(t, 1, r.count(callCreate))
 }
+
+func TestALiveSandboxIsNoSubstituteForOneWithinALimit(t *testing.T) {
+	r := newRig(t, stocking("cloud", scriptedOffer("L4", 2)))
+	first := gpudev.Spec{Name: "box", GPU: "l4", MaxSpend: 10, MaxHourlyPrice: 2}
+	for range 2 {
+		_, err := r.GetOrReserve(t.Context(), first)
+		require.NoError(t, err)
+	}
+	for field, spec := range map[string]gpudev.Spec{"Spec.MaxSpend": {MaxSpend: 5}, "Spec.MaxHourlyPrice": {MaxHourlyPrice: 1}} {
+		spec.Name, spec.GPU = first.Name, first.GPU
+		_, err := r.GetOrReserve(t.Context(), spec)
+		require.ErrorIs(t, err, gpudev.ErrInvalid)
+		assert.ErrorContains(t, err, field)
+	}
+	assert.Len(t, r.journaled(), 1)
+}

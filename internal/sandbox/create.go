@@ -51,7 +51,7 @@ func (m *Manager) create(ctx context.Context, r request, from candidate, limit m
 		ID: req.ID, Provider: from.backend.name, Owner: owner.Token, Spared: spared, Grace: r.spec.grace, ReadyBy: time.Now().Add(r.spec.ReadyTimeout),
 		Name: req.Name, GPU: cmp.Or(from.offer.GPU, req.GPU), GPUCount: from.offer.GPUCount, Disk: req.Disk, Home: req.KeepHome, Image: req.Image, Spot: req.Spot,
 		Rate: from.offer.Rate, Unpriced: !from.offer.Priced, MaxSpend: limit, Duration: req.Duration, MaxDuration: req.MaxDuration, CreatedAt: time.Now(),
-		Run: r.spec.Run, Sweep: r.spec.Sweep,
+		AskedImage: req.Image, Ref: req.Ref, Run: r.spec.Run, Sweep: r.spec.Sweep,
 	}
 	if entry, err = m.admit(ctx, r, from.backend, entry); err != nil {
 		return nil, err
@@ -101,7 +101,7 @@ func (s *Sandbox) callCreate(ctx context.Context, req provider.Request) error {
 		if ctx.Err() != nil {
 			return s.named(interruption(ctx))
 		}
-		return s.backend.wrap(err)
+		return s.backend.wrap(blameDisk(req.Want, err))
 	}
 	// It may have been running since the request, so a limit must count that.
 	s.record.note(func(e *journal.Entry) { e.Requested, e.StartedAt = true, e.CreatedAt })

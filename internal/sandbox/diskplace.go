@@ -160,3 +160,11 @@ func (m *Manager) checkDiskPlace(ctx context.Context, b *backend, r request) err
 	}
 	return errs.Invalid("the disk is %s, not on %s", diskForms(disks), b.name).Hint(`reserve there, or write "%s/%s" for a new, empty one`, b.name, r.want.Disk)
 }
+
+// blameDisk names the setting at fault when a driver does not find a disk that must exist.
+func blameDisk(want provider.Want, err error) error {
+	if !want.RequireDisk || !errors.Is(err, errs.ErrNotFound) {
+		return err
+	}
+	return errs.Errorf("{Spec.Disk}: %w", err)
+}

@@ -77,6 +77,10 @@ func (m *Manager) takeUp(ctx context.Context, s *Sandbox, r request) (*Sandbox, 
 		return nil, errs.Invalid("{Spec.Name} %q is the live sandbox %s, with %s on %s and %s, which is not what was asked for",
 			entry.Name, human.ShortID(s.id), catalog.Describe(entry.GPU, entry.GPUCount), s.backend.name, disk).Hint("cancel it, or give another name")
 	}
+	if field := r.unmetBy(s.backend, entry); field != "" {
+		return nil, errs.Invalid("%s does not hold for %q, which is the live sandbox %s", field, entry.Name, human.ShortID(s.id)).
+			Hint("cancel it, or give another name")
+	}
 	m.leaveAttendant(s.backend, r.spec.OnEvent) // the first may have gone with a reboot
 	if !r.spec.NoWait {
 		ctx, cancel := context.WithTimeoutCause(ctx, r.spec.ReadyTimeout, notReadyError(r.spec.ReadyTimeout))
@@ -102,6 +106,26 @@ func (r *request) metBy(b *backend, entry journal.Entry) bool {
 			(gpu.Name == "" || r.suits(gpu) == nil)
 		return slices.Contains(c.backends, b) && (sameGPUs || b.name == LocalName)
 	})
+}
+
+// unmetBy names a setting, beside those of metBy, that a live sandbox would break. It is "" if there is none.
+func (r *request) unmetBy(b *backend, live journal.Entry) errs.Name {
+	spec, entry := r.spec, live.Unheld()
+	free := !entry.Unpriced && entry.Rate.Hourly == 0
+	switch {
+	case spec.MaxSpend > 0 && !free && (entry.MaxSpend == 0 || entry.MaxSpend > spec.MaxSpend):
+		return "Spec.MaxSpend"
+	case spec.MaxHourlyPrice > 0 && (entry.Unpriced || entry.Rate.Hourly > spec.MaxHourlyPrice):
+		return "Spec.MaxHourlyPrice"
+	case b.name == LocalName: // it rehearses the rest
+	case !slices.Contains([]string{"", entry.Image, entry.AskedImage}, spec.Image):
+		return "Spec.Image"
+	case spec.Ref != "" && spec.Ref != entry.Ref:
+		return "Spec.Ref"
+	case entry.Spot && !spec.Spot && entry.GPU != "cpu-spot":
+		return "Spec.Spot"
+	}
+	return ""
 }
 
 func (m *Manager) nameLock(name string) string {

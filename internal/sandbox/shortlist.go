@@ -138,7 +138,7 @@ func (m *Manager) candidatesOn(ctx context.Context, b *backend, r request) (cand
 			err = errs.Errorf("%w: nothing in stock fits {Spec.GPU} %q%s", errs.ErrNoCapacity, r.spec.GPU, r.conditions()).
 				Hint("{Client.Availability} lists what there is")
 		}
-		problems = append(problems, b.wrap(err))
+		problems = append(problems, b.wrap(blameDisk(want, err)))
 	}
 	return candidates, problems
 }

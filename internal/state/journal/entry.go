@@ -30,6 +30,9 @@ type Entry struct {
 	Home     string `json:"home,omitempty"` // the name under which the provider keeps the home folder after the end
 	Image    string `json:"image,omitempty"`
 	Spot     bool   `json:"spot,omitzero"`
+	// AskedImage and Ref are as the request had them. Image is the provider's word, where it gives one.
+	AskedImage string `json:"asked_image,omitempty"`
+	Ref        string `json:"ref,omitempty"`
 	// Run and Sweep say whose machine it is. A sweep without a name has an id.
 	Run   string `json:"run,omitempty"`
 	Sweep string `json:"sweep,omitempty"`
