@@ -131,6 +131,9 @@ func TestLocalByNameRehearsesAndSaysWhatItHas(t *testing.T) {
 	var events eventLog
 	client := openClient(t, gpudev.Config{OnEvent: events.add})
 	for _, spec := range []gpudev.Spec{{GPU: "h100", GPUCount: 4, Spot: true}, {GPU: "cheapest", MinGPUMemoryGB: 80}} {
+		quote, err := client.Quote(t.Context(), spec)
+		require.NoError(t, err)
+		assert.True(t, quote.StandIn)
 		sb, err := client.Reserve(t.Context(), spec)
 		require.NoError(t, err)
 		assert.Equal(t, "cpu", sb.Info().GPU)

@@ -110,3 +110,14 @@ func TestATakenOfferIsLeftForAnotherProviders(t *testing.T) {
 	info := r.reserve(gpudev.Spec{GPU: "cheapest", Image: gpudev.ImageCUDAPyTorch}).Info()
 	assert.Equal(t, "west/H100-SXM", info.Provider+"/"+info.GPU)
 }
+
+func TestAMachineIsNotItsOwnRunnerUp(t *testing.T) {
+	free, line := scriptedOffer("H200", 0), scriptedOffer("H200", 0)
+	line.Waits = true
+	r := newRig(t, stocking("lab", free, line))
+	for _, gpu := range []string{"h200", "h200,fastest"} {
+		quote, err := r.Quote(t.Context(), gpudev.Spec{GPU: gpu})
+		require.NoError(t, err)
+		assert.Equal(t, []string{"lab/H200"}, ranking(quote), gpu)
+	}
+}

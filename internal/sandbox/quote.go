@@ -26,6 +26,7 @@ type Quote struct {
 	Duration time.Duration // what the spec's Duration and MaxSpend allow
 	PaidFor  time.Duration // how much of that the state folder's limits have left
 	Speed    float64
+	StandIn  bool // it is not what was asked for, and would only rehearse it
 }
 
 // Offers asks all enabled providers at once. It may return some beside an error.
@@ -65,6 +66,9 @@ func (m *Manager) Quotes(ctx context.Context, spec Spec) ([]Quote, error) {
 	}
 	var quotes []Quote
 	for _, c := range candidates {
+		if slices.ContainsFunc(quotes, c.repeats) {
+			continue
+		}
 		asked := Admission{Entry: journal.Entry{GPU: c.offer.GPU, GPUCount: c.offer.GPUCount, Rate: c.offer.Rate, MaxSpend: r.spec.MaxSpend}}
 		asked.Entry.Duration, _ = c.lifetime(r.spec.Duration, r.spec.MaxSpend)
 		// What other machines hold may yet be freed, and some work waits for that.
@@ -73,12 +77,19 @@ func (m *Manager) Quotes(ctx context.Context, spec Spec) ([]Quote, error) {
 			continue
 		}
 		granted, _ := asked.Decide(status)
-		quotes = append(quotes, Quote{Offer{c.offer, c.backend.name}, asked.Entry.Duration, granted.Duration, c.speed})
+		quotes = append(quotes, Quote{Offer{c.offer, c.backend.name}, asked.Entry.Duration, granted.Duration, c.speed, c.standIn})
 	}
 	if len(quotes) == 0 {
 		return nil, err
 	}
 	return quotes, nil
+}
+
+// repeats is true of an offer that two entries of a list have led to, and of the queue for a machine that is quoted as free.
+func (c candidate) repeats(q Quote) bool {
+	queuesFor := c.offer.Waits && !q.Waits && c.offer.GPU == q.GPU && c.offer.GPUCount == q.GPUCount &&
+		c.offer.Rate == q.Rate && (c.offer.Location == "" || c.offer.Location == q.Location)
+	return c.backend.name == q.Provider && (c.offer == q.Offer.Offer || queuesFor)
 }
 
 // Check refuses what Reserve would before it asks for a machine. It returns
