@@ -20,6 +20,8 @@ const (
 	readJournalEvery = time.Second
 	// askEvery is how soon a guard clears away an ownerless machine that has stopped by itself.
 	askEvery = 5 * time.Minute
+	// meterEvery keeps the count of an ownerless machine's traffic fresh enough to stand as its last.
+	meterEvery = time.Minute
 	// retryEvery paces a guard whose provider does not answer.
 	retryEvery = 15 * time.Second
 	// maxRefusals is how often in a row a key must be refused, since a service in trouble refuses good ones too.
@@ -123,9 +125,10 @@ func checkEvery(entry journal.Entry, ownerLives bool, ownerSeen, now time.Time) 
 		return retryEvery, true
 	case endsWithOwner(entry): // one that was never ready has no files to rescue
 		return retryEvery, !entry.ReadyBy.IsZero() || now.Sub(ownerSeen) >= entry.Grace
-	}
-	if !entry.ReadyBy.IsZero() && !entry.StartedAt.IsZero() {
+	case !entry.ReadyBy.IsZero(): // it may leave a queue at any moment, and then needs a login
 		return retryEvery, true
+	case entry.LimitsTraffic():
+		return meterEvery, true
 	}
 	return askEvery, true
 }
@@ -159,9 +162,12 @@ func (w *ward) reap(ctx context.Context, entry journal.Entry) error {
 	return err
 }
 
-// needsLogin is true of a detached machine whose own guards, which a login starts, may not be running.
+// needsLogin is true of an ownerless machine whose own guards, which a login starts, may not be running, or whose traffic nobody counts.
 func needsLogin(entry journal.Entry) bool {
-	return entry.Owner == "" && len(entry.Jobs) == 0 && (!entry.ReadyBy.IsZero() || entry.LimitsTraffic())
+	if len(entry.Jobs) > 0 {
+		return entry.LimitsTraffic() && !servesRuns(entry) // whoever follows a run is logged in
+	}
+	return entry.Owner == "" && (!entry.ReadyBy.IsZero() || entry.LimitsTraffic())
 }
 
 // logIn ends nothing if it fails, since the fault may be this computer's key or network.
@@ -171,7 +177,11 @@ func (w *ward) logIn(ctx context.Context, b *backend, entry journal.Entry) {
 	defer s.letGo(lifecycle.ErrClosed)
 	ctx, cancel := context.WithTimeout(ctx, 2*watchdogTimeout)
 	defer cancel()
-	if err := s.WaitReady(ctx); err != nil {
+	err := s.WaitReady(ctx)
+	if err == nil && s.billsTraffic() {
+		err = s.readMeter(true)
+	}
+	if err != nil {
 		w.manager.logger.Debug("could not log in", "sandbox", s.id, "error", err)
 	}
 }

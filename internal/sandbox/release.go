@@ -57,6 +57,7 @@ func (s *Sandbox) release(cause error) {
 	if !s.external() {
 		s.yieldToOthers()
 		s.flushRemote()
+		s.countRemote()
 		if !s.record.snapshot().Released && !s.confirmEnd() {
 			return
 		}

@@ -16,6 +16,8 @@ const (
 	countEvery   = 2 * time.Second
 	countTimeout = 5 * time.Second // within commandGrace
 	billTimeout  = 10 * time.Second
+	// billLag is how far a provider's bill is taken to be behind at most.
+	billLag = time.Hour
 	// worthStoring keeps the client's own chatter from causing a write to the journal at each reading.
 	worthStoring money.Micros = 100
 )
@@ -52,7 +54,30 @@ func (s *Sandbox) followTraffic(ctx context.Context) {
 func (s *Sandbox) readMeter(exact bool) error {
 	ctx, cancel := context.WithTimeout(s.alive(), countTimeout)
 	defer cancel()
-	conn, entry := s.link.current(), s.record.snapshot()
+	return s.readMeterOver(ctx, s.link.current(), exact)
+}
+
+// countRemote logs in for a last reading of a machine that this handle has not followed, since the bill may lag.
+func (s *Sandbox) countRemote() {
+	counted := s.record.snapshot().Traffic.CountedAt
+	if !s.billsTraffic() || counted.IsZero() || s.link.isReady() || s.record.isGone() || s.State().Status() != provider.Active {
+		return
+	}
+	ctx, cancel := context.WithTimeout(s.alive(), billTimeout)
+	defer cancel()
+	access, err := s.findAccess(ctx)
+	if err == nil {
+		conn := s.newConnection(access)
+		defer func() { _ = conn.host.Close() }()
+		err = s.readMeterOver(ctx, conn, true)
+	}
+	if err != nil {
+		s.manager.logger.Debug("could not count the traffic", "sandbox", s.id, "error", err)
+	}
+}
+
+func (s *Sandbox) readMeterOver(ctx context.Context, conn connection, exact bool) error {
+	entry := s.record.snapshot()
 	meter := watchdog.Meter{
 		Dir: conn.access.RunDir, Rate: entry.Rate, Start: entry.StartedAt, Limit: entry.MaxSpend, Billed: entry.Traffic.Cost, EndLine: conn.access.EndLine,
 	}
@@ -80,9 +105,20 @@ func (s *Sandbox) readBill(ctx context.Context, last bool) {
 		s.manager.logger.Debug("could not read the bill", "sandbox", s.id, "error", err)
 		return
 	}
-	// A bill that is behind the meter says nothing of the time since the last reading.
-	if entry := s.record.snapshot(); billed > entry.Traffic.Cost {
-		s.count(billed-entry.Rate.Upfront, entry.Traffic.Recent, last)
+	known := s.record.snapshot()
+	if billed > known.Traffic.Cost && (last || billed-known.Rate.Upfront-known.Traffic.Cost >= worthStoring) {
+		s.record.note(func(e *journal.Entry) { countBill(e, billed, time.Now()) })
+	}
+}
+
+// countBill raises the cost at once. A bill may hold only part of the traffic since the meter's last
+// reading, so it stands in for a reading only once it has had time to catch up with the machine's end.
+func countBill(e *journal.Entry, billed money.Micros, now time.Time) {
+	traffic := e.Traffic
+	traffic.Cost = billed - e.Rate.Upfront
+	e.Count(traffic)
+	if e.Overdue(now.Add(-billLag)) {
+		e.Traffic.CountedAt = now
 	}
 }
 
