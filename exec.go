@@ -42,7 +42,11 @@ func (s *Sandbox) Exec(ctx context.Context, script string) (Result, error) {
 
 // Shell prepares a script of up to 16 MiB, to run under bash (else sh) in the
 // home folder with the login environment. When ctx ends, the command and all
-// that it started get TERM, and KILL 5 seconds later.
+// that it started get TERM, and KILL 5 seconds later. Children are found by $GPUDEV_COMMAND, so one escapes
+// only as another user, or by dropping that variable, its session and its parent.
+//
+// Shells log in ahead of need, and anew after a login file changes, so what those files compute may be
+// older than the command. An "exec zsh" or an "exit" in one ends that file, and the command still runs.
 func (s *Sandbox) Shell(ctx context.Context, script string) *Cmd {
 	return &Cmd{sandbox: s, ctx: ctx, script: script}
 }
@@ -59,7 +63,8 @@ type Cmd struct {
 	// Dir is the working folder. "", "~" and relative paths start at the home folder.
 	Dir string
 	// Env holds KEY=value entries, added to the sandbox's own. The last of a
-	// name wins. Values appear in no command line, log, event or error.
+	// name wins. Values appear in no command line, log, event or error. An entry, like an argument, must be under
+	// 128 KiB. GPUDEV_COMMAND, gpudev_* and the shell's own names, such as UID and SHLVL, cannot be set.
 	Env []string
 	// Stdin is the command's input; nil is empty. Wait does not wait for a Read
 	// that is blocked when the command ends, and drops what that Read gets.
@@ -70,7 +75,7 @@ type Cmd struct {
 	// TTY gives the command a terminal, whose output all goes to Stdout. If
 	// Stdout or Stdin is a terminal here, its size and $TERM are used, and changes
 	// of size are followed; else it is an xterm of 80 by 24. Putting the local
-	// terminal in raw mode is left to the caller.
+	// terminal in raw mode (x/term's MakeRaw) is left to the caller. Background children get SIGHUP at the end.
 	TTY bool
 
 	sandbox *Sandbox
@@ -120,7 +125,8 @@ func (c *Cmd) Start() error {
 }
 
 // Wait returns once the command has ended and its output is written, even if
-// it left children in the background. Its errors:
+// it left children in the background. What those write is taken for up to a second more; later it is
+// discarded, and once the connection or 64 such commands have passed, a write gets SIGPIPE. Its errors:
 //   - an *ExitError, for a status other than 0 or a signal
 //   - the context's, once the command has been stopped
 //   - that of Stdin, Stdout or Stderr, which stops the command too
@@ -161,7 +167,10 @@ func sameWriter(a, b io.Writer) bool {
 // Job is a command that runs on without this connection or this process. Its
 // output and exit status stay on the sandbox. Until Follow or Wait has seen its
 // end, or Kill has ended it, the sandbox is not released for having lost its
-// owner. It is safe for concurrent use.
+// owner. If the owner is dead by then, the client that sees the last job end becomes the
+// owner, so that the files stay until it is closed. A Job is safe for concurrent use.
+//
+// On a Connect handle its files stay in ~/.gpudev-run/jobs until you delete them. Env is never written there.
 type Job struct {
 	sandbox *Sandbox
 	engine  sandbox.Job

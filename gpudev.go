@@ -58,17 +58,18 @@ type Config struct {
 	// in StateDir names it. With kube.Provider here, "kubernetes" is such a name.
 	Standby []Provider
 	// StateDir holds the journal, runs and local disks, with mode 0700. ""
-	// means $GPUDEV_STATE_DIR, else ~/.local/state/gpudev.
+	// means $GPUDEV_STATE_DIR, else gpudev in $XDG_STATE_HOME, %LocalAppData% or ~/.local/state.
 	StateDir string
 	// Store is a bucket for models, stored files, and the outputs and checkpoints of
 	// runs, as "s3://bucket/prefix". It is reached with the usual AWS settings, and a
 	// team can share it. "" means $GPUDEV_STORE, else a folder in StateDir.
 	Store string
 	// Signers are the SSH keys to log in with. Nil means those of ssh-agent
-	// and ~/.ssh, and one that is made in StateDir.
+	// and ~/.ssh, and one that is made in StateDir. A provider that installs keys gets that
+	// one and up to four of yours. Keys that ssh_config names are used either way.
 	Signers []ssh.Signer
-	// OnEvent is called in order from one goroutine. It may block, and may
-	// call Cancel. Nil means silence; see [Progress].
+	// OnEvent is called in order from one goroutine. It may call Cancel, and may block, which drops only
+	// a transfer's older byte counts. Close gives it 5 seconds to catch up. Nil means silence; see [Progress].
 	OnEvent func(Event)
 	// Logger gets details for debugging, and never a key. Nil discards them.
 	Logger *slog.Logger
@@ -324,7 +325,8 @@ var (
 )
 
 // Error is a failure of a [Client], or of a handle from one. A call that fails
-// in several ways returns several, joined as by [errors.Join].
+// in several ways returns several, joined as by [errors.Join]. One that its context ended matches the context's
+// error and cause; a cause that is another sandbox's failure, as in an errgroup, shows in the message only.
 type Error struct {
 	// Field is the setting at fault, or the one to change, such as "Spec.GPU". "" means none.
 	Field string

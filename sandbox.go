@@ -23,7 +23,8 @@ type Spec struct {
 	// or "cheapest", "fastest" or "auto", which choose among the offers. A
 	// provider may stand before it and a count after it: "vastai/RTX-4090:2".
 	// A list, such as "H100:4,A100:8", takes the first that can be had without
-	// queueing. "" is the first provider's default.
+	// queueing, skipping what no enabled provider has; "{H100:4,A100:8}" takes the
+	// lowest hourly price. "" is the first provider's default.
 	GPU string
 	// GPUCount is how many GPUs the one machine has. 0 means the count in GPU,
 	// or else one, or none for a CPU type. A count in GPU must not differ.
@@ -31,43 +32,49 @@ type Spec struct {
 	// MinGPUMemoryGB rules out cards with less memory each.
 	MinGPUMemoryGB int
 	// Duration is the time until the sandbox ends by itself, not counting a
-	// wait in a queue. 0 means 8 hours.
+	// wait in a queue. 0 means 8 hours, and the most is a year.
 	Duration time.Duration
 	// Disk names the persistent disk that is the home folder, and is created on
-	// first use: letters, digits, _ and -, with "location/" before them where a
+	// first use: up to 128 letters, digits, _ and -, with "location/" before them where a
 	// name is ambiguous. "" means no disk.
 	Disk string
 	// RequireDisk gives ErrNotFound rather than a new, empty disk.
 	RequireDisk bool
 	// Spot asks for a cheaper machine that may be taken back: see ErrPreempted.
 	Spot bool
-	// Name is a label by which Get finds the sandbox while it lives. Several
-	// may share one, which Get then refuses: see Client.GetOrReserve.
+	// Name is a line of up to 128 bytes, by which Get finds the sandbox while it
+	// lives. Several may share one, which Get then refuses: see Client.GetOrReserve.
 	Name string
 	// Image is ImageCUDAPyTorch, ImageROCmPyTorch or any container image
-	// reference. "" is the provider's default.
+	// reference. "" is the provider's default. A name that says "rocm" is ErrInvalid
+	// on an NVIDIA card, and one that says "cuda", "nvidia" or "cu128" on an AMD one.
 	Image string
 	// Ref is the PyTorch branch, tag, commit or "pr/N" that OSDC stages in ~/pytorch.
 	Ref string
 	// Jupyter starts JupyterLab on OSDC: see Info.JupyterURL.
 	Jupyter bool
 	// MaxSpend bounds the cost of time and traffic, by a deadline that holds
-	// without this process. It is refused where the price is unknown. 0 means no limit.
+	// without this process, and allows for the billing step, minimum charge and shutdown.
+	// What a failed attempt may have cost comes off it, and Extend cannot pass it. It is
+	// refused where the price is unknown, or only a client can end the machine. 0 means no limit.
+	//
+	// Billed traffic brings the end forward, though not Info.ExpiresAt. A run's command is
+	// stopped while money is left for its outputs: 20 GB's worth, at most a tenth of the limit.
 	MaxSpend USD
 	// MaxHourlyPrice is the most that the whole sandbox may cost an hour. Set
 	// it to a Quote's HourlyPrice to hold Reserve to that quote. 0 means any.
 	MaxHourlyPrice USD
-	// ReadyTimeout bounds the wait for the first command. On a GPU cloud, a host
-	// that takes a quarter of it to start is left for another. 0 means 30 minutes.
+	// ReadyTimeout bounds the wait for the first command, over all attempts. 0 means 30 minutes.
+	// On a GPU cloud, up to eight hosts are left for another: for taking a quarter of it to
+	// start (only one, with your own image), or a sixth to admit a login. NoWait leaves none.
 	ReadyTimeout time.Duration
 	// OrphanTimeout is how long the sandbox outlives contact with this process.
 	// 0 means 10 minutes, or until the attendant sees that the process has died.
-	// Negative turns that guard off.
+	// A warning comes after half of it. Negative turns that guard off.
 	OrphanTimeout time.Duration
 	// NoWait returns as soon as the request is made. The first use waits.
 	NoWait bool
-	// Detach lets the sandbox outlive the context and this process, until it
-	// is cancelled or its Duration is over.
+	// Detach lets the sandbox outlive the context and this process, until it is cancelled or its Duration is over.
 	Detach bool
 	// OnEvent hears this sandbox's events, after Config.OnEvent.
 	OnEvent func(Event)
@@ -212,8 +219,8 @@ func (c *Client) ReserveUnique(ctx context.Context, spec Spec) (*Sandbox, error)
 // machine. That machine bills until [Sandbox.Cancel] or its deadline, which a
 // later call does not move. Calls at once on one state folder get the same one.
 //
-// It returns [ErrInvalid] without a name, or if the live sandbox has another
-// provider, GPU, GPU count or disk than spec asks for.
+// It returns [ErrInvalid] without a name, or if the live sandbox has another provider, GPU, count, disk,
+// image or ref than spec asks for, is a spot machine unasked, or is not within spec's limits on money.
 func (c *Client) GetOrReserve(ctx context.Context, spec Spec) (*Sandbox, error) {
 	return c.reserve(ctx, spec, c.sandboxes.GetOrReserve)
 }
@@ -238,7 +245,12 @@ func (c *Client) List(ctx context.Context, statuses ...Status) ([]*Sandbox, erro
 
 // Connect returns a handle on a machine of your own, for commands, jobs and
 // transfers. The target is user@host:port, with the user and port optional, or
-// an alias from ~/.ssh/config. Its host key must be in known_hosts.
+// an alias from ~/.ssh/config. The machine needs sshd and a POSIX sh.
+//
+// ssh_config is read as ssh reads it, with Include, Match, ProxyJump, ProxyCommand, certificates and the
+// settings for identities and known hosts. ProxyUseFdpass, RefuseConnection, a binary revocation list and a
+// mistyped keyword are errors; ControlMaster, ForwardAgent and RemoteCommand are ignored. The host key must be
+// known, unless StrictHostKeyChecking is "accept-new" or "no". A changed or revoked key is always refused.
 //
 // ctx bounds the call alone, and nothing ever ends the machine. A refused key
 // is [ErrAuth], and a host that does not answer is [ErrConnectionLost].

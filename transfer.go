@@ -12,9 +12,11 @@ import (
 // Transfer says what [Sandbox.Upload] or [Sandbox.Download] did. After an
 // error it says how far the call got.
 type Transfer struct {
-	Files, Unchanged int      // regular files sent, and found up to date
-	Bytes            int64    // file content sent, less what an earlier call had left
-	Skipped          []string // what could not be copied, relative to the source: sockets, dangling links…
+	Files, Unchanged int   // regular files sent, and found up to date
+	Bytes            int64 // file content sent, less what an earlier call had left
+	// Skipped is what could not be copied, relative to the source: sockets, pipes, devices, links that
+	// lead outside or nowhere, and names that the destination's system forbids or cannot tell apart.
+	Skipped []string
 }
 
 func newTransfer(result filesync.Result) Transfer {
@@ -50,10 +52,9 @@ func Exclude(patterns ...string) TransferOption {
 
 // GitIgnore leaves out .git, and what git ignores. It needs no git program.
 //
-// An upload sends what git tracks, and obeys .gitignore files,
-// .git/info/exclude and your global ignore file. A submodule follows its own
-// rules. A .gpudevignore file leaves out more, or with "!" brings a file back.
-// Unlike a run, an upload holds back no credentials.
+// An upload sends what git tracks, and obeys .gitignore files of up to 1 MiB, .git/info/exclude and your global
+// ignore file. If the source is itself ignored, the rules above it do not apply. A submodule follows its own rules.
+// A .gpudevignore file leaves out more, or with "!" brings a file back. Unlike a run, it holds back no credentials.
 //
 // A download reads only .gitignore files and .git/info/exclude, so it leaves
 // out a tracked file that matches a pattern.
@@ -61,9 +62,8 @@ func GitIgnore() TransferOption {
 	return func(o *transferOptions) { o.GitIgnore = true }
 }
 
-// Mirror deletes from the destination folder what the source lacks, once all
-// files have arrived. It spares what is excluded or skipped. A destination
-// that is or holds a home folder is [ErrInvalid].
+// Mirror deletes from the destination folder what the source lacks, once all files have arrived, and lets a file
+// replace a folder. It spares what is excluded or skipped. A destination that is or holds a home folder is [ErrInvalid].
 func Mirror() TransferOption {
 	return func(o *transferOptions) { o.Mirror = true }
 }
@@ -76,20 +76,20 @@ func FollowLinks() TransferOption {
 
 // Upload copies a local file or folder to the sandbox.
 //
-// The destination names the copy. A folder's contents land in the destination
-// folder, trailing slash or not. A file lands at the destination, or inside it
-// if that ends in "/" or is a folder. Parents are created, and names are never
-// patterns. A relative remote path starts at the home folder, which "~" and,
-// except after [Client.Connect], "/home/dev" name too.
+// The destination names the copy. A folder's contents land in the destination folder, trailing slash or not.
+// A file lands at the destination, or inside it if that ends in "/" or is a folder. Parents are created, and names
+// are never patterns. A relative remote path starts at the home folder, which "~" and, except after
+// [Client.Connect], "/home/dev" name too. A local "~" is expanded.
 //
-// Modes, times, empty folders and links that stay inside the source are kept;
-// other links are listed in Skipped. Unchanged files are not sent. Each file
-// appears whole or not at all. A transfer that is cut goes on from what has
-// arrived, in this call or a later one, and has no time limit but ctx.
+// Modes, times, empty folders and links that stay inside the source are kept; other links are listed in Skipped.
+// An existing destination folder keeps its mode, and a link inside it is replaced, not written through.
+// Unchanged files are not sent. Each file appears whole or not at all. A transfer that is cut goes on from what
+// has arrived, in this call or a later one, and has no time limit but ctx.
 //
 // A missing source is [fs.ErrNotExist], and an unreadable one
 // [fs.ErrPermission]. An empty path, or a folder where a file belongs, is
-// [ErrInvalid]. A link that stays down for a minute is [ErrConnectionLost].
+// [ErrInvalid], as are over 2,000,000 entries, 200 levels, a path over 4,096 bytes or a file
+// over 16 TiB. A connection that stays down for a minute is [ErrConnectionLost].
 func (s *Sandbox) Upload(ctx context.Context, local, remote string, opts ...TransferOption) (Transfer, error) {
 	result, err := s.engine.Upload(ctx, local, remote, sandbox.TransferOptions{Options: applyAll(opts).Options})
 	return newTransfer(result), s.public(err)
@@ -99,6 +99,11 @@ func (s *Sandbox) Upload(ctx context.Context, local, remote string, opts ...Tran
 // [Sandbox.Upload]. A link to a file outside the source arrives as that file,
 // since model caches are built so. Nothing is written outside the destination,
 // whatever the sandbox sends.
+//
+// A file that is open for writing is tried for 15 seconds, and then fails the call. A log is copied as far as
+// it goes instead: a name that ends in .log, .out, .err, .stdout, .stderr, .jsonl, .ndjson, .csv, .tsv or .wandb,
+// or holds "tfevents"; a .txt or bare name with the word log, logs, stdout or stderr; a file that begins with
+// its local copy; or a new one of up to 4 MiB. A growing log never replaces a longer copy of over 4 MiB.
 func (s *Sandbox) Download(ctx context.Context, remote, local string, opts ...TransferOption) (Transfer, error) {
 	result, err := s.engine.Download(ctx, remote, local, sandbox.TransferOptions{Options: applyAll(opts).Options})
 	return newTransfer(result), s.public(err)

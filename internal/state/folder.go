@@ -1,5 +1,17 @@
 // Package state keeps the state folder, which many processes share and any of
-// them may leave at any moment.
+// them may leave at any moment: a file is replaced whole, and a lock ends with
+// its process. It holds no provider's key.
+//
+//	format                          the layout's version: see Format
+//	id_ed25519                      the login key
+//	journal/live, journal/ended     reservations, until their end is confirmed and for 90 days after
+//	journal/owners, journal/locks   clients' signs of life, and turns at changing an entry or taking a name
+//	runs, sweeps                    their records
+//	store, secrets                  the runs' code and secrets
+//	limits, usage                   running totals, and the history of what was spent
+//	transfers                       what lets a transfer skip unchanged files
+//	bad-hosts                       hosts that failed within a day
+//	<provider>                      that provider's own files, such as local disks
 package state
 
 import (

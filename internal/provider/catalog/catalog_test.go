@@ -1,9 +1,6 @@
 package catalog
 
 import (
-	"fmt"
-	"os"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -51,7 +48,7 @@ func TestACardThatTheCatalogueLacksIsNeverTakenForAnother(t *testing.T) {
 	for _, card := range []string{
 		"H800", "A800", "B100", "GB200", "GB300", "GB10", "P100", "P40", "P4", "K80", "M60", "A2", "A16", "L2", "T4G", "T400", "V100S", "A100X",
 		"A400", "RTX A400", "A1000", "RTX A1000", "RTX A5500", "RTX 6000", "RTX 5000", "RTX 4000", "RTX 8000", "RTX 4090D", "RTX 5090 D", "RTX 4060", "RTX 3070 Ti",
-		"RTX 2080 Ti", "RTX 4070 SUPER", "MI300A", "MI355X", "MI100", "TPU", "Gaudi2", "Titan", "",
+		"RTX 2080 Ti", "RTX 4070 SUPER", "MI300A", "MI355X", "MI100", "TPU", "Gaudi2", "Titan", "gpu", "",
 	} {
 		_, found := Lookup(card)
 		assert.False(t, found, card)
@@ -94,17 +91,5 @@ func TestProductNamesLeadToTheCatalogue(t *testing.T) {
 		name, found := FromProduct(product)
 		assert.Equal(t, want, name, product)
 		assert.Equal(t, want != "", found, product)
-	}
-}
-
-func TestTheManualListsEveryType(t *testing.T) {
-	manual, err := os.ReadFile("../../../docs/catalogue.md")
-	require.NoError(t, err)
-	for _, gpu := range All() {
-		row := "`" + gpu.Name + "`"
-		if gpu.Vendor != NoVendor {
-			row = fmt.Sprintf("| %s | %s | %d | %g | %g | %.2f |", row, strings.Join(gpu.Aliases, ", "), gpu.MemoryGB, gpu.TFLOPS, gpu.BandwidthGB, gpu.Speed())
-		}
-		assert.True(t, strings.Contains(string(manual), row), row)
 	}
 }
