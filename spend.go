@@ -40,10 +40,18 @@ func (u USD) checkLimit(field errs.Name) error {
 //
 // A machine holds what it could cost until its deadline, so the dollar limits hold even if
 // every client dies. If less is left, it gets an earlier deadline and a warning. If nothing is,
-// that is [ErrSpendLimit]. An unknown price is refused.
+// that is [ErrSpendLimit]. An unknown price is refused, and so is a machine that cannot end itself.
+//
+// A sandbox holds its whole Duration. So does a run with a MaxSpend or Duration of its own. Where a
+// provider can move a deadline, which RunPod and OSDC cannot, a machine of a detached sweep without a
+// limit for each trial holds an equal part of what is unspent, and then an hour at a time.
+// One that is billed for traffic and has no MaxSpend also holds 100 GB in and 20 GB out; more comes off
+// its time. A request whose answer was lost counts as a machine that ran.
 type Limits struct {
-	Day, Month USD // each ends at local midnight
-	GPUs       int // at once; work past it waits
+	Day, Month USD // each ends at local midnight; a clock that is set back opens no new one
+	// GPUs is the most at once. A sandbox waits for room up to its ReadyTimeout, and a run until it is stopped,
+	// each client's in order. A machine with more is refused. Copying a RunPod disk takes two.
+	GPUs int
 }
 
 // SetLimits replaces the state folder's limits. What the day and the month have
@@ -85,7 +93,7 @@ type LimitStatus struct {
 type Spending struct {
 	Spent    USD
 	Held     USD // what the live machines may yet cost, until their deadlines
-	Left     USD // of the limit, if there is one
+	Left     USD // of the limit, if there is one; a day never has more left than its month
 	ResetsAt time.Time
 }
 
@@ -99,10 +107,13 @@ func (c *Client) Limits(ctx context.Context) (LimitStatus, error) {
 }
 
 func newLimitStatus(s limits.Status) LimitStatus {
-	spending := func(p limits.Period) Spending {
-		return Spending{Spent: usd(p.Spent), Held: usd(p.Held), Left: usd(p.Left()), ResetsAt: p.End}
+	spending := func(p limits.Period, left money.Micros) Spending {
+		return Spending{Spent: usd(p.Spent), Held: usd(p.Held), Left: usd(left), ResetsAt: p.End}
 	}
-	return LimitStatus{Limits: newLimits(s.Limits()), Day: spending(s.Day), Month: spending(s.Month), GPUs: s.GPUs, Machines: s.Machines, HourlyPrice: usd(s.Hourly)}
+	return LimitStatus{
+		Limits: newLimits(s.Limits()), Day: spending(s.Day, s.LeftToday()), Month: spending(s.Month, s.Month.Left()),
+		GPUs: s.GPUs, Machines: s.Machines, HourlyPrice: usd(s.Hourly),
+	}
 }
 
 // UsageBy is what the rows of a [Usage] are.
@@ -124,7 +135,8 @@ type UsageQuery struct {
 	Since, Until time.Time // a machine that runs across either counts in part
 }
 
-// Usage is what a state folder's machines have cost.
+// Usage is what a state folder's machines have cost. A machine's cost is spread evenly over its
+// time, and a live one counts until now or its deadline. Runs that share a machine split its cost.
 type Usage struct {
 	Rows  []UsageRow // days or months in order, and others with the dearest first
 	Total UsageRow   // the same for every grouping

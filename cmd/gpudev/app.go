@@ -26,11 +26,10 @@ type app struct {
 
 	stdout, stderr *stream
 	interrupt      context.CancelCauseFunc
-	sayDoubts      sync.Once // about the settings, however often a client is made
 	client         *gpudev.Client
 	chosenBy       string // what named the providers
 
-	providersFromProject bool // gpudev.toml has set $GPUDEV_PROVIDER
+	projectProviders []string // those that gpudev.toml has put in $GPUDEV_PROVIDER
 
 	mu         sync.Mutex
 	show       func(gpudev.Event)

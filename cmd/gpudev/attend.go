@@ -11,9 +11,9 @@ copy its checkpoint, restart it after a preemption, collect it and release its
 machine. End each remote sandbox whose owner dies or whose time runs out. Exit
 once none of them is left. Ctrl-C leaves them going.
 
-A command that rents a machine or leaves a run going starts a process that does
-this, unless $GPUDEV_NO_ATTENDANT is 1. So this is for after a reboot, or for a
-service manager.`,
+A command that rents a machine or leaves a run going starts a background process
+that does this, the attendant, unless $GPUDEV_NO_ATTENDANT is 1. So you need this
+command only after a reboot, or under a service manager.`,
 		Args: takes(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			client, err := a.open()

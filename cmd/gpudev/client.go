@@ -30,11 +30,6 @@ func (a *app) open() (*gpudev.Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	a.sayDoubts.Do(func() {
-		for _, doubt := range slices.Compact(s.doubts) {
-			a.say("%s", doubt)
-		}
-	})
 	config := gpudev.Config{OnEvent: a.hear, Names: a.names, Store: s.store, NoAttendant: s.noAttendant, Standby: []gpudev.Provider{
 		gpudev.Local(s.local), gpudev.Hosts(s.hosts), gpudev.OSDC(s.osdc), kube.Provider(s.kube),
 		gpudev.RunPod(s.runPod), gpudev.VastAI(s.vastAI), gpudev.HotAisle(s.hotAisle),
@@ -52,7 +47,7 @@ func (a *app) chooseProviders() error {
 	if len(names) == 0 {
 		if a.chosenBy = providerVariable; len(splitList(os.Getenv(providerVariable))) == 0 {
 			a.chosenBy = byDefault
-		} else if a.providersFromProject {
+		} else if a.projectProviders != nil {
 			a.chosenBy = projectFileName
 		}
 		return nil

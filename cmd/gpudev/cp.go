@@ -24,7 +24,8 @@ func (a *app) cpCommand() *cobra.Command {
 		Use:   "cp SOURCE... DESTINATION",
 		Short: "Copy files and folders to or from a sandbox",
 		Long: `Copy to or from a sandbox. One side is SANDBOX:PATH, where a relative path starts at
-the home folder. Unchanged files are skipped, and a copy that was cut is resumed.
+the home folder; write ./ before a local name that has a colon. Unchanged files are
+skipped, and a copy that was cut is resumed.
 
 The destination names the copy: a folder's contents land in it, trailing slash or
 not. A file lands at it, or inside it if it ends in / or is a folder. Several

@@ -15,6 +15,9 @@ func (a *app) dashboardCommand() *cobra.Command {
 its address. It listens on 127.0.0.1 only. The address holds a token that is new at
 each start: whoever has it can read logs and stop work.
 
+A sweep's charts have up to 1,000 trials, the running and the best. A log opens with
+at most its last 256 KiB. A bucket is asked for its models at most every 30 seconds.
+
 Ctrl-C ends the dashboard, and leaves all work going.`,
 		Example: `  gpudev dashboard
   ssh -t -L 7420:127.0.0.1:7420 HOST gpudev dashboard --port 7420`,

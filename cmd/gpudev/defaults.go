@@ -288,8 +288,8 @@ func (a *app) setDefault(cmd *cobra.Command, flag *pflag.Flag, values []string, 
 		envFlagsOf(cmd).filesFromProject = true
 	case "provider":
 		// Not through the flag, to which resume would not add the earlier run's provider.
-		a.providersFromProject = true
-		return os.Setenv(providerVariable, strings.Join(splitList(strings.ToLower(strings.Join(values, ","))), ","))
+		a.projectProviders = splitList(strings.ToLower(strings.Join(values, ",")))
+		return os.Setenv(providerVariable, strings.Join(a.projectProviders, ","))
 	case "price":
 		return os.Setenv(pricesVariable, strings.Join(append(values, os.Getenv(pricesVariable)), ",")) // the later one wins
 	}

@@ -15,7 +15,10 @@ func (a *app) diskCommand() *cobra.Command {
 	cmd := parentCommand("disk", "List, create, clone and delete persistent disks",
 		a.diskListCommand(), a.diskCreateCommand(), a.diskCloneCommand(), a.diskDeleteCommand())
 	cmd.Long = `A disk is a home folder that outlives sandboxes. --disk NAME makes one on first use.
-Where a name is ambiguous, write LOCATION/NAME, as "disk list" shows them.`
+
+Where a name is ambiguous, write LOCATION/NAME, as "disk list" shows them. A disk on a
+provider that is not enabled is named as in runpod/NAME.`
+	cmd.Example = "  gpudev disk create my-project\n  gpudev disk clone my-project experiment"
 	return cmd
 }
 

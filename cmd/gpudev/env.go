@@ -26,7 +26,7 @@ type envFlags struct {
 
 func (f *envFlags) register(cmd *cobra.Command) {
 	cmd.Flags().StringArrayVarP(&f.entries, "env", "e", nil, "set `NAME=VALUE`; NAME alone passes on your own; repeatable")
-	cmd.Flags().StringArrayVar(&f.files, "env-file", nil, "read NAME=VALUE lines from a `file`; repeatable")
+	cmd.Flags().StringArrayVar(&f.files, "env-file", nil, "read NAME=VALUE lines from a `file`, as in \"gpudev help env-files\"; repeatable")
 	flag := cmd.Flags().Lookup("env")
 	flag.Value, flag.DefValue = envValue{flag.Value, flag.Value.(pflag.SliceValue), f}, ""
 }

@@ -27,12 +27,16 @@ func (a *app) offersCommand(name string, aliases ...string) *cobra.Command {
 		Aliases: aliases,
 		Short:   "List the enabled providers' GPUs, with prices and stock",
 		Long: `List the enabled providers' GPUs, with the price of one GPU and the stock.
-A cloud is asked only if --provider or $GPUDEV_PROVIDER names it.`,
+A cloud is asked only if --provider or $GPUDEV_PROVIDER names it.
+
+--types lists the cards that gpudev knows, with their vendors' figures for dense 16-bit
+arithmetic and memory bandwidth. SPEED is the geometric mean of the two, with an H100 as
+1. It is an estimate, by which --gpu cheapest, fastest and auto choose.`,
 		Example: "  gpudev gpu list --provider runpod,vastai",
 		Args:    takes(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if types {
-				shown.header = "GPU\tMEMORY\tVENDOR\tALSO WRITTEN"
+				shown.header = "GPU\tMEMORY\tTFLOPS\tGB/S\tSPEED\tVENDOR\tALSO WRITTEN"
 				return list(a, shown, gpudev.Catalog(), newTypeRow, nil)
 			}
 			client, err := a.open()
@@ -92,16 +96,30 @@ func (r offerRow) cells() []string {
 }
 
 type typeRow struct {
-	GPU      string   `json:"gpu"`
-	MemoryGB int      `json:"memory_gb"`
-	Vendor   string   `json:"vendor"`
-	Aliases  []string `json:"aliases"`
+	GPU         string   `json:"gpu"`
+	MemoryGB    int      `json:"memory_gb"`
+	Vendor      string   `json:"vendor"`
+	Aliases     []string `json:"aliases"`
+	TFLOPS      float64  `json:"tflops"`
+	BandwidthGB float64  `json:"bandwidth_gb"`
+	Speed       float64  `json:"speed"`
 }
 
 func newTypeRow(gpu gpudev.GPUType) typeRow {
-	return typeRow{GPU: gpu.Name, MemoryGB: gpu.MemoryGB, Vendor: gpu.Vendor, Aliases: append([]string{}, gpu.Aliases...)}
+	return typeRow{
+		GPU: gpu.Name, MemoryGB: gpu.MemoryGB, Vendor: gpu.Vendor, Aliases: append([]string{}, gpu.Aliases...),
+		TFLOPS: gpu.TFLOPS, BandwidthGB: gpu.BandwidthGB, Speed: gpu.Speed,
+	}
 }
 
 func (r typeRow) cells() []string {
-	return []string{r.GPU, formatCount(r.MemoryGB, " GB"), r.Vendor, strings.Join(r.Aliases, ", ")}
+	figure := func(value float64, decimals int) string {
+		if value == 0 {
+			return ""
+		}
+		return strconv.FormatFloat(value, 'f', decimals, 64)
+	}
+	return []string{
+		r.GPU, formatCount(r.MemoryGB, " GB"), figure(r.TFLOPS, 0), figure(r.BandwidthGB, 0), figure(r.Speed, 2), r.Vendor, strings.Join(r.Aliases, ", "),
+	}
 }

@@ -22,7 +22,10 @@ func (a *app) limitsCommand() *cobra.Command {
 	var asJSON bool
 	cmd := parentCommand("limits", "Show or set the limits for a day, a month and GPUs at once", a.setLimitsCommand())
 	cmd.Long = `Show the limits that bind every client of this state folder, and what is left of them.
-A live machine holds what it could still cost until its deadline.`
+
+HELD is what the live machines could still cost until their deadlines. It is set aside,
+so that the limits hold even if this computer is switched off. A machine that ends
+early frees the rest.`
 	cmd.Example = "  " + limitsExample
 	refuse := cmd.RunE
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -193,9 +196,6 @@ func writeLimits(w io.Writer, status gpudev.LimitStatus) error {
 	limits, gpusLeft := status.Limits, "-"
 	if limits.GPUs > 0 {
 		gpusLeft = strconv.Itoa(max(limits.GPUs-status.GPUs, 0))
-	}
-	if limits.Month > 0 { // no more can be spent today
-		status.Day.Left = min(status.Day.Left, status.Month.Left)
 	}
 	err := human.Table(w, [][]string{
 		strings.Split("\tLIMIT\tSPENT\tHELD\tLEFT\tRESETS", "\t"),

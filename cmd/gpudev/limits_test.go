@@ -23,6 +23,10 @@ func TestLimitsAreSetOneByOneAndBindTheNextCommand(t *testing.T) {
 	u.ok("limits", "set", "--month", "1,000", "--gpus", "none")
 	assert.Equal(t, [3]any{50.0, 1000.0, nil}, limits())
 
+	u.ok("limits", "set", "--month", "20")
+	assert.Subset(t, decode[record](t, u.ok("limits", "--json").stdout)["day"], record{"left_usd": 20.0}, "the month has no more")
+	u.ok("limits", "set", "--month", "1000")
+
 	u.ok("reserve", "--name", "dev", "--duration", "2h")
 	assert.Contains(t, u.ok("limits").stdout, "1 live machine, at $6.00 an hour")
 	assert.Contains(t, u.ok("limits", "set", "--day", "5").stderr, "may take today to $12.00, past the limit of $5.00")

@@ -10,15 +10,21 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/gpudev-go/gpudev"
 	"github.com/gpudev-go/gpudev/internal/base/human"
 )
 
+const howQuoted = `On a terminal, a paid machine is quoted first and needs a yes. The request, and any
+replacement, is then held to the hourly price in the question, which leaves room for
+offers that cost up to 25% more. Off a terminal nothing is asked.`
+
 // machineFlags describe the machine, for run, sweep and reserve.
 type machineFlags struct {
 	spec           gpudev.Spec
 	yes, quoteOnly bool
+	gpu            *pflag.Flag
 }
 
 func (f *machineFlags) register(cmd *cobra.Command) {
@@ -34,11 +40,12 @@ func (f *machineFlags) register(cmd *cobra.Command) {
 	flags.StringVar(&f.spec.Ref, "pytorch-ref", "", "on OSDC, stage this PyTorch `ref`: a branch, commit or pr/N")
 	flags.StringVar(&f.spec.Name, "name", "", "a `name` to find it by")
 	flags.Var((*durationFlag)(&f.spec.Duration), "duration", "end after this long, such as 90m or 1.5h")
-	flags.Var((*limitFlag)(&f.spec.MaxSpend), "max-spend", "end before this much is spent")
+	flags.Var((*limitFlag)(&f.spec.MaxSpend), "max-spend", "end before this much is spent, even if this command dies")
 	flags.Var(hourlyFlag{(*limitFlag)(&f.spec.MaxHourlyPrice)}, "max-hourly-price", "take no machine that costs more an hour")
 	flags.Var((*durationFlag)(&f.spec.ReadyTimeout), "ready-timeout", "wait this long for a machine (default 30m)")
 	flags.BoolVar(&f.quoteOnly, "quote-only", false, "show the machine and its price, and spend nothing")
 	flags.BoolVarP(&f.yes, "yes", "y", false, "do not ask before spending")
+	f.gpu = flags.Lookup("gpu")
 	_ = cmd.RegisterFlagCompletionFunc("gpu", cobra.FixedCompletions(gpuNames(), cobra.ShellCompDirectiveNoFileComp))
 }
 
@@ -113,8 +120,11 @@ func (a *app) showQuote(ctx context.Context, o order) error {
 
 // approve asks before money is spent, where somebody can answer, and holds f.spec to the price that they saw.
 func (a *app) approve(ctx context.Context, f *machineFlags, o order) error {
-	if f.yes || !canAsk() {
+	switch {
+	case f.yes:
 		return nil
+	case !canAsk():
+		return refuseUnasked(a.projectsClouds(f))
 	}
 	quote, err := a.client.Quote(ctx, o.spec)
 	if err != nil {
@@ -181,6 +191,9 @@ func describeOffer(quote gpudev.Quote) string {
 	} else if quote.HourlyPrice == 0 {
 		price = ", free"
 	}
+	if quote.StandIn {
+		price += ", as a rehearsal without the GPUs that were asked for"
+	}
 	if offer.Queues {
 		price += ", after a wait in the queue"
 	}
@@ -194,6 +207,7 @@ type quoteJSON struct {
 	GPUCount    int             `json:"gpu_count"`
 	Spot        bool            `json:"spot"`
 	Queues      bool            `json:"queues"`
+	StandIn     bool            `json:"stand_in"`
 	HourlyPrice *gpudev.USD     `json:"hourly_usd"`
 	Seconds     float64         `json:"seconds"`
 	PaidSeconds float64         `json:"paid_seconds"`
@@ -206,7 +220,7 @@ func newQuoteJSON(quote gpudev.Quote) quoteJSON {
 	offer := quote.Offer
 	q := quoteJSON{
 		Provider: offer.Provider, Location: offer.Location, GPU: offer.GPU, GPUCount: quote.GPUCount, Spot: offer.Spot,
-		Queues: offer.Queues, Seconds: quote.Duration.Seconds(), PaidSeconds: quote.PaidFor.Seconds(),
+		Queues: offer.Queues, StandIn: quote.StandIn, Seconds: quote.Duration.Seconds(), PaidSeconds: quote.PaidFor.Seconds(),
 	}
 	if offer.PriceKnown {
 		q.HourlyPrice, q.MaxCost = &quote.HourlyPrice, &quote.MaxCost

@@ -4,7 +4,7 @@
 //	gpudev run --gpu h100 train.py::run --max-spend 5.00
 //	gpudev list
 //
-// Run "gpudev help" for the commands; docs/cli.md is the manual.
+// "gpudev help" is the reference, and docs/cli.md an introduction.
 package main
 
 import (
@@ -30,8 +30,9 @@ func (a *app) rootCommand() *cobra.Command {
 	root := parentCommand("gpudev", "Run code on a GPU machine, within a dollar limit")
 	root.Long = `Run code on a GPU machine, within a dollar limit, and give the machine back.
 
-Machines come from the providers that --provider or $GPUDEV_PROVIDER names; else
-from OSDC, if its gpu-dev command is set up; else from this computer.
+Machines come from the providers that --provider or $GPUDEV_PROVIDER names. With
+neither, they come from $GPUDEV_HOSTS if that is set, else from OSDC if its gpu-dev
+command is set up, else from this computer; --gpu vastai/h100 may then name another.
 
 A gpudev.toml in the project's folder gives defaults for the flags.`
 	root.Example = `  gpudev run --gpu h100 train.py::run --max-spend 5.00
@@ -65,6 +66,7 @@ A gpudev.toml in the project's folder gives defaults for the flags.`
 	group("Spend", a.limitsCommand(), a.usageCommand(), a.dashboardCommand())
 	group("Providers", a.gpuCommand(), a.catalogCommand(), a.diskCommand(), a.loginCommand(), a.whoamiCommand())
 	root.AddCommand(a.versionCommand())
+	addHelp(root)
 	return root
 }
 

@@ -23,6 +23,7 @@ func (a *app) modelShowCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:               "show NAME[@VERSION]",
 		Short:             "Show what made a version, its files and its evaluations",
+		Example:           `  gpudev model show resnet@3`,
 		Args:              takes(1, 1),
 		ValidArgsFunction: a.completeModel,
 		RunE: func(cmd *cobra.Command, args []string) error {

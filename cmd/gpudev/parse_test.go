@@ -66,18 +66,22 @@ func TestAnHourlyPriceMayNameTheHourAndATotalMayNot(t *testing.T) {
 		s, err := readSettings([]string{"local=" + text})
 		require.NoError(t, err, text)
 		require.EqualValues(t, 2, s.local.HourlyPrice, text)
-		require.Empty(t, s.doubts)
 	}
 	for _, text := range []string{"2/min", "2/day", "/h", "0/h", "2/h/h"} {
 		require.Error(t, hourlyFlag{new(limitFlag)}.Set(text), text)
 	}
 }
 
-func TestAPriceThatAShellMayHaveCutGetsAWarning(t *testing.T) {
-	s, err := readSettings([]string{"local=.95"})
-	require.NoError(t, err)
-	require.EqualValues(t, 0.95, s.local.HourlyPrice)
-	require.Len(t, s.doubts, 1)
+func TestAPriceThatAShellMayHaveCutIsRefused(t *testing.T) {
+	_, err := readSettings([]string{"local=.95"})
+	require.ErrorContains(t, err, "a digit before the point")
+}
+
+func TestATimeOfZeroIsAnsweredWithWhatToWrite(t *testing.T) {
+	for _, text := range []string{"0", "0s"} {
+		_, err := parseDuration(text)
+		require.ErrorContains(t, err, "write 1s")
+	}
 }
 
 func TestSizesReadAsPeopleTypeThem(t *testing.T) {

@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"regexp"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -50,8 +49,6 @@ and neither is a bucket: "gpudev storage rm runs/RUN" deletes from that.`,
 
 // ageFlag also takes no time at all, which the library writes as a negative one.
 type ageFlag struct{ *durationFlag }
-
-var noTime = regexp.MustCompile(`^0+ ?[smhdw]?$`)
 
 func (f ageFlag) Set(text string) error {
 	if noTime.MatchString(text) {

@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -64,4 +65,23 @@ func TestASweepIsQuotedForAllTheMachinesThatItRunsAtOnce(t *testing.T) {
 	s.press(ctrlC)
 	s.exits(130)
 	require.Empty(t, cloud.Billing())
+}
+
+func TestAProjectCannotChooseACloudWhereNobodyCanBeAsked(t *testing.T) {
+	u, cloud := newUser(t), vastaitest.New(t)
+	u.Env = append(u.Env, cloud.Env()...)
+	earlier := u.id("run", "--detach", "true")
+	u.ok("result", earlier, "--wait")
+	u.write("train.py", "import gpudev\n\napp = gpudev.App('lab')\n\n@app.function(gpu='vastai/rtx4090')\ndef run():\n    pass\n")
+	refused := func(line string) {
+		require.Contains(t, u.exits(exitUsage, strings.Fields(line)...).stderr, "add --yes, or --provider vastai", line)
+	}
+	refused("run train.py::run")
+	u.write(projectFileName, "gpu = 'vastai/rtx4090'\n")
+	refused("reserve")
+	u.write(projectFileName, "provider = 'vastai'\n")
+	refused("sweep --gpu rtx4090 --grid N=1 true")
+	refused("rerun --gpu rtx4090 " + earlier)
+	require.Empty(t, cloud.Calls(vastaitest.Create))
+	u.ok("run", "--gpu", "rtx4090", "--provider", "vastai", "true")
 }

@@ -117,7 +117,7 @@ func (a *app) prepareRepeat(ctx context.Context, verb, ref string, work *workFla
 	if err := a.askVariables(ctx, work, earlier); err != nil {
 		return nil, err
 	}
-	return client, approveRepeat(ctx, verb, work, info)
+	return client, a.approveRepeat(ctx, verb, work, info)
 }
 
 // askVariables finds the values that the flags leave out. Only a flag can give another value than the run had.
@@ -144,7 +144,10 @@ func (a *app) askVariables(ctx context.Context, work *workFlags, earlier *gpudev
 }
 
 // approveRepeat asks before money is spent, where somebody can answer.
-func approveRepeat(ctx context.Context, verb string, work *workFlags, earlier gpudev.RunInfo) error {
+func (a *app) approveRepeat(ctx context.Context, verb string, work *workFlags, earlier gpudev.RunInfo) error {
+	if !work.yes && !canAsk() && work.spec.GPU != "" { // else it stays with the earlier run's provider
+		return refuseUnasked(slices.DeleteFunc(a.projectsClouds(&work.machineFlags), func(cloud string) bool { return cloud == earlier.Provider }))
+	}
 	ended := !earlier.EndedAt.IsZero()
 	free := ended && earlier.Attempts > 0 && earlier.Spent == 0 && work.spec.GPU == ""
 	if work.yes || !canAsk() || free || !ended && verb == "resume" { // which is refused

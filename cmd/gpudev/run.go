@@ -19,16 +19,19 @@ func (a *app) runCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "run [flags] (FILE::FUNCTION | 'SHELL LINE' | -- COMMAND [ARG...])",
 		Short: "Run this folder's code on a machine, and give the machine back",
-		Long: `Store a snapshot of this folder, upload it, and run a Python function or a
-command in it. Then fetch the outputs and release the machine. What git or a
-.gpudevignore ignores stays here, and so do untracked credentials.
+		Long: `Upload this folder, and run a Python function or a command in it. Then fetch the
+outputs and release the machine. What git or a .gpudevignore ignores stays here, and
+so do untracked credentials. One word is a shell line; words after -- stay literal.
 
-The program's output goes to stdout and stderr, gpudev's own lines go to stderr,
-and the exit status is the program's. On a terminal, a paid machine is quoted
-first. Ctrl-C stops the run, fetches the outputs and releases the machine.
+The program's output goes to stdout and stderr, gpudev's own lines go to stderr, and
+the exit status is the program's. It gets no stdin. What the function returns, or the
+program writes to the file $GPUDEV_RESULT, is the result. JSON objects appended to
+the file $GPUDEV_METRICS are its metrics.
 
-What the function returns, or the program writes to the file $GPUDEV_RESULT, is
-the result. JSON objects appended to the file $GPUDEV_METRICS are the telemetry.`,
+` + howQuoted + `
+
+Ctrl-C stops the run, fetches the outputs and releases the machine. With --detach, a
+background process looks after the run: see "gpudev attend --help".`,
 		Example: `  gpudev run --gpu h100 train.py::run --max-spend 5.00
   gpudev run --gpu h100 --output model.pt -- python train.py --epochs 3
   gpudev run --spot --checkpoint ckpt 'pip install -e . && python train.py'`,

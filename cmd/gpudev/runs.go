@@ -26,9 +26,12 @@ func (a *app) runsCommand() *cobra.Command {
   starting     submitted, waiting for its machine, or uploading
   active       running, or having its outputs fetched
   interrupted  lost its machine with nobody attached; "attend" starts it again
-  uncollected  over, and its machine may still be billed; "result" collects it
-  succeeded, failed, stopped`,
-		Args: takes(0, 0),
+  uncollected  over, with its outputs still on the machine; "result" collects it
+  succeeded    ended well, with its outputs fetched
+  failed       its program or gpudev failed
+  stopped      ended on request, or at a limit`,
+		Example: `  gpudev runs --status active`,
+		Args:    takes(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			client, err := a.open()
 			if err != nil {
@@ -145,6 +148,8 @@ func (a *app) logsCommand() *cobra.Command {
 With -f, stay until the run ends, and exit with its status. Meanwhile checkpoints
 are copied and a preempted machine is replaced; at the end the outputs are
 fetched and the machine is released. Ctrl-C leaves the run going.`,
+		Example: `  gpudev logs -f -n 20
+  gpudev logs LR=0.01`,
 		Args: takes(0, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			run, err := a.findRun(cmd.Context(), cmd.Name(), args)
@@ -168,7 +173,7 @@ fetched and the machine is released. Ctrl-C leaves the run going.`,
 		},
 	}
 	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "stay until the run ends")
-	cmd.Flags().VarP(countFlag{&part.Tail, 1}, "tail", "n", "begin with this many of the last lines")
+	cmd.Flags().VarP(countFlag{&part.Tail, 1}, "tail", "n", "begin with this many of the last lines; each redraw of a progress bar is one")
 	return cmd
 }
 
@@ -189,7 +194,10 @@ func (a *app) stopCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "stop RUN...",
 		Short: "Stop runs, fetch their outputs and release their machines",
-		Args:  takes(1, anyNumber),
+		Long: `Stop runs, fetch their outputs and release their machines. A program gets TERM, and
+then the run's --stop-grace to save. "gpudev resume" carries it on from its checkpoint.`,
+		Example: `  gpudev stop run-k4t9`,
+		Args:    takes(1, anyNumber),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if _, err := a.open(); err != nil {
 				return err

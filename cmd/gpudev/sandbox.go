@@ -21,8 +21,10 @@ func (a *app) reserveCommand() *cobra.Command {
 		Use:   "reserve",
 		Short: "Reserve a sandbox, and print its id once it is ready",
 		Long: `Reserve a sandbox, and print its id once it is ready. It runs, and is billed, until
-"gpudev cancel", its --duration or its --max-spend ends it. Ctrl-C during the
-wait cancels the request.`,
+"gpudev cancel", its --duration or its --max-spend ends it. Ctrl-C during the wait
+cancels the request. A --name that a live sandbox has is refused.
+
+` + howQuoted,
 		Example: "  gpudev reserve --gpu h100 --gpu-count 4 --duration 2h --disk my-project --name dev",
 		Args:    takes(0, 0),
 		RunE:    func(cmd *cobra.Command, _ []string) error { return a.reserve(cmd.Context(), &machine, asJSON) },
@@ -89,8 +91,11 @@ func (a *app) listCommand() *cobra.Command {
 		Aliases: []string{"ls"},
 		Short:   "List the live sandboxes",
 		Long: `List your live sandboxes on the enabled providers, and those that were reserved
-from this state folder on any other. SPENT comes from the price and the time.`,
-		Args: takes(0, 0),
+from this state folder on any other. SPENT comes from the price and the time.
+
+To see a sandbox on another cluster or account, use the settings that it was made with.`,
+		Example: `  gpudev list --all`,
+		Args:    takes(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			wanted := statuses[gpudev.Status](names)
 			for _, status := range wanted {
@@ -178,8 +183,10 @@ func (a *app) findSandbox(ctx context.Context, ref string) (*gpudev.Sandbox, err
 
 func (a *app) extendCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:     "extend SANDBOX TIME",
-		Short:   "Move a sandbox's deadline later",
+		Use:   "extend SANDBOX TIME",
+		Short: "Move a sandbox's deadline later",
+		Long: `Move a sandbox's deadline later by TIME. The extra time must fit its --max-spend,
+and the limits for the day and the month.`,
 		Example: "  gpudev extend dev 90m",
 		Args:    takes(2, 2),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -200,39 +207,12 @@ func (a *app) extendCommand() *cobra.Command {
 	}
 }
 
-func (a *app) cancelCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:   "cancel SANDBOX...",
-		Short: "End sandboxes",
-		Long: `End sandboxes, and wait until the provider confirms it. SANDBOX is a name, an id or
-the start of one. Only what is on a disk is kept: "gpudev stop" ends a run and
-fetches its outputs.`,
-		Args: takes(1, anyNumber),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			client, err := a.open()
-			if err != nil {
-				return err
-			}
-			return forEach(args, func(ref string) error {
-				sb, err := client.Get(cmd.Context(), ref)
-				if sb == nil {
-					return err
-				}
-				if sb.Err() != nil {
-					a.say("%s had already ended.", human.ShortID(sb.ID()))
-				}
-				return sb.Cancel()
-			})
-		},
-	}
-}
-
 // forEach works on all at once, so that one slow provider keeps no other machine billing.
-func forEach(refs []string, work func(ref string) error) error {
-	problems := make([]error, len(refs))
+func forEach[T any](items []T, work func(T) error) error {
+	problems := make([]error, len(items))
 	var group sync.WaitGroup
-	for i, ref := range refs {
-		group.Go(func() { problems[i] = work(ref) })
+	for i, item := range items {
+		group.Go(func() { problems[i] = work(item) })
 	}
 	group.Wait()
 	return errors.Join(problems...)

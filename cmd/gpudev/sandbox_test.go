@@ -133,3 +133,16 @@ func TestReapCollectsTheRunOfAKilledCommand(t *testing.T) {
 	require.Equal(t, "late\n", u.read("gpudev-outputs/*/out"))
 	u.requireNothingRuns()
 }
+
+func TestCancelFetchesTheOutputsOfARunFirstUnlessItIsForced(t *testing.T) {
+	u := newUser(t)
+	start := func(folder string) (sandbox string) {
+		id := u.id("run", "--detach", "--output", "out", "--output-dir", folder, "echo kept > out; echo working; sleep 600")
+		eventually(t, "the run's output", func() bool { return u.ok("logs", id).stdout != "" })
+		return u.only("list")["id"].(string)
+	}
+	u.ok("cancel", start("fetched"))
+	require.Equal(t, "kept\n", u.read("fetched/out"))
+	require.NotContains(t, u.ok("cancel", "--force", start("forced")).stderr, "Stopping")
+	u.requireNothingRuns()
+}

@@ -22,6 +22,7 @@ func (a *app) secretsCommand() *cobra.Command {
 	cmd.Aliases = []string{"secret"}
 	cmd.Long = `Keep values in the state folder, readable by you alone. With --secret NAME a run
 gets one as a variable. It stores only the name, and masks the value in its log.`
+	cmd.Example = "  gpudev secrets set HF_TOKEN\n  gpudev run --secret HF_TOKEN train.py::run"
 	return cmd
 }
 

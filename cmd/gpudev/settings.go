@@ -2,7 +2,6 @@ package main
 
 import (
 	"errors"
-	"fmt"
 	"os"
 	"slices"
 	"strconv"
@@ -24,7 +23,6 @@ type settings struct {
 
 	store       string
 	noAttendant bool
-	doubts      []string // warnings about values that were accepted
 }
 
 // variable is an environment variable, and the field that it sets, as the library's errors name it.
@@ -45,6 +43,7 @@ func (s *settings) variables() []variable {
 		{storeVariable, "Config.Store", into(&s.store, parseText)},
 		{"GPUDEV_NO_ATTENDANT", "Config.NoAttendant", into(&s.noAttendant, parseSwitch)},
 		{keyOnMachineVariable, "HotAisleConfig.KeyOnMachine", into(&s.hotAisle.KeyOnMachine, parseSwitch)},
+		{"GPUDEV_HOTAISLE_NO_WATCHDOG", "HotAisleConfig.NoWatchdog", into(&s.hotAisle.NoWatchdog, parseSwitch)},
 		{"GPUDEV_HOSTS_DIR", "HostsConfig.Dir", into(&s.hosts.Dir, parseText)},
 		{"GPUDEV_HOSTS_TIMEOUT", "HostsConfig.Timeout", into(&s.hosts.Timeout, parseDuration)},
 		{"GPUDEV_RUNPOD_CONTAINER_GB", "RunPodConfig.ContainerGB", gigabytesFlag{&s.runPod.ContainerGB}.Set},
@@ -134,7 +133,7 @@ func (s *settings) addPrices(source, list string) error {
 		}
 		// Too low a price lets a limit be overspent.
 		if strings.HasPrefix(amount, ".") {
-			s.doubts = append(s.doubts, fmt.Sprintf("! %.80q is read as %v/h. If you wrote a $ in it, use single quotes: a shell turns $4.95 into .95.", entry, price))
+			return usagef("%s has %.80q, which is what a shell leaves of a price such as $4.95; write it with a digit before the point, and no $", source, entry)
 		}
 	}
 	return nil

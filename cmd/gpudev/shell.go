@@ -53,8 +53,12 @@ func (a *app) sshCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "ssh [SANDBOX]",
 		Short: "Open a shell on a sandbox",
-		Long: `Open an interactive shell on a sandbox, or on the only live one. It needs no ssh
-program. Leaving the shell leaves the sandbox running.`,
+		Long: `Open an interactive shell on a sandbox, or on the only live one. Leaving the shell
+leaves the sandbox running.
+
+This needs no ssh program. For an editor or a forwarded port, take ssh_command from
+"gpudev list --json".`,
+		Example: `  gpudev ssh dev`,
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) > 1 {
 				return usagef("ssh takes no command; write: gpudev exec %s -- COMMAND", args[0])

@@ -22,8 +22,8 @@ type spaceFlags struct {
 
 func (f *spaceFlags) register(cmd *cobra.Command) {
 	flags := cmd.Flags()
-	flags.StringArrayVar(&f.axes, "grid", nil, "a variable and its values, as `NAME=A,B,C`; repeatable")
-	flags.StringArrayVar(&f.ranges, "range", nil, "a variable to search, as `NAME=log:1e-5:1e-1`, uniform:0:1 or int:1:8; repeatable")
+	flags.StringArrayVar(&f.axes, "grid", nil, "a variable and its values, as `NAME=A,B,C`; see \"gpudev help grids\"; repeatable")
+	flags.StringArrayVar(&f.ranges, "range", nil, "a variable to search, as `NAME=RANGE`, where that is log:1e-5:1e-1, uniform:0:1 or int:1:8; repeatable")
 	flags.Var(countFlag{&f.trials, 1}, "trials", "search the --range and --grid values with this many trials")
 	flags.Uint64Var(&f.seed, "seed", defaultSeed, "the `number` that a search's random choices follow from")
 }

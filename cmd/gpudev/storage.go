@@ -26,7 +26,8 @@ func (a *app) storageCommand() *cobra.Command {
 		a.storageListCommand(), a.storagePutCommand(), a.storageGetCommand(), a.storageDeleteCommand())
 	cmd.Long = `Keep files and folders under names. A run takes one with --input PATH=storage:NAME.
 
-` + whereStored + ` With a bucket, runs/RUN has a run's outputs.`
+` + whereStored + `
+With a bucket, runs/RUN has a run's outputs.`
 	return cmd
 }
 

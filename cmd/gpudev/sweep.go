@@ -17,18 +17,24 @@ import (
 func (a *app) sweepCommand() *cobra.Command {
 	f := new(sweepFlags)
 	cmd := &cobra.Command{
-		Use:   "sweep (--grid NAME=A,B | --range NAME=log:LOW:HIGH) [flags] (FILE::FUNCTION | 'SHELL LINE' | -- COMMAND [ARG...])",
+		Use:   "sweep [flags] (FILE::FUNCTION | 'SHELL LINE' | -- COMMAND [ARG...])",
 		Short: "Run a grid or a search of trials, and rank the results",
-		Long: `Do what "run" does for each combination of the --grid values, which a trial gets
-as environment variables, and as the function's parameters of those names. The
-status goes to stderr, and a ranked table to stdout.
+		Long: `Do what "run" does for each combination of the --grid values, which a trial gets as
+environment variables, and as the function's parameters of those names. The status
+goes to stderr, and a ranked table to stdout: see "gpudev sweeps show --help".
 
 With --range or --trials it is a search: each trial's values are chosen from the
-results so far, until --trials or --max-spend is reached.
+results so far, until --trials or --max-spend is reached. On a free machine, only
+--trials can end it.
 
-Each trial gets a clone of the --disk, and a folder of its own for its outputs.
-Ctrl-C stops the trials, fetches their outputs and releases their machines.
-The exit status is 1 if a trial failed; one that was stopped early did not.`,
+Each trial gets a folder of its own for its outputs. To resume a sweep, give its
+command again with the same --name; it goes on with the code that it started with.
+
+The quote's last line is for the whole sweep. Reused machines are also billed between
+trials, so with --reuse only --max-spend gives a total.
+
+Ctrl-C stops the trials, fetches their outputs and releases their machines. The exit
+status is 1 if a trial failed, or if none reported the metric that you named.`,
 		Example: `  gpudev sweep --grid LR=0.01,0.001 --grid BATCH=32,64 --minimize loss train.py::run
   gpudev sweep --grid SEED=1,2,3 --max-spend 20 'python train.py --seed $SEED'
   gpudev sweep --range LR=log:1e-5:1e-1 --max-spend 20 --reuse --stop-early train.py::run`,

@@ -36,7 +36,7 @@ func (f *sweepFlags) register(cmd *cobra.Command) {
 	flags.Var((*failuresFlag)(&f.sweep.MaxFailures), "max-failures", `end after this many failed trials, or "never" (default: if the first five all fail)`)
 	flags.BoolVar(&f.sweep.RetryFailed, "retry-failed", false, "run the failed trials of the sweep of this --name again, with its stored code")
 	flags.BoolVar(&f.sweep.KeepDisks, "keep-disks", false, "keep the trials' clones of the disk")
-	flags.BoolVarP(&f.detach, "detach", "d", false, "print the sweep's name, and leave it running")
+	flags.BoolVarP(&f.detach, "detach", "d", false, "print the sweep's name, which is made up unless you give one, and leave it running")
 	flags.BoolVar(&f.showLogs, "logs", false, "show the trials' output, on stderr")
 	f.format.register(cmd)
 	f.workFlags.register(cmd)

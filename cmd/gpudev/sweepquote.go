@@ -8,8 +8,6 @@ import (
 	"github.com/gpudev-go/gpudev/internal/base/human"
 )
 
-const defaultParallel = 4
-
 // sweepSize is what a sweep's quote depends on, besides the machine.
 type sweepSize struct {
 	trials     int // the most; 0: as many as the limit pays for
@@ -34,21 +32,18 @@ func (f *sweepFlags) order() order {
 // atOnce counts the trials that run together, and the machines that they take.
 func (s *sweepSize) atOnce() (trials, machines int) {
 	each := max(s.perMachine, 1)
-	trials = cmp.Or(s.parallel, max(defaultParallel/each, 1)*each)
+	trials = cmp.Or(s.parallel, human.DefaultParallel(each))
 	trials = min(trials, cmp.Or(s.trials, trials))
 	return trials, (trials + each - 1) / each
 }
 
-// trialsOn counts the trials that fit a machine, as the library packs them: a part of a GPU never spans two.
+// trialsOn counts the trials that fit a machine.
 func trialsOn(gpus int, share float64) int {
-	const rounding, most = 0.01, 100
-	switch gpus = max(gpus, 1); {
-	case share == 0:
+	if share == 0 {
 		return 1
-	case share < 1:
-		return gpus * int(min(1/share+rounding, most))
 	}
-	return int(float64(gpus) / share)
+	groups, trialsEach := human.SplitGPUs(max(gpus, 1), share)
+	return groups * trialsEach
 }
 
 // maxCost is 0 if nothing bounds it. A machine that is reused is also billed between trials, which no trial's limit covers.

@@ -21,9 +21,11 @@ func (a *app) sweepsCommand() *cobra.Command {
 		Long: `List the sweeps that were given a --name, or detached, from this state folder.
 
   active       a process is running it, or it is detached
-  interrupted  its program has gone; run that again to resume it, or stop it
-  stopped      it ended with trials left; run it again to resume it
-  ended`,
+  interrupted  its command was killed; "sweeps stop" ends any machines that are left
+  stopped      it ended with trials left, as after Ctrl-C
+  ended        it has no trials left
+
+To resume one, give its "gpudev sweep" command again, with its --name.`,
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) > 0 {
 				return usagef("write `gpudev sweeps show NAME` or `gpudev sweeps stop NAME`; `gpudev sweep` starts a sweep")
@@ -99,10 +101,20 @@ func (a *app) showSweepCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "show NAME",
 		Short: "Print a sweep's ranked results so far",
-		Long: `Print a sweep's ranked results so far.
+		Long: `Print a sweep's ranked results so far. The columns are:
+
+  TRIAL       the name that logs, result and telemetry take
+  variables   unless the names spell them out; --csv has long values whole
+  metrics     each one's last value
+  TIME, WAIT  the work, and the wait before the program first started
+  RESULT      ok, stopped (early), or the error
+
+In CSV, a variable or metric whose name another column has gets "params." or "metrics."
+before it, and terminal escapes are spelt out.
 
 With --wait, stay until it ends, and exit as "sweep" would. Ctrl-C leaves it going.`,
-		Args: takes(1, 1),
+		Example: `  gpudev sweeps show lr-search --wait --csv >results.csv`,
+		Args:    takes(1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if err := format.check(); err != nil {
 				return err
@@ -149,9 +161,10 @@ func (a *app) showSweep(ctx context.Context, sweep *gpudev.Sweep, format resultF
 
 func (a *app) stopSweepCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:   "stop NAME...",
-		Short: "Stop sweeps, fetch their trials' outputs and release their machines",
-		Args:  takes(1, anyNumber),
+		Use:     "stop NAME...",
+		Short:   "Stop sweeps, fetch their trials' outputs and release their machines",
+		Example: `  gpudev sweeps stop lr-search`,
+		Args:    takes(1, anyNumber),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return forEach(args, func(name string) error {
 				sweep, err := a.findSweep(cmd.Context(), name)

@@ -23,9 +23,12 @@ func (a *app) telemetryCommand() *cobra.Command {
 		Use:   "telemetry [RUN]",
 		Short: "Show a run's metrics and GPU use so far, each with a small curve",
 		Long: `Show the metrics of a run, or of the latest one. They are the numbers in the JSON
-objects that its program has appended, one a line, to the file $GPUDEV_METRICS.
+objects that its program has appended to the file $GPUDEV_METRICS, and the scalars in
+its TensorBoard event files. Lines that are no JSON objects are reported on stderr.
+
 The load and memory of its GPUs follow, as sampled every 10 seconds.`,
-		Args: takes(0, 1),
+		Example: `  gpudev telemetry run-k4t9`,
+		Args:    takes(0, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			run, err := a.findRun(cmd.Context(), cmd.Name(), args)
 			if err != nil {
@@ -34,6 +37,9 @@ The load and memory of its GPUs follow, as sampled every 10 seconds.`,
 			result, listErr := run.Result(cmd.Context())
 			if result.MetricsThinned {
 				a.say("The metrics are over 64 MiB, so their middle is thinned. The last values are the true ones.")
+			}
+			for _, problem := range partsOf(run.CheckMetrics()) {
+				a.say("! Left out: %v", problem)
 			}
 			series := result.Series()
 			var rows []metricRow

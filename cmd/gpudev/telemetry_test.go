@@ -19,3 +19,9 @@ func TestTelemetryShowsTheRunsOwnGPUsAfterItsMetrics(t *testing.T) {
 	require.Regexp(t, `\nloss .*\nGPU 0 load % +\d+ +97 .*\nGPU 0 memory GiB +\d+ +1.5 .*\n$`, u.ok("telemetry").stdout)
 	require.Equal(t, record{"name": "loss", "values": []any{1.0}}, u.records("telemetry")[0])
 }
+
+func TestTelemetrySaysWhichLinesItLeavesOut(t *testing.T) {
+	u := newUser(t)
+	u.ok("run", `printf '{"loss": 1}\nloss=2\n' >>"$GPUDEV_METRICS"`)
+	require.Contains(t, u.ok("telemetry").stderr, "wrote 1 line to $GPUDEV_METRICS that could not be read, first at line 2")
+}

@@ -28,8 +28,16 @@ func (a *app) usageCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "usage",
 		Short: "Show what has been spent, by day, month, provider, GPU, run or sweep",
-		Long: `Show what the machines of this state folder have cost, live ones included.
-Days are this computer's. Pruning runs does not lower the figures.`,
+		Long: `Show what the machines of this state folder have cost, live ones included. Days are
+this computer's, and a machine that runs past midnight counts on both. Pruning runs
+does not lower the figures.
+
+Every grouping adds up to the same total. A trial has its share of a reused machine,
+and the row "(no run)" has the rest, such as sandboxes and idle time.
+
+--since and --until take a day (2026-12-24), a month (2026-12), a time
+('2026-12-24 18:00' or RFC 3339), now, today, yesterday, week (from Monday), month, or
+an age such as 7d. --csv and --json print the rows without the total.`,
 		Example: `  gpudev usage --since 7d
   gpudev usage --by run --since today
   gpudev usage --by provider --since 2026-12 --until 2026-12 --csv`,
@@ -52,7 +60,7 @@ Days are this computer's. Pruning runs does not lower the figures.`,
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&o.by, "by", "day", "the `rows`: "+strings.Join(groupings, ", "))
-	flags.StringVar(&o.since, "since", "", "from the start of this `time`: 2026-12-24, 2026-12, today, yesterday, week, month, or an age such as 7d")
+	flags.StringVar(&o.since, "since", "", "from the start of this `time` (default: all time)")
 	flags.StringVar(&o.until, "until", "", "to the end of this `time`")
 	flags.BoolVar(&o.asJSON, "json", false, "print a JSON array")
 	flags.BoolVar(&o.asCSV, "csv", false, "print CSV")

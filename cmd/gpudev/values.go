@@ -84,6 +84,7 @@ var (
 	// nextUnit is the unit of a last number that has none, as in 1h30.
 	nextUnit = map[time.Duration]time.Duration{week: day, day: time.Hour, time.Hour: time.Minute, time.Minute: time.Second}
 
+	noTime        = regexp.MustCompile(`^0+ ?[smhdw]?$`)
 	clockForm     = regexp.MustCompile(`^(\d+):(\d\d?):(\d\d?(?:\.\d+)?)$`)
 	slurmForm     = regexp.MustCompile(`^(\d+)-(\d\d?)(?::(\d\d?)(?::(\d\d?))?)?$`)
 	twoFieldsForm = regexp.MustCompile(`^(\d+):(\d\d?)$`)
@@ -92,6 +93,9 @@ var (
 // parseDuration takes more than time.ParseDuration: weeks, days, words, spaces, and the forms of a clock and of Slurm.
 func parseDuration(text string) (time.Duration, error) {
 	text = fold(text)
+	if noTime.MatchString(text) {
+		return 0, errors.New("a time must be above 0; write 1s for next to none, or leave it out for the default")
+	}
 	if twoFieldsForm.MatchString(text) {
 		return 0, errors.New(twoFieldsForm.ReplaceAllString(text, "that is hours and minutes on a clock, but minutes and seconds in Slurm; write ${1}h${2}m or ${1}m${2}s"))
 	}

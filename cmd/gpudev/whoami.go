@@ -20,9 +20,10 @@ func (a *app) whoamiCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "whoami",
 		Short: "Show the providers, identity, keys and state folder, and what is wrong",
-		Long: `Try each enabled provider's credentials and the bucket's, and show the SSH keys and the state folder.
-It spends nothing. The exit status is 1 if one of them cannot be used.`,
-		Args: takes(0, 0),
+		Long: `Try each enabled provider's credentials and the bucket's, and show the SSH keys and
+the state folder. It spends nothing. The exit status is 1 if one of them cannot be used.`,
+		Example: `  gpudev whoami --provider runpod`,
+		Args:    takes(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			client, err := a.open()
 			if err != nil {

@@ -26,11 +26,11 @@ func newHider(client Client) hider {
 	all, _ := store.List() // a run has masked those that it was given
 	var values []string
 	for _, info := range all {
-		if value, err := store.Get(info.Name); err == nil {
+		if value, err := store.Get(info.Name); err == nil && len(value) >= runner.ShortestSecret {
 			values = append(values, value)
 		}
 	}
-	return hider{mask.ForJSON(values), client.Names}
+	return hider{mask.ForText(values), client.Names}
 }
 
 // credentialInURL has one group for each kind.

@@ -26,7 +26,8 @@ func (r request) overview() (Overview, error) {
 	usageErr := r.client.Usage.Complete(r.ctx, &status)
 	reply := Overview{
 		Now: now, Hourly: status.Hourly.Dollars(), Machines: status.Machines, GPUs: status.GPUs, GPULimit: status.GPULimit,
-		Day: newPeriod(status.Day), Month: newPeriod(status.Month), Billing: r.billing(entries, runs, now),
+		Day: newPeriod(status.Day, status.LeftToday()), Month: newPeriod(status.Month, status.Month.Left()),
+		Billing:     r.billing(entries, runs, status, now),
 		FailedStops: []string{}, Recent: []RunRow{}, Problems: r.problems(journalErr, runsErr, limitsErr, usageErr),
 	}
 	for _, run := range slices.Backward(runs[max(len(runs)-recentRuns, 0):]) {
@@ -42,12 +43,12 @@ func (r request) overview() (Overview, error) {
 	return reply, nil
 }
 
-func newPeriod(p limits.Period) Period {
-	return Period{Limit: p.Limit.Dollars(), Spent: p.Spent.Dollars(), Held: p.Held.Dollars(), Left: p.Left().Dollars(), ResetsAt: p.End}
+func newPeriod(p limits.Period, left money.Micros) Period {
+	return Period{Limit: p.Limit.Dollars(), Spent: p.Spent.Dollars(), Held: p.Held.Dollars(), Left: left.Dollars(), ResetsAt: p.End}
 }
 
 // billing gives each machine to what would only ask for another if it alone were ended.
-func (r request) billing(entries []journal.Entry, runs []*runner.Run, now time.Time) []Billing {
+func (r request) billing(entries []journal.Entry, runs []*runner.Run, status limits.Status, now time.Time) []Billing {
 	groups, owners := map[Target]*Billing{}, map[string]Target{}
 	group := func(target Target, name string) *Billing {
 		if groups[target] == nil {
@@ -79,6 +80,7 @@ func (r request) billing(entries []journal.Entry, runs []*runner.Run, now time.T
 			owner = group(Target{KindRun, record.ID}, r.name(&record))
 		}
 		owner.Runs++
+		owner.Waiting = cmp.Or(owner.Waiting, waitingFor(run, entries, status))
 		owner.IdleSeconds = max(owner.IdleSeconds, idleFor(run, now).Seconds())
 		for _, id := range sandboxesOf(&record) {
 			owners[id] = owner.Target

@@ -74,7 +74,8 @@ type Billing struct {
 	Runs     int       `json:"runs"`              // that have not ended
 	// IdleSeconds is the longest for which the GPUs of one of its runs have been idle; 0: busy, or not known.
 	IdleSeconds float64   `json:"idle_seconds"`
-	Machines    []Machine `json:"machines"` // none: it waits for one
+	Machines    []Machine `json:"machines"`         // none: it waits for one
+	Waiting     string    `json:"waiting,omitzero"` // why one of its runs has no machine
 }
 
 // Machine is a sandbox whose end is not confirmed.
@@ -144,6 +145,7 @@ type RunDetail struct {
 	MaxSpend float64           `json:"max_spend_usd"`  // 0: no limit
 	Hourly   float64           `json:"hourly_usd"`     // of its machine, while it has one
 	Deadline time.Time         `json:"deadline,omitzero"`
+	Waiting  string            `json:"waiting,omitzero"` // why it has no machine
 	Attempts []Attempt         `json:"attempts"`
 	Problems []string          `json:"problems"`
 }

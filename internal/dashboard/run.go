@@ -13,6 +13,7 @@ import (
 	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/human"
 	"github.com/gpudev-go/gpudev/internal/runner"
+	"github.com/gpudev-go/gpudev/internal/state/journal"
 	"github.com/gpudev-go/gpudev/internal/state/runstore"
 )
 
@@ -45,6 +46,12 @@ func (r request) runDetail() (RunDetail, error) {
 		Code:  Code{Snapshot: plan.Code.Snapshot, Commit: plan.Code.Commit, Dirty: plan.Code.Dirty},
 		Error: r.failure(record, outcome.Err), Value: r.value(record, value), Metrics: numbers(metrics),
 		MaxSpend: plan.Machine.MaxSpend.Dollars(), Attempts: r.attempts(record), Problems: r.problems(problem),
+	}
+	if info.Status == runner.Starting {
+		// The overview tells of what is damaged.
+		live, _ := journal.Open(r.client.Sandboxes.StateDir()).Live()
+		status, _ := r.client.Sandboxes.Limits().Status()
+		reply.Waiting = waitingFor(run, live, status)
 	}
 	if record.Outcome != nil && record.Outcome.Exited {
 		reply.ExitCode = &outcome.ExitCode
@@ -96,7 +103,9 @@ func (h hider) value(record *runstore.Record, value json.RawMessage) string {
 	if len(text) > maxValueSize {
 		text = append(text[:bytes.LastIndexByte(text[:maxValueSize], '\n')+1], "…"...)
 	}
-	return string(h.masked(runner.HidePrivateInJSON(record, text)))
+	text = runner.HidePrivateInJSON(record, text)
+	runner.MaskPrivate(record, text) // a PIN may be a number
+	return string(h.masked(text))
 }
 
 func (r request) attempts(record *runstore.Record) []Attempt {

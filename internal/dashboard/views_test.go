@@ -288,3 +288,15 @@ func TestNoViewShowsASecret(t *testing.T) {
 	assert.Equal(t, []string{"TOKEN"}, detail.EnvNames)
 	assert.Contains(t, textOf(get[dashboard.Log](r, run+"/log")), "TOKEN=************\n")
 }
+
+func TestAShortOrNumericSecretIsHiddenAndASettingIsNot(t *testing.T) {
+	r := newWorkingRig(t)
+	require.NoError(t, r.worker.SetSecret("UNUSED", "86420975"))
+	result := r.run(gpudev.RunSpec{
+		Env:     map[string]string{"DB_PASSWORD": "hunt", "DOOR_PIN": "97531", "MAX_TOKENS": "4096"},
+		Command: `echo $DB_PASSWORD $DOOR_PIN $MAX_TOKENS 86420975; echo "[$DOOR_PIN]" > $GPUDEV_RESULT`,
+	})
+	run := "api/runs/" + result.ID
+	assert.Equal(t, "**** ***** 4096 ********\n", textOf(get[dashboard.Log](r, run+"/log")))
+	assert.Equal(t, "[\n  *****\n]", get[dashboard.RunDetail](r, run).Value)
+}

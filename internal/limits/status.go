@@ -54,6 +54,14 @@ func (s Status) Tightest() (name string, _ Period) {
 	return "", Period{}
 }
 
+// LeftToday is what the day's limit has left, but no more than the month's has.
+func (s Status) LeftToday() money.Micros {
+	if s.Month.Limit > 0 {
+		return min(s.Day.Left(), s.Month.Left())
+	}
+	return s.Day.Left()
+}
+
 // Describe says what is spent and held of the tightest limit, and when it resets.
 func (s Status) Describe() string {
 	name, p := s.Tightest()

@@ -66,6 +66,7 @@ export interface Billing extends Target, Stop {
   runs: number;
   idle_seconds: number;
   machines: Machine[];
+  waiting?: string;
 }
 
 export interface Machine {
@@ -122,6 +123,7 @@ export interface RunDetail extends RunRow, Stop {
   max_spend_usd: number;
   hourly_usd: number;
   deadline?: string;
+  waiting?: string;
   attempts: Attempt[];
   problems: string[];
 }

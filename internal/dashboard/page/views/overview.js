@@ -151,6 +151,7 @@ function title(thing) {
     {},
     name(thing.name || thing.id, href),
     el("span", { class: "under" }, thing.kind, runs),
+    thing.waiting && el("span", { class: "under wrap" }, thing.waiting),
     idle && el("div", { class: "narrow" }, badge(idle, "warn")),
   );
 }

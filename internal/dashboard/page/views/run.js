@@ -122,6 +122,7 @@ function warning(run, idleSeconds) {
     return notice(`It has ended, but its machine may still bill. To collect it, type: gpudev result ${run.id}`, "warn");
   if (run.status === "interrupted")
     return notice("Nothing looks after this run. To carry it on, type: gpudev attend", "warn");
+  if (run.waiting) return notice(`${run.waiting}.`, "");
   const idle = idleText(idleSeconds);
   return idle && notice(run.hourly_usd ? `${idle}, at ${hourly(run.hourly_usd)}.` : `${idle}.`, "warn");
 }
