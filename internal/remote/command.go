@@ -85,7 +85,9 @@ func (h *Host) openLogin(ctx context.Context, effort sshconn.Effort) (*session, 
 }
 
 func (h *Host) logIn(s *session, facts Facts) {
-	h.send(s, marking(s.token)+h.supervised(facts, s.token)+`gpudev_mark "exit $outcome"`)
+	script, login := h.supervised(facts, s.token)
+	h.send(s, marking(s.token)+script+`gpudev_mark "exit $outcome"`)
+	_, _ = io.WriteString(s.Stdin, login) // the session's readers report a failure
 }
 
 // openTerminal goes step by step, since a terminal would echo or cut what came too early.

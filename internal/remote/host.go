@@ -1,6 +1,6 @@
 // Package remote runs scripts, commands and jobs on one machine over SSH.
 //
-// No script is ever in a command line. A session starts a small sh that reads
+// No script of a caller's is ever in a command line. A session starts a small sh that reads
 // its work from its input, so sessions can be opened, and logged in, ahead of
 // need: a command then takes one round trip. The shell writes marks into its
 // output, which tell start-up noise from results and say when a command ended.
@@ -88,7 +88,7 @@ func (h *Host) Close() error {
 func (h *Host) Ready(ctx context.Context) error {
 	var err error
 	if _, known := h.knownFacts(); known {
-		_, err = h.ask(ctx, sshconn.DialOnce, ":", io.Discard)
+		err = h.ask(ctx, sshconn.DialOnce, ":", io.Discard)
 	} else {
 		_, err = h.probe(ctx, sshconn.DialOnce)
 	}
@@ -138,16 +138,23 @@ func (h *Host) probe(ctx context.Context, effort sshconn.Effort) (Facts, error) 
 		return facts, nil
 	}
 	claims := newToken()
-	var out bytes.Buffer
-	noisy, err := h.ask(ctx, effort, shell.Call(probeScript, h.access.Home, h.access.RunDir, claims), &out)
+	token := newToken()
+	script := marking(token) + announce + shell.Call(probeScript, h.access.Home, h.access.RunDir, claims)
+	opened, err := h.pool.Open(ctx, sshconn.Interactive, effort, sshconn.Program{Line: inlined(script)})
 	if err != nil {
+		return Facts{}, openError{err}
+	}
+	h.plain[sshconn.Interactive].prime()
+	var out bytes.Buffer
+	stream := h.newStream(ctx, newSession(opened, token))
+	if err := stream.drain(&limitedWriter{&out, maxAnswer}); err != nil {
 		return Facts{}, err
 	}
 	fields := strings.Split(out.String(), "\x00")
 	if len(fields) != 4 || !path.IsAbs(fields[0]) || !path.IsAbs(fields[1]) {
 		return Facts{}, errs.Errorf("sh gave no home folder, but %.80q", out.String())
 	}
-	facts := Facts{Home: fields[0], RunDir: path.Clean(fields[1]), Noisy: noisy, exactHead: fields[2] == "exact", bash: strings.TrimSpace(fields[3])}
+	facts := Facts{Home: fields[0], RunDir: path.Clean(fields[1]), Noisy: stream.noisy, exactHead: fields[2] == "exact", bash: strings.TrimSpace(fields[3])}
 	facts.HasBash, facts.claims = facts.bash != "", path.Join(facts.RunDir, "claims", claims)
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -164,14 +171,12 @@ func (h *Host) verify(ctx context.Context, conn *sshconn.Conn) error {
 }
 
 // ask runs one of this package's own short scripts, in no particular folder.
-func (h *Host) ask(ctx context.Context, effort sshconn.Effort, script string, stdout io.Writer) (noisy bool, err error) {
+func (h *Host) ask(ctx context.Context, effort sshconn.Effort, script string, stdout io.Writer) error {
 	s, err := h.plain[sshconn.Interactive].take(ctx, effort)
 	if err != nil {
-		return false, err
+		return err
 	}
-	stream := h.startStream(ctx, s, announce, script)
-	err = stream.drain(&limitedWriter{stdout, maxAnswer})
-	return stream.noisy, err
+	return h.startStream(ctx, s, announce, script).drain(&limitedWriter{stdout, maxAnswer})
 }
 
 // again repeats an idempotent call that met a connection which had died unnoticed.
@@ -189,8 +194,7 @@ func (h *Host) query(ctx context.Context, script string) (string, error) {
 	var out strings.Builder
 	err := h.again(ctx, func() error {
 		out.Reset()
-		_, err := h.ask(ctx, sshconn.Persist, script, &out)
-		return err
+		return h.ask(ctx, sshconn.Persist, script, &out)
 	})
 	return out.String(), err
 }

@@ -59,7 +59,8 @@ func (h *Host) Spawn(ctx context.Context, id string, request Request) error {
 		return err
 	}
 	token := newToken()
-	input := oneLine(shell.Call(jobScript, h.supervised(facts, token))) + facts.framed(
+	script, login := h.supervised(facts, token)
+	input := oneLine(shell.Call(jobScript, script)) + login + facts.framed(
 		"gpudev_mark() { true >"+shell.Quote(dir)+"/answer.\"$1\"; }\n"+
 			"[ ! -e "+shell.Quote(dir+"/killed")+" ] || command kill $$\n"+
 			request.lines(facts)+"gpudev_mark started\nexec </dev/null\n")

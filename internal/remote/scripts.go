@@ -3,6 +3,7 @@ package remote
 import (
 	"crypto/rand"
 	_ "embed"
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -65,6 +66,20 @@ func terminalLine(token string) string {
 		token + `; ` + reader + `' sh ` + tagName + "=" + token
 }
 
+// inlined is a command line that holds a script. That saves a round trip, since
+// sshd takes no input before it has started the shell, but `ps` shows it to all.
+func inlined(script string) string {
+	var escaped strings.Builder
+	for _, b := range []byte(script) {
+		if b < ' ' || b > '~' || strings.IndexByte(`'\!`, b) >= 0 {
+			fmt.Fprintf(&escaped, `\0%03o`, b)
+		} else {
+			escaped.WriteByte(b)
+		}
+	}
+	return `exec sh -c 'eval "$(printf %b "$1")"' sh '` + escaped.String() + `'`
+}
+
 // oneLine turns a script into a line for reader.
 func oneLine(script string) string {
 	return strings.ReplaceAll(assign("gpudev_line", script), "\n", `'"$_N"'`) + `; eval "$gpudev_line"` + "\n"
@@ -100,13 +115,26 @@ func assign(name, text string) string {
 func marking(token string) string { return "gpudev_token=" + token + "\n" + shell.Compact(markScript) }
 
 // supervised is the script that logs in, runs one request, and sets $outcome.
-func (h *Host) supervised(facts Facts, token string) string {
+// Its input must be login, and then the request.
+func (h *Host) supervised(facts Facts, token string) (script, login string) {
 	program, fresh := "sh", freshShScript
 	if facts.HasBash {
 		program, fresh = facts.bash, tameBashScript+freshBashScript
 	}
 	start := "_N=${IFS#??}\n" + marking(token) + shell.Compact(claimScript+fresh) + shell.Call(loginScript, facts.Home, h.access.Prelude)
-	return "export " + tagName + "=" + token + "\n" + shell.Call(superviseScript, program, start)
+	if facts.HasBash {
+		start, login = bashReader(len(start)), start
+	}
+	return "export " + tagName + "=" + token + "\n" + shell.Call(superviseScript, program, start), login
+}
+
+// bashReader runs the next bytes of bash's input. With -N, which the bash of
+// macOS lacks, that takes one system call and no process.
+func bashReader(length int) string {
+	read := func(flags string) string {
+		return "LC_ALL=C IFS= read -r " + flags + " " + strconv.Itoa(length) + " GPUDEV_START"
+	}
+	return read("-N") + " 2>/dev/null || " + read(`-d "" -n`) + ` || exit; eval "$GPUDEV_START"`
 }
 
 func newToken() string { return rand.Text() }

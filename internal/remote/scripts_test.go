@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/gpudev-go/gpudev/internal/base/shell"
 	"github.com/gpudev-go/gpudev/internal/testkit"
 	"github.com/gpudev-go/gpudev/internal/testkit/sshd"
 )
@@ -39,5 +40,38 @@ func TestALongScriptThatWasCutShortDoesNotRun(t *testing.T) {
 		out, err := cmd.Output()
 		assert.Error(t, err)
 		assert.Empty(t, out)
+	}
+}
+
+func TestBashReadsItsLoginWholeOrNotAtAll(t *testing.T) {
+	t.Parallel()
+	testkit.Program(t, "bash")
+	const login = "echo 'né\x01\\'\n"
+	for name, version := range map[string]string{"today's": "", "macOS's": `read() { [ "$2" != -N ] && builtin read "$@"; }; `} {
+		run := func(input string) (string, error) {
+			cmd := exec.Command("bash", "-c", version+bashReader(len(login))+"; cat")
+			cmd.Stdin = strings.NewReader(input)
+			out, err := cmd.Output()
+			return string(out), err
+		}
+		out, err := run(login + "request")
+		require.NoError(t, err, name)
+		assert.Equal(t, "né\x01\\\nrequest", out, name)
+		out, err = run(login[:len(login)-1])
+		assert.Error(t, err, name)
+		assert.Empty(t, out, name)
+	}
+}
+
+func TestAnInlinedScriptPassesThroughALoginShellUnchanged(t *testing.T) {
+	t.Parallel()
+	const text = "it's \"$HOME\" `id` !! \\c\\0101 %s\n\tné\x017"
+	for _, login := range []string{"sh", "bash", "zsh", "fish", "tcsh"} {
+		t.Run(login, func(t *testing.T) {
+			testkit.Program(t, login)
+			out, err := exec.Command(login, "-c", inlined("printf %s "+shell.Quote(text))).Output()
+			require.NoError(t, err)
+			assert.Equal(t, text, string(out))
+		})
 	}
 }

@@ -93,6 +93,12 @@ func atHome(facts Facts) string {
 
 // startStream sends script, after a preamble that writes one mark.
 func (h *Host) startStream(ctx context.Context, s *session, preamble, script string) *Stream {
+	stream := h.newStream(ctx, s)
+	h.send(s, marking(s.token)+preamble+script)
+	return stream
+}
+
+func (h *Host) newStream(ctx context.Context, s *session) *Stream {
 	stream := &Stream{session: s, stderrDone: make(chan struct{})}
 	stream.unhook = s.abortWith(ctx)
 	h.pool.Go(func() {
@@ -104,7 +110,6 @@ func (h *Host) startStream(ctx context.Context, s *session, preamble, script str
 		}
 		_, _ = io.Copy(&stream.stderr, s.stderr)
 	})
-	h.send(s, marking(s.token)+preamble+script)
 	return stream
 }
 

@@ -12,6 +12,7 @@ gpudev_leaving() {
 gpudev_conda() {
 	local file pattern=$'\n'' *\. "(/[^"]*/etc/profile\.d/conda\.sh)"'
 	for file in "$gpudev_home"/.{ba,z}shrc "$gpudev_first"/.{ba,z}shrc; do
+		[[ -f $file ]] || continue
 		! declare -F conda || return
 		gpudev_read "$file"
 		# shellcheck disable=SC1090 # a file of the sandbox
