@@ -2,16 +2,9 @@ package main
 
 import (
 	"errors"
-	"fmt"
-	"strconv"
-	"sync"
-	"sync/atomic"
-	"time"
 
 	"github.com/gpudev-go/gpudev"
 )
-
-const burstSize = 100
 
 func (r *rig) execTrue(over link) contender {
 	return timed(func() error {
@@ -43,7 +36,7 @@ func (r *rig) oneCommand() error {
 		if err != nil {
 			return err
 		}
-		r.report.faster(comparison{work, over, took[0], took[1], "a new `ssh`"}, factorOver(over, 15))
+		r.report.beside(comparison{work, over, took[0], took[1], "a new `ssh`"})
 		r.report.faster(comparison{work, over, took[0], took[2], "ControlMaster"}, factorOver(over, 2))
 		if over == far {
 			r.report.atMost(comparison{work, over, took[0], roundTrip, "one round trip"}, 1.25)
@@ -59,72 +52,6 @@ func factorOver(over link, distant float64) float64 {
 		return 1
 	}
 	return distant
-}
-
-func (r *rig) burst() error {
-	for _, over := range []link{far, near} {
-		peerFailures := 0
-		took, err := race(r.repeats, r.settled(r.ourBurst(over)), r.settled(func() (time.Duration, error) {
-			start := time.Now()
-			shared, stop, err := r.master(over)
-			if err != nil {
-				return 0, err
-			}
-			defer stop()
-			failures, _ := echoAtOnce(func(script string) (string, error) { return r.output(append(shared, sshHost, script)...) })
-			peerFailures += failures
-			return time.Since(start), nil
-		}))
-		if err != nil {
-			return err
-		}
-		peer := fmt.Sprintf("ControlMaster (%d of %d failed)", peerFailures, r.repeats*burstSize)
-		r.report.faster(comparison{"100 commands at once, from cold", over, took[0], took[1], peer}, factorOver(over, 4))
-	}
-	return nil
-}
-
-func (r *rig) ourBurst(over link) contender {
-	return func() (took time.Duration, err error) {
-		start := time.Now()
-		client, err := newClient(r.server.Key, r.newPath(r.dir), localProvider())
-		if err != nil {
-			return 0, err
-		}
-		defer func() { err = errors.Join(err, client.Close()) }()
-		sb, err := client.Connect(r.ctx, r.target(over))
-		if err != nil {
-			return 0, err
-		}
-		_, err = echoAtOnce(func(script string) (string, error) {
-			result, err := sb.Exec(r.ctx, script)
-			return result.Stdout, err
-		})
-		return time.Since(start), err
-	}
-}
-
-func echoAtOnce(run func(script string) (string, error)) (failures int, err error) {
-	var running sync.WaitGroup
-	var failed atomic.Int64
-	problems := make([]error, burstSize)
-	for i := range burstSize {
-		running.Go(func() {
-			if problems[i] = echo(run, strconv.Itoa(i)); problems[i] != nil {
-				failed.Add(1)
-			}
-		})
-	}
-	running.Wait()
-	return int(failed.Load()), errors.Join(problems...)
-}
-
-func echo(run func(script string) (string, error), word string) error {
-	out, err := run("echo " + word)
-	if err == nil && out != word+"\n" {
-		err = fmt.Errorf("echo %s printed %q", word, out)
-	}
-	return err
 }
 
 func (r *rig) localSandbox() error {

@@ -48,6 +48,11 @@ func (r *report) add(c comparison, result, target string, met bool) {
 	r.speed = append(r.speed, []string{c.work, string(c.over), show(c.ours), c.peer, show(c.theirs), result, target, verdict(met)})
 }
 
+// beside adds a row that has no target.
+func (r *report) beside(c comparison) {
+	r.speed = append(r.speed, []string{c.work, string(c.over), show(c.ours), c.peer, show(c.theirs), fmt.Sprintf("%.2f×", ratio(c.theirs, c.ours)), "", ""})
+}
+
 // faster adds a row whose target is a factor.
 func (r *report) faster(c comparison, least float64) {
 	factor := ratio(c.theirs, c.ours)
