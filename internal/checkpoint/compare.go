@@ -18,6 +18,7 @@ type comparison struct {
 	listed saves
 	// The saves of each pattern, oldest first.
 	copiedSteps, listedSteps map[string][]save
+	previous                 map[string]int64 // see history.previousWrites
 }
 
 func compare(last generation, listed saves) comparison {

@@ -65,7 +65,9 @@ func (c *Copier) compare(ctx context.Context, maxAge time.Duration) (comparison,
 	} else if err != nil {
 		return comparison{}, err
 	}
-	return compare(last, c.history.observe(listing, last.saves)), nil
+	found := compare(last, c.history.observe(listing, last.saves))
+	found.previous = c.history.previousWrites()
+	return found, nil
 }
 
 // recheckEvery spares a bucket, which bills each request, from being asked at every look.

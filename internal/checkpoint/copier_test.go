@@ -134,7 +134,7 @@ func TestOnlyChangedFilesMoveAndOldGenerationsArePruned(t *testing.T) {
 		b.replaceMachine(0)
 		b.after(1)
 		b.write("last/adapter", "2")
-		b.after(2)
+		b.after(patient + 2) // the base came with the last adapter, so it is waited for once
 		b.move("last", "best")
 		assert.Equal(t, content{"best/base": "frozen", "best/adapter": "2"}, b.after(3))
 		assert.Equal(t, []string{"last/adapter"}, b.fetched)

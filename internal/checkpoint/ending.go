@@ -34,8 +34,10 @@ func (e Ending) trusts(s save, found comparison, period int64) bool {
 		return true
 	case found.looksUnfinished(s, period):
 		return false
-	case found.hasSuccessor(s), rest >= max(period, cutWindow):
+	case found.hasSuccessor(s):
 		return true
+	case rest >= max(period, cutWindow):
+		return !found.isMixed(s, period)
 	case e.KilledAt > 0 && s.modified >= e.KilledAt-cutWindow:
 		return false
 	case e.ExitedZero && s.modified >= e.StoppedAt:

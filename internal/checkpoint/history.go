@@ -32,6 +32,7 @@ type sighting struct {
 	growingSince int64
 	replaced     bool  // its last change was no such growth
 	openSince    int64 // without growing as a save does
+	previous     int64 // when the last version before this one that was seen closed was written
 }
 
 func newHistory(period time.Duration) *history {
@@ -76,7 +77,11 @@ func (h *history) see(file filesync.File, last *sighting) {
 	default:
 		seen.appends, seen.growingSince, seen.replaced = 0, 0, true
 	}
-	if seen.openSince = cmp.Or(seen.openSince, h.now); !file.Open || growth > 16*smallFile {
+	if last.Path != "" && !last.Open && versionOf(file) != versionOf(last.File) {
+		seen.previous = last.Modified
+	}
+	seen.openSince = cmp.Or(seen.openSince, h.now)
+	if !file.Open || growth > 16*smallFile {
 		seen.openSince = h.now
 	}
 	// A clock that is set back must not leave a file in the future.
@@ -118,7 +123,7 @@ func (h *history) judge(s save, found comparison) verdict {
 		latest = max(latest, file.Changed)
 	}
 	rest := h.now - latest
-	if found.looksUnfinished(s, h.period) {
+	if found.looksUnfinished(s, h.period) || found.isMixed(s, h.period) {
 		// The trainer's saves may have taken another shape for good.
 		h.unfinished[s.pattern] = cmp.Or(h.wasUnfinished[s.pattern], h.now)
 		if h.now-h.unfinished[s.pattern] < patience(h.period) && (s.modified == 0 || rest < patience(h.period)) {

@@ -5,6 +5,16 @@
 // while the command runs, ending.go afterwards), and makes a generation of those
 // and of the last good copies of the others. Generations keeps them on the client's
 // disk, and Versions in a bucket.
+//
+// A save is whole once none of its files is open for writing, and it has been at rest for a period. Also:
+//
+//   - One with fewer or much smaller files than the last, or with some files still from the last (mixed.go),
+//     is waited for: 30 periods, and at least a minute. After that it counts as the saves' new shape.
+//   - A trainer that is never at rest is copied between two saves, once three have shown its rhythm (frequent.go).
+//     Without GNU tools on the machine, those must be 2 seconds apart.
+//   - A log, or a file that is never closed, is copied as far as it went, and holds up nothing.
+//   - A "latest" link or small pointer file is copied once the folder that it names has been (pointer.go).
+//   - The copy of a save that the trainer deletes goes once there is a newer one. Empty folders are not kept.
 package checkpoint
 
 import (
