@@ -2,6 +2,15 @@
 //
 // From the strongest rule to the weakest: Options.Always, Options.Withhold, Options.Exclude,
 // .gpudevignore files, what git tracks, what git ignores, and the names of credentials.
+//
+// Git's rules are those of every .gitignore, info/exclude and the user's global file. A submodule or another repository
+// has its own. Outside a repository, .gitignore files apply and nothing is tracked. If a repository ignores the folder
+// itself, the rules above it do not apply. GIT_DIR, core.worktree and .gitattributes are not read, so a file under a
+// filter other than LFS or line ends counts as changed once it is touched.
+//
+// A credential is known by its name (credentials.go) or its content (sniff.go). A "!" line of .gpudevignore with a
+// wildcard in its last name brings back ignored files, but no credential. A virtual environment is a subfolder with
+// pyvenv.cfg or conda-meta; of one that was made in the folder itself, only its own parts are kept back.
 package project
 
 import (

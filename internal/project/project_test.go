@@ -35,6 +35,10 @@ func TestWhatIsSent(t *testing.T) {
 			untracked: "a a.log empty/ sub/b sub/c", git: "*.log\n./a", more: folders.Content{"sub/.gitignore": "c"},
 			sent: "a empty/ sub/b",
 		},
+		"the command's folder of outputs": {
+			untracked: "a gpudev-outputs/1/model logs/old", more: folders.Content{"gpudev-outputs/.gitignore": "*", "logs/.gitignore": "*"},
+			sent: "a logs/",
+		},
 		"untracked credentials": {
 			tracked: "test.env .ssh/config", git: "ignored.env",
 			untracked: ".env .env.example id_ed25519 id_ed25519.pub sub/prod.env ignored.env .aws/credentials .ssh/work .kube/",

@@ -20,6 +20,9 @@ import (
 
 const maxFiles, maxDepth = 2_000_000, 200
 
+// outputsFolder is where the command puts runs' outputs. It ignores all that it holds, and is no part of the project.
+const outputsFolder = "gpudev-outputs"
+
 func workers() int { return min(max(runtime.GOMAXPROCS(0), 2), 16) }
 
 // node is what one folder sends.
@@ -80,7 +83,7 @@ func (w *walker) visit(f *folder, c choice, n *node) error {
 			Hint("name what the run does not need in %s", ownIgnoreFile)
 	}
 	for _, sub := range subfolders {
-		child := &node{path: sub.path, optional: !sub.choice.sent()}
+		child := &node{path: sub.path, optional: !sub.choice.sent() || path.Base(sub.path) == outputsFolder}
 		n.children = append(n.children, child)
 		visit := func() error { return w.visit(sub.folder, sub.choice, child) }
 		if !w.group.TryGo(visit) {

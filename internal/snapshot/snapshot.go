@@ -1,4 +1,7 @@
 // Package snapshot stores a project folder as it is at one moment.
+//
+// Files whose stamps have not changed are not read again. On Windows every file is, and none is executable.
+// A Git LFS pointer, or a submodule that is not checked out, is taken as it is, with a notice.
 package snapshot
 
 import (
