@@ -8,6 +8,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/event"
 	"github.com/gpudev-go/gpudev/internal/base/wait"
 	"github.com/gpudev-go/gpudev/internal/remote"
@@ -45,6 +46,7 @@ func (r *Run) outputOf(record *runstore.Record, machine Machine) output {
 func (r *Run) localOutput(record *runstore.Record) output {
 	o := newOutput(r.folder.Files(), len(record.Attempts))
 	o.run, o.attempt, o.secrets, o.dir = r, record.Attempts[o.number-1], r.secretsToMask(record.Plan.Secrets), workDir(record)
+	o.events.Warn = func(text errs.Text) { r.emit(event.Warning, "%s: %v", r.title(), text) }
 	return o
 }
 

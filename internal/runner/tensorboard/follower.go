@@ -8,8 +8,8 @@
 // The pause between searches is a tenth of the time since a file was last found, up to 30 seconds, or
 // 20 times as long as the last search took, up to 5 minutes. The end of the command always brings one.
 //
-// A round fetches at most 8 MiB, and 4 KiB of each further file. Records over 256 KiB are skipped, and so are
-// corrupt ones. The other limits are 10,000 series, and 1,024 bytes for a tag. A round looks at about 300 files,
+// A round fetches at most 8 MiB, and 4 KiB of each further file. Records over 256 KiB hold no scalars, and are skipped.
+// Corrupt ones are skipped with a warning, as are series past 10,000 and tags over 1,024 bytes. A round looks at about 300 files,
 // the newest, and the end of the command at all.
 //
 // # Names
@@ -30,6 +30,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/shell"
 )
 
@@ -38,6 +39,9 @@ var pollScript string
 
 // Follower copies one attempt's scalars to a local file of JSON lines. Not for concurrent use.
 type Follower struct {
+	// Warn, unless nil, hears once of each kind of scalar that is left out.
+	Warn func(errs.Text)
+
 	path     string
 	progress *progress // nil until it is loaded, and after a failure
 	size     int64     // of the local file
@@ -101,7 +105,9 @@ func (f *Follower) take(news report) (more bool, _ error) {
 	}
 	found := slices.ContainsFunc(news.chunks, func(c chunk) bool { return f.progress.Files[c.name] == nil })
 	f.searches.end(time.Now(), found)
+	before := *f.progress
 	text, more := f.progress.apply(news)
+	f.warnOfSkips(before)
 	if len(text) > 0 {
 		if err := (saved{*f.progress, f.size, text}).commit(f.path); err != nil {
 			f.progress = nil
@@ -111,6 +117,18 @@ func (f *Follower) take(news report) (more bool, _ error) {
 	}
 	f.draining = f.last && more
 	return more, nil
+}
+
+func (f *Follower) warnOfSkips(before progress) {
+	if f.Warn == nil {
+		return
+	}
+	if name := f.progress.Corrupt; name != before.Corrupt {
+		f.Warn(errs.Sprintf("%.200q has corrupt records, which its metrics go without", name))
+	}
+	if name := f.progress.Surplus; name != before.Surplus {
+		f.Warn(errs.Sprintf("some series of %.200q are not among its metrics: the limits are %d series, and %d bytes for a tag", name, maxSeries, maxTag))
+	}
 }
 
 func (f *Follower) load() (err error) {

@@ -15,6 +15,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/gpudev-go/gpudev/internal/base/errs"
+
 	"github.com/gpudev-go/gpudev/internal/base/shell"
 	"github.com/gpudev-go/gpudev/internal/testkit"
 )
@@ -170,6 +172,22 @@ func TestCorruptRecordsAreSkipped(t *testing.T) {
 	r.add(events, opening(1), loss(1), flipped(0), loss(2), flipped(20), loss(3), loss(9)[:15], loss(4), make([]byte, 9000), loss(5))
 	assert.Equal(t, losses(1, 2, 3, 4, 5), r.drain())
 	assert.Empty(t, r.run(true))
+}
+
+func TestWhatIsSkippedIsWarnedOfOnce(t *testing.T) {
+	r := newRig(t)
+	var warnings []string
+	r.follower.Warn = func(text errs.Text) { warnings = append(warnings, text.String()) }
+	r.add(events, opening(1), loss(1), image(2*maxRecord))
+	r.drain()
+	require.Empty(t, warnings)
+	for range 2 {
+		r.add(events, loss(9)[:15], loss(2), point(3, strings.Repeat("x", maxTag+1), 3))
+		r.drain()
+	}
+	require.Len(t, warnings, 2)
+	assert.Contains(t, warnings[0], "corrupt records")
+	assert.Contains(t, warnings[1], "10000 series")
 }
 
 func TestAFileMayBeShortenedReplacedOrDeleted(t *testing.T) {

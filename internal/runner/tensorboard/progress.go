@@ -21,6 +21,9 @@ type progress struct {
 	Streams map[string]*stream
 	Names   map[series]string
 
+	// Corrupt and Surplus name the first file with a corrupt record, and the first with a series beyond the limits.
+	Corrupt, Surplus string
+
 	taken map[string]bool // the values of Names
 }
 
@@ -153,9 +156,14 @@ func (p *progress) read(f *file, s *stream, c chunk, out *lines) (behind bool) {
 		if kind == whole {
 			s.Mark = c.data[s.Offset-c.start-checksumSize:][:checksumSize]
 		}
+		if kind == corrupt {
+			p.Corrupt = cmp.Or(p.Corrupt, c.name)
+		}
 		for _, point := range scalarsOf(event) {
 			if name := p.nameOf(series{folderOf(s.Origin), point.tag}); name != "" {
 				out.add(point.step, name, point.value)
+			} else {
+				p.Surplus = cmp.Or(p.Surplus, c.name)
 			}
 		}
 	}
