@@ -33,7 +33,7 @@ type Status struct {
 	AtLimit    bool // the keeper's stop came first
 	// MachineSpent and OwnSpent say that it came for want of the machine's money, or of the run's own.
 	MachineSpent, OwnSpent bool
-	Metrics, Order, GPUUse int64 // the sizes of those files
+	GPUUse                 int64 // the size of that file
 
 	// Restarted says that the machine started again under the command, and kept its files.
 	Restarted bool
@@ -101,7 +101,7 @@ func statusOf(state State, outcome string, files map[string]fileInfo) Status {
 	_, ownSpent := files["run/spent-own"]
 	status := Status{
 		State: state, ExitedZero: outcome == "0", AtLimit: atLimit, MachineSpent: machineSpent, OwnSpent: ownSpent,
-		Metrics: files[string(Metrics)].size, Order: files[string(Order)].size, GPUUse: files[string(GPUUse)].size,
+		GPUUse: files[string(GPUUse)].size,
 		// A job of an earlier release has only the second.
 		StartedAt: cmp.Or(files["run/started"].modified, files["run/pid"].modified),
 		StoppedAt: files["run/stopped"].modified,

@@ -19,10 +19,10 @@ else
 fi
 set --
 # The exit file is written last, so it is looked for first.
-for file in "$job"/exit.* "$job/killed" "$job/order" run/metrics run/gpu run/pid run/started run/stopped run/at-limit run/spent-machine run/spent-own run/restarted run/cut run/ended run/heartbeat; do
+for file in "$job"/exit.* "$job/killed" run/gpu run/pid run/started run/stopped run/at-limit run/spent-machine run/spent-own run/restarted run/cut run/ended run/heartbeat; do
 	[ ! -f "$file" ] || set -- "$@" "$file"
 done
 [ $# = 0 ] || stat -L -c '%n %s %Y %y' "$@" 2>/dev/null || stat -L -f '%N %z %m %Fm' "$@" 2>/dev/null || {
-	# The command may have deleted its metrics meanwhile.
+	# One of them may have been deleted meanwhile.
 	stat . >/dev/null
 }

@@ -186,10 +186,7 @@ func (j job) Status(ctx context.Context) (status runscript.Status, _ error) {
 		return runscript.Status{State: runscript.Absent}, nil
 	}
 	if err == nil {
-		j.locked(func() {
-			status = p.status
-			status.Metrics = int64(len(p.output[runscript.Metrics]))
-		})
+		j.locked(func() { status = p.status })
 	}
 	return status, err
 }
