@@ -19,13 +19,29 @@ import (
 // shortestHidden spares values such as "1" and "true", which a text has by chance.
 const shortestHidden = 6
 
+// ShortestSecret takes in a PIN. To hide anything shorter would blot out a log, and give the value away.
+const ShortestSecret = 4
+
+// secretName goes by the last word, so that MAX_TOKENS and SORT_KEY are none.
+var secretName = regexp.MustCompile(`(?i)(?:password|passwd|passphrase|secret|(?:^|_)(?:pass|pin|token)|(?:api|access|secret|license)_?key)$`)
+
+// worthHiding spares short values and numbers, unless their variable is a secret.
+func worthHiding(value string, secret bool) bool {
+	if secret {
+		_, notSwitch := strconv.ParseBool(value) // as in USE_TOKEN=true
+		return notSwitch != nil && len(value) >= ShortestSecret
+	}
+	_, notNumber := strconv.ParseFloat(value, 64)
+	return notNumber != nil && len(value) >= shortestHidden
+}
+
 // jsonString takes the colon of a key too.
 var jsonString = regexp.MustCompile(`"(?:[^"\\]|\\.)*"(?:\s*:)?`)
 
 // privateValues lists those of a new run's Env, and the secrets that its plan spells out, longest first.
 func (r *Runner) privateValues(record *runstore.Record, env map[string]string) (private []runstore.PrivateValue) {
 	note := func(name, value string) {
-		if _, err := strconv.ParseFloat(value, 64); err != nil && len(value) >= shortestHidden {
+		if worthHiding(value, secretName.MatchString(name) || slices.Contains(record.Plan.Secrets, name)) {
 			private = append(private, runstore.PrivateValue{Name: name, Size: len(value), Hash: saltedHash(record.EnvSalt, name, value)})
 		}
 	}

@@ -145,3 +145,13 @@ func TestAWritersFailureIsRepeated(t *testing.T) {
 	assert.Empty(t, out.String())
 	assert.Zero(t, reader.Offset)
 }
+
+func TestATailCountsEachRedrawOfAProgressBar(t *testing.T) {
+	log := emptyLog(t)
+	add(t, log.Stdout, "start\n\r10%\r50%\r100%\r\ndone\r\n")
+	for lines, want := range map[int]string{1: "done\r\n", 2: "100%\r\ndone\r\n", 3: "50%\r100%\r\ndone\r\n"} {
+		offset, err := log.Tail(lines)
+		require.NoError(t, err)
+		assert.Equal(t, want, readFrom(t, log, offset))
+	}
+}

@@ -6,7 +6,8 @@ import (
 )
 
 // Tail returns the offset from which a Reader gives the last lines of both
-// streams together, as `2>&1 | tail -n` would. It reads from the end, and no further than that.
+// streams together, as `2>&1 | tail -n` would, except that each redraw of a progress
+// bar is a line: a bar can be megabytes long. It reads from the end, and no further than that.
 func (l Log) Tail(lines int) (Offset, error) {
 	size := l.size()
 	t := tail{at: size, lines: lines, files: [2]backward{{lazyFile: lazyFile{path: l.Stdout}}, {lazyFile: lazyFile{path: l.Stderr}}}}
@@ -32,7 +33,7 @@ type tail struct {
 func (t *tail) rewindAttempt(attempt Attempt) error {
 	order := backward{lazyFile: lazyFile{path: attempt.Order}}
 	defer order.close()
-	end, err := order.lastNewline(0, Size(order.path))
+	end, err := order.lastOf("\n", 0, Size(order.path))
 	for err == nil && end >= 0 && t.lines > 0 {
 		var line []byte
 		if line, end, err = order.lineBefore(end); err != nil {
@@ -62,7 +63,7 @@ func (t *tail) rewind(s stream, floor int64) error {
 	}
 	for ; t.lines > 0; t.lines-- {
 		var err error
-		if before, err = t.files[s].lastNewline(floor, before); err != nil || before < 0 {
+		if before, err = t.files[s].lastLineEnd(floor, before); err != nil || before < 0 {
 			*at = floor
 			return err
 		}
@@ -78,14 +79,30 @@ type backward struct {
 	start int64 // of block
 }
 
-// lastNewline returns the place of the last newline from floor up to before, or -1.
-func (b *backward) lastNewline(floor, before int64) (int64, error) {
+// lastLineEnd is lastOf for a newline, or a carriage return that no newline follows.
+func (b *backward) lastLineEnd(floor, before int64) (int64, error) {
+	for {
+		at, err := b.lastOf("\r\n", floor, before)
+		if err != nil || at < 0 || b.block[at-b.start] == '\n' {
+			return at, err
+		}
+		var next [1]byte
+		_, _ = b.ReadAt(next[:], at+1) // there is none at the file's end
+		if next[0] != '\n' {
+			return at, nil
+		}
+		before = at
+	}
+}
+
+// lastOf returns the place of the last of these characters from floor up to before, or -1.
+func (b *backward) lastOf(characters string, floor, before int64) (int64, error) {
 	for before > floor {
 		if err := b.load(before-1, before); err != nil {
 			return -1, err
 		}
 		from := max(floor, b.start)
-		if i := bytes.LastIndexByte(b.block[from-b.start:before-b.start], '\n'); i >= 0 {
+		if i := bytes.LastIndexAny(b.block[from-b.start:before-b.start], characters); i >= 0 {
 			return from + int64(i), nil
 		}
 		before = from
@@ -96,7 +113,7 @@ func (b *backward) lastNewline(floor, before int64) (int64, error) {
 // lineBefore returns the line whose newline is at end, unless it is too long
 // for an order file, and the place of the newline before it, or -1.
 func (b *backward) lineBefore(end int64) (line []byte, previous int64, err error) {
-	if previous, err = b.lastNewline(0, end); err != nil || end-previous > maxTurnLine {
+	if previous, err = b.lastOf("\n", 0, end); err != nil || end-previous > maxTurnLine {
 		return nil, previous, err
 	}
 	if err := b.load(previous+1, end); err != nil {
