@@ -20,17 +20,16 @@ type RunSpec struct {
 	// attempts together, and its Name names the run. NoWait and Detach are
 	// refused: see Client.StartRun.
 	Spec Spec
-	// Dir is a local folder. A snapshot of it is stored when the run is made, and
-	// every attempt gets that as its working folder. It has what GitIgnore would
-	// upload, less OutputDir and untracked credentials and virtual environments.
-	// "" uploads nothing and works in the home folder, except that Entry without
-	// a disk takes the current folder.
+	// Dir is a local folder. A snapshot of it is stored when the run is made, and every attempt gets that in ~/gpudev-runs/<run
+	// id>, which stays on a disk. It has what GitIgnore would upload, less OutputDir and untracked credentials and virtual
+	// environments; the entry's file, and a script that Command runs by its path, are always sent. "" uploads nothing and works
+	// in the home folder, except that Entry without a disk takes the current folder.
 	Dir string
 	// Withhold names local files that stay out of a new snapshot, even if git
 	// tracks them, such as the one that Env was read from. Each must exist.
 	Withhold []string
-	// Command is a shell line. It may write its result to the file
-	// $GPUDEV_RESULT, and append JSON objects to $GPUDEV_METRICS.
+	// Command is a shell line. It may write its result to the file $GPUDEV_RESULT, and append JSON objects to $GPUDEV_METRICS.
+	// It also gets GPUDEV_RUN_ID, GPUDEV_ATTEMPT (from 1), PYTHONUNBUFFERED=1, and the gpudev module at the end of PYTHONPATH.
 	Command string
 	// Entry is a Python function, as "train.py::run". What it returns is the
 	// result. What it declares fills the zero fields of Spec: see [Client.DeclaredSpec].
@@ -44,54 +43,60 @@ type RunSpec struct {
 	// "storage:NAME[/path]" takes it from the store, as it is when the run or sweep
 	// begins; a model always arrives as a folder. "./model:x" is a local file.
 	Inputs map[string]string
-	// Args fills Entry's parameters by name, each converted by its annotation or
-	// default. They are stored with the run.
+	// Args fills Entry's parameters by name, or else ignoring case and with "." and "-" as "_". Each is converted by its
+	// annotation or default. One that fits no parameter is an error, and a trial's variable wins. They are stored with the run.
 	Args map[string]string
 	// Env is added to the sandbox's variables. It is kept in the state folder
 	// until the run ends, and after that only names and salted hashes are.
 	Env map[string]string
-	// Secrets names more variables, whose values [Client.SetSecret] has stored.
-	// They are read at each start, and masked in the log, result and metrics.
+	// Secrets names more variables, whose values [Client.SetSecret] has stored. They are read at each start, and masked in the
+	// stored log, though not in the machine's own copy. In the result and metrics, numbers and values under 6 bytes are not
+	// masked.
 	Secrets []string
-	// Outputs are paths under the working folder, or patterns such as "out/*.pt"
-	// and "**/best.*". They are fetched to the same paths under OutputDir before
-	// the release, after a failure or a stop too. A link to something that is not
-	// fetched arrives as what it leads to. If one matches nothing, up to 10 GiB
-	// of what the command wrote is fetched instead, and the error says where to.
+	// Outputs are paths under the working folder, or patterns such as "out/*.pt" and "**/best.*", which match hidden names too.
+	// They are fetched to the same paths under OutputDir before the release, after a failure or a stop too. A link to something
+	// that is not fetched arrives as what it leads to. If one matches nothing, the error is [io/fs.ErrNotExist], and names a
+	// folder with the newest 10 GiB and 10,000 files that the command wrote.
 	Outputs []string
-	// OutputDir is a local folder. "" means one in the state folder: see RunResult.OutputDir.
-	// With a bucket in Config.Store, the outputs and the checkpoint go there instead,
-	// and are also downloaded after the release if this is set: see RunResult.Stored.
+	// OutputDir is a local folder. "" means one in the state folder: see RunResult.OutputDir. With a bucket in Config.Store,
+	// the outputs and the checkpoint go there instead: see RunResult.Stored. If this is set, they are also downloaded after the
+	// release, and the run fails if they cannot be. A run keeps the bucket that it was made with, whichever client collects it.
 	OutputDir string
 
-	// Checkpoint is a folder under the working folder. Its whole saves are copied
-	// to the same path under OutputDir, and put back after a preemption. A save is
-	// a step's folder, another top-level folder, or all the top-level files.
+	// Checkpoint is a folder under the working folder. Its whole saves are copied to the same path under OutputDir, and put
+	// back after a preemption. A save is a step's folder, another top-level folder, or all the top-level files. Other files at
+	// that path move to <Checkpoint>.before-<run id>. Until the run ends, a restart depends on the copies, so do not edit them
+	// in place.
 	Checkpoint string
 	// CheckpointEvery is how long a save must be at rest to count as whole, and
 	// so about how often the checkpoint is copied. 0 means 10 seconds.
 	CheckpointEvery time.Duration
-	// Restarts is how many replacements may follow preemptions. 0 means three; negative, none.
+	// Restarts is how many replacements may follow preemptions, each waited for up to Spec.ReadyTimeout. 0 means three;
+	// negative, none. A command that succeeded just before its outputs were lost is run again too.
 	Restarts int
-	// Resume is the id or name of an ended run, whose checkpoint this one starts
-	// from. Otherwise it is as Rerun.
+	// Resume is the id or name of an ended run, whose checkpoint this one starts from, be it in a bucket or on this computer.
+	// Saves that have been changed since are left out, with a warning. Otherwise it is as Rerun.
 	Resume string
-	// Rerun is the id or name of a run to repeat, with its stored code unless Dir
-	// is set. Fields that are zero here are taken from that run, except OutputDir,
-	// and Spot if GPU is set; Args and Secrets add to its own. The limits count
-	// anew. Env must name its variables again: see [Run.EnvNames].
+	// Rerun is the id or name of a run to repeat, with its stored code unless Dir is set. Fields that are zero here are taken
+	// from that run, except OutputDir, and Spot if GPU is set; Args and Secrets add to its own. The limits count anew. Env must
+	// name its variables again: see [Run.EnvNames]. A trial keeps its variables, unless Args replaces one, and gets a new clone
+	// of its sweep's disk.
 	Rerun string
 
-	// StopGrace is how long a command has to save between TERM and KILL. 0 means
-	// 30 seconds. It never gets more than half of the time that its sandbox has left.
+	// StopGrace is how long a command has to save between TERM and KILL. 0 means 30 seconds. It never gets more than half of
+	// the time that its sandbox has left. TERM goes to its topmost programs that are not shells, and to a shell with a trap for
+	// it, so workers and a "| tee" live on meanwhile. A save that is made on TERM counts if the program exits with 0, or if it
+	// looks whole.
 	StopGrace time.Duration
-	// FetchMargin is how long before a limit the command is stopped, to fetch
-	// the outputs. 0 means 5 minutes, and less for a run of under an hour.
+	// FetchMargin is how long before a limit the command is stopped, to fetch the outputs or send them to a bucket. 0 means a
+	// twelfth of the sandbox's lifetime, from 15 seconds to 5 minutes. It takes at most half of the time that is left, or 9/10
+	// if it is set.
 	FetchMargin time.Duration
-	// CollectWithin is how long the sandbox of a run that has ended waits to be
-	// collected, within its limit; negative, until that. 0 means as long as it ran
-	// and at least an hour, or up to 5 minutes where the outputs outlive the sandbox:
-	// on a disk, on this computer and on your own hosts.
+	// CollectWithin is how long the sandbox of a run that has ended waits to be collected, within its limit; negative, until
+	// that. 0 means as long as it ran and at least an hour, or up to 5 minutes where the outputs outlive the sandbox: on a
+	// disk, on this computer and on your own hosts. A later collection from a disk reserves another machine, without GPUs if it
+	// can, within MaxSpend. Keep it above a minute, since an attached client needs a moment too. It does not cut an upload to a
+	// bucket short.
 	CollectWithin time.Duration
 
 	// Key is an idempotency key, of up to 1,024 bytes. While the state folder has
@@ -195,10 +200,9 @@ func (c *Client) leave(ctx context.Context, spec RunSpec, launch func(context.Co
 // none of these is left, or ctx ends, which leaves them going. The error names
 // what this client lacks a provider or key for; a run's own failure is in its result.
 //
-// Unless Config.NoAttendant is set, a process that does this is started with the
-// first remote machine, and by a call that leaves a run going. It is a copy of
-// the running program, which stops before main; the init functions of some
-// packages do run in it.
+// Unless Config.NoAttendant is set, a process that does this is started with the first remote machine, and by a call that
+// leaves a run going. Clients with the same settings share one. It is a copy of the running program, with its environment,
+// which stops before main; the init functions of some packages do run in it.
 func (c *Client) Attend(ctx context.Context) error {
 	_, err := call(ctx, c, func(ctx context.Context) ([]sandbox.State, error) {
 		err := c.runs.Attend(ctx, c.sweeps.Duties(), c.sandboxes.Guard())
@@ -267,16 +271,16 @@ func (r *Run) Follow(ctx context.Context, stdout, stderr io.Writer) (RunResult, 
 	return r.client.outcome(r.engine.Follow(ctx, stdout, stderr))
 }
 
-// Stop ends the command, fetches the outputs and releases the sandbox. The
-// error is nil if all that worked, or if the run had ended: the result's Err
-// says how the run itself went. A command that has exited keeps its outcome.
+// Stop ends the command, fetches the outputs and releases the sandbox. The error is nil if all that worked, or if the run
+// had ended: the result's Err says how the run itself went. A command that has exited keeps its outcome. After 8 seconds it
+// takes the run over from a client that is suspended.
 func (r *Run) Stop(ctx context.Context) (RunResult, error) {
 	result, err := r.engine.Stop(ctx)
 	return r.client.result(result), r.client.names.public(err)
 }
 
-// Log writes the output so far, in the order in which it was printed, and does
-// not wait for more. Either writer may be nil.
+// Log writes the output so far, and does not wait for more. It is in the order in which it was printed, though lines that
+// reach the two streams within milliseconds may change places. Either writer may be nil.
 func (r *Run) Log(ctx context.Context, stdout, stderr io.Writer) error {
 	_, err := r.ReadLog(ctx, LogRange{}, stdout, stderr)
 	return err
@@ -316,13 +320,16 @@ type GPUSample struct {
 	MemoryUsed, MemoryTotal int64     // bytes; both 0 if it does not tell
 }
 
-// GPUUse returns the samples of its GPUs that have been fetched, oldest first:
-// [Run.Result] fetches the latest. They are taken every 10 seconds. In a long
-// run, one stands for several, with their mean load.
+// GPUUse returns the samples of its GPUs that have been fetched, oldest first: [Run.Result] fetches the latest. They are
+// taken every 10 seconds, of all GPUs that the run pays for; on a sandbox that you lend it, of those that Env leaves
+// visible. After six hours, one stands for several, with their mean load. A MIG slice tells no load.
 func (r *Run) GPUUse() ([]GPUSample, error) {
 	samples, err := r.engine.GPUUse()
 	return convertAll(samples, func(s runner.GPUSample) GPUSample { return GPUSample(s) }), r.client.names.public(err)
 }
+
+// CheckMetrics returns an error if lines of $GPUDEV_METRICS, as last fetched, are no JSON objects and so are left out.
+func (r *Run) CheckMetrics() error { return r.client.names.public(r.engine.CheckMetrics()) }
 
 // RunStatus is a run's state.
 type RunStatus string
@@ -356,6 +363,7 @@ type RunInfo struct {
 	Attempts      int
 
 	CreatedAt, EndedAt time.Time
+	Took               time.Duration // as in RunResult
 	Spent, MaxSpend    USD
 }
 
@@ -366,7 +374,7 @@ func newRunInfo(info runner.Info) RunInfo {
 		ID: record.ID, Name: record.Name, Sweep: record.Sweep, Status: RunStatus(info.Status),
 		Command: cmp.Or(plan.Entry, plan.Command), Code: newCode(plan.Code), OutputDir: outputDir, Stored: stored, HasOutputs: plan.HasOutputs(),
 		SandboxID: on.Sandbox, Provider: on.Provider, GPU: on.GPU, GPUCount: on.GPUCount, Attempts: len(record.Attempts),
-		CreatedAt: record.CreatedAt, EndedAt: record.EndedAt, Spent: usd(info.Spent), MaxSpend: usd(plan.Machine.MaxSpend),
+		CreatedAt: record.CreatedAt, EndedAt: record.EndedAt, Took: info.Took, Spent: usd(info.Spent), MaxSpend: usd(plan.Machine.MaxSpend),
 	}
 }
 
@@ -385,10 +393,11 @@ type RunResult struct {
 	// Infinity become null. Text that is not JSON becomes a JSON string, and so
 	// does what is nested more than 100 deep.
 	Value json.RawMessage
-	// Metrics are the JSON objects that were appended to $GPUDEV_METRICS, with
-	// null as in Value, and then the scalars of TensorBoard's event files. A broken
-	// one is left out. Past 64 MiB, or in a sweep's results past 256 KiB at most, the
-	// middle is thinned, as MetricsThinned says, and each name keeps its last value.
+	// Metrics are the JSON objects that were appended to $GPUDEV_METRICS, with null as in Value, and then the other scalars of
+	// the TensorBoard files that the command created, up to seven folders deep and outside hidden ones. Keras's are named as
+	// "validation/epoch_loss", add_scalars' as "loss/a", and a tag in a second folder as "version_1/loss". An object that is
+	// broken or over 4 MiB is left out. Past 64 MiB, or in a sweep's results past 256 KiB at most, the middle is thinned, as
+	// MetricsThinned says, and each name keeps its last value.
 	Metrics        []json.RawMessage
 	MetricsThinned bool
 
@@ -400,7 +409,7 @@ type RunResult struct {
 
 	Disk     string        // the disk that it ran on, unless that was deleted
 	Spent    USD           // over all attempts, with traffic and clones; in a sweep, over all the trial's runs
-	Took     time.Duration // from the request to the release
+	Took     time.Duration // from the request to the release, less any wait to be collected
 	Waited   time.Duration // the part of Took before the command was first started
 	Attempts int           // how often the command was started
 

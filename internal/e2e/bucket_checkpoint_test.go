@@ -165,3 +165,34 @@ func TestATrialThatIsStoppedTwiceOnSharedMachinesGoesOnFromTheBucket(t *testing.
 	}
 	assert.ElementsMatch(t, []string{"step:1+2"}, b.restoredBy(""))
 }
+
+func TestAnotherComputerIsToldThatACheckpointInTheBucketIsNotTheLast(t *testing.T) {
+	var refusing atomic.Bool
+	server := s3server.Start(t).Through(t, func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		if refusing.Load() && r.Method == http.MethodPut {
+			http.Error(w, "<Error><Code>AccessDenied</Code></Error>", http.StatusForbidden)
+		} else {
+			next.ServeHTTP(w, r)
+		}
+	})
+	b := newCheckpointBench(t, server)
+	gate := filepath.Join(t.TempDir(), "gate")
+	spec := checkpointed(b.runBench, `echo 1 > ckpt/model; until [ -e "$GATE" ]; do sleep 0.05; done; echo 2 | tee out > ckpt/model`, new(transcript))
+	spec.Spec.Name, spec.Env, spec.Outputs = "cut", map[string]string{"GATE": gate}, []string{"out"}
+	wait := b.inBackground(t.Context(), spec)
+	b.until("the first save", func() bool { return b.stored("cut", "ckpt") != nil })
+	refusing.Store(true)
+	require.NoError(t, os.WriteFile(gate, nil, 0o644))
+	cut := wait()
+	require.NoError(t, cut.Err)
+	refusing.Store(false)
+	whole, err := b.Run(t.Context(), spec)
+	require.NoError(t, err)
+
+	b.stateDir = t.TempDir()
+	b.useBucket(server.Location)
+	assert.Equal(t, folders.Content{"model": "2\n"}, b.stored(whole.ID, "ckpt"))
+	assert.Equal(t, folders.Content{"model": "1\n"}, b.stored(cut.ID, "ckpt"))
+	b.until("a warning", b.events.has(cut.ID+" has not confirmed this checkpoint"))
+	assert.NotContains(t, b.events.String(), whole.ID+" has not confirmed")
+}

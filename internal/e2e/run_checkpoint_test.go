@@ -213,3 +213,11 @@ func TestARestartOnADiskGetsTheWholeSavesThatNobodyHadCopied(t *testing.T) {
 	assert.Equal(t, "2\n", b.output("ckpt.unverified-"+id+"/step-2/model"))
 	assert.Equal(t, "ckpt\n", onDisk(t, b.Client, "work", "ls -d ckpt .gpudev 2>/dev/null || true"))
 }
+
+func TestACommandThatTakesItsCheckpointForAFileGetsAHint(t *testing.T) {
+	b := newRunBench(t, 0)
+	spec := checkpointed(b, "echo weights > model.pt", new(transcript))
+	spec.Checkpoint = "model.pt"
+	_, err := b.Run(t.Context(), spec)
+	assert.ErrorContains(t, err, "RunSpec.Checkpoint names a folder")
+}

@@ -94,6 +94,7 @@ func (c collector) holdTime() time.Duration {
 
 func (c collector) fetchAll(ctx context.Context) (err error) {
 	job, output, hold := c.machine.Job(), c.outputOf(&c.record, c.machine), c.holdTime()
+	cameAt := time.Now()
 	if err := job.Hold(ctx, hold); err != nil {
 		return err
 	}
@@ -135,7 +136,20 @@ func (c collector) fetchAll(ctx context.Context) (err error) {
 		c.addProblem(errs.Invalid("the result is over 16 MiB").Hint("write it to a file among {RunSpec.Outputs}"))
 	}
 	c.record.CheckpointLocal = checkpointLocal
+	c.noteUncollected(status, cameAt)
 	return nil
+}
+
+// noteUncollected takes only the command's length from the machine, whose clock may differ from this one.
+func (d *driver) noteUncollected(status runscript.Status, cameAt time.Time) {
+	const atOnce = 10 * time.Second
+	readyAt := d.record.Current().ReadyAt
+	if status.StartedAt == 0 || status.EndedAt < status.StartedAt || readyAt.IsZero() {
+		return
+	}
+	if waited := cameAt.Sub(readyAt.Round(0)) - time.Duration(status.EndedAt-status.StartedAt); waited > atOnce {
+		d.record.Uncollected = waited
+	}
 }
 
 func (c collector) fetchOutputs(ctx context.Context) (missing []string, _ error) {

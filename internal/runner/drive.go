@@ -142,7 +142,7 @@ func (d *driver) pickUp(ctx context.Context) error {
 	return nil
 }
 
-var errAbandoned = errs.Errorf("%w: the program that asked for the run ended before its command started", errs.ErrCancelled)
+var errAbandoned = errs.OfKind(errs.ErrCancelled, "the program that asked for the run ended before its command started")
 
 func mayNeverHaveStarted(record *runstore.Record) bool {
 	return !record.Submitted && record.Outcome == nil && !slices.ContainsFunc(record.Attempts, func(a runstore.Attempt) bool { return a.Started })
@@ -165,7 +165,7 @@ func neverStarted(ctx context.Context, record *runstore.Record, machine Machine)
 func (d *driver) observe(ctx context.Context, f facts) facts {
 	f.owns, f.untilStarted, f.noReserve = d.how.Owns, d.how.untilStarted, d.how.noReserve
 	if ctx.Err() != nil {
-		f.interrupted = sandbox.ContextError(ctx)
+		f.interrupted = interruption(ctx)
 	} else if f.failure == nil && d.folder.StopRequested() {
 		f.stop = d.stopReason()
 	}
@@ -175,6 +175,11 @@ func (d *driver) observe(ctx context.Context, f facts) facts {
 	return f
 }
 
+// interruption is sandbox.ContextError in the words of the context's cause alone.
+func interruption(ctx context.Context) error {
+	return errs.OfKind(sandbox.ContextError(ctx), "%s", context.Cause(ctx).Error())
+}
+
 // stopCause is why a command is stopped before its end.
 type stopCause struct{ cause error }
 
@@ -182,7 +187,7 @@ func (c stopCause) Error() string { return c.cause.Error() }
 func (c stopCause) Unwrap() error { return c.cause }
 
 var (
-	errStopped      = errs.Errorf("%w: the run was stopped", errs.ErrCancelled)
+	errStopped      = errs.OfKind(errs.ErrCancelled, "the run was stopped")
 	errStoppedEarly = errors.New("its sweep stopped it early")
 )
 

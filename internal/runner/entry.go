@@ -20,7 +20,11 @@ func ReadEntry(spec Spec) (pyentry.Function, error) {
 	if err != nil || dir == "" {
 		return pyentry.Function{}, err
 	}
-	return readEntry(spec.Entry, func(file string) ([]byte, error) {
+	entry, err := spec.relativeEntry()
+	if err != nil {
+		return pyentry.Function{}, err
+	}
+	return readEntry(entry, func(file string) ([]byte, error) {
 		name := filepath.Join(dir, file)
 		info, err := os.Stat(name)
 		if err != nil {
@@ -31,6 +35,22 @@ func ReadEntry(spec Spec) (pyentry.Function, error) {
 		}
 		return os.ReadFile(name)
 	})
+}
+
+// relativeEntry returns the entry with its file's path from the spec's folder, where that was given as absolute.
+func (spec Spec) relativeEntry() (string, error) {
+	file, function, err := pyentry.Split(spec.Entry)
+	if err != nil || !filepath.IsAbs(file) {
+		return spec.Entry, nil //nolint:nilerr // it is a command, or readEntry says what is wrong
+	}
+	dir, err := spec.SourceDir()
+	if err != nil {
+		return "", err
+	}
+	if relative := Holds(dir, file); dir != "" && relative != "" {
+		return relative + "::" + function, nil
+	}
+	return "", errs.Invalid("{RunSpec.Entry} names %s, which is not in the folder that is sent", file).Hint("set {RunSpec.Dir} to a folder that holds it")
 }
 
 // largestEntry keeps a model's weights from being read as source.

@@ -53,7 +53,7 @@ func (r *Runner) WarnOfSleep(machine Machine, spec sandbox.Spec) {
 		return
 	}
 	r.Warn(spec.OnEvent, "Keep this computer awake: under the %s's limit, the machine is paid for %s ahead. If that is not renewed, it ends, "+
-		"and takes with it the outputs that are on no disk or bucket. {Spec.MaxSpend} or {Spec.Duration} holds all at once", entry.Hold.Limit, human.Duration(entry.Duration))
+		"and without a disk or bucket only an earlier copy of the outputs is left. {Spec.MaxSpend} or {Spec.Duration} holds all at once", entry.Hold.Limit, human.Duration(entry.Duration))
 }
 
 // keepHolding renews the hold of this machine, which may be nil, in place of the last. Only a driver can move the command's stop with it.

@@ -140,7 +140,7 @@ func afterFailedAttempt(record *runstore.Record, f facts) step {
 	case f.interrupted != nil && !f.owns:
 		return step{leave, goesOn(record.ID, f.interrupted)}
 	case f.interrupted != nil:
-		return step{fail, errs.Errorf("%w: %w", errs.ErrCancelled, f.interrupted)}
+		return step{fail, errs.OfKind(errs.ErrCancelled, "the run was stopped: %w", f.interrupted)}
 	case replaceable(record, f.failure, f.machineOwned), sweepReplaces(record, f.machineErr):
 		return step{restart, f.failure}
 	case errors.Is(f.failure, errs.ErrPreempted) && record.Plan.LentBy != runstore.ByCaller:

@@ -28,6 +28,7 @@ func (d *driver) release(caller context.Context) error {
 	d.dropHomes(len(d.record.Attempts) + 1)
 	d.runner.releaseRunInputs(ctx, d.record.Plan)
 	d.clearStaging(ctx)
+	d.settleInterimCopy()
 	shown := d.noteCheckpoint(ctx)
 	d.record.Bills = d.bills(&d.record, d.entry)
 	d.record.Spent, d.record.RanOn = d.used().spent, d.hardware(&d.record)

@@ -15,6 +15,7 @@ import (
 	"github.com/gpudev-go/gpudev/internal/base/human"
 	"github.com/gpudev-go/gpudev/internal/remote/filesync"
 	"github.com/gpudev-go/gpudev/internal/runner/runscript"
+	"github.com/gpudev-go/gpudev/internal/state/runstore"
 )
 
 // Limits on what is fetched unasked.
@@ -64,11 +65,7 @@ func (d *driver) noteMissing(missing []string, rescued errs.Text) {
 // rescue fetches the files that were written since the start and are not here, newest first, and says where they are.
 func (c collector) rescue(ctx context.Context, startedAt int64) (errs.Text, error) {
 	plan, work := c.record.Plan, c.workspace()
-	options := filesync.Options{Exclude: notRescued}
-	if plan.Checkpoint != "" {
-		options.Exclude = append(slices.Clone(notRescued), LiteralPattern(plan.Checkpoint))
-	}
-	listing, err := c.machine.ListFiles(ctx, work.path("."), options)
+	listing, err := c.machine.ListFiles(ctx, work.path("."), rescueOptions(plan))
 	if errors.Is(err, errs.ErrInvalid) || errors.Is(err, fs.ErrPermission) || errors.Is(err, fs.ErrNotExist) {
 		return errs.Sprintf("What it wrote instead could not be listed (%v)", err), nil
 	}
@@ -77,20 +74,14 @@ func (c collector) rescue(ctx context.Context, startedAt int64) (errs.Text, erro
 	}
 	written := slices.DeleteFunc(listing.Files, func(file filesync.File) bool {
 		// A second's slack is for machines that tell only seconds.
-		return file.Link != "" || file.Changed < startedAt || file.Modified < startedAt-startedAt%1e9 ||
-			slices.ContainsFunc(plan.Outputs, func(output string) bool { return output == "." || filesync.Selects(output, file.Path) })
+		return file.Link != "" || file.Changed < startedAt || file.Modified < startedAt-startedAt%1e9 || isOutput(plan, file.Path)
 	})
 	if len(written) == 0 {
 		return errs.Plain("All that it wrote in its working folder has been fetched"), nil
 	}
-	slices.SortStableFunc(written, func(x, y filesync.File) int { return cmp.Compare(y.Modified, x.Modified) })
-	var chosen []filesync.File
-	var size int64
-	for _, file := range written {
-		if size+file.Size <= maxRescuedSize && len(chosen) < maxRescuedFiles {
-			file.Log = true // as much of it as there is
-			chosen, size = append(chosen, file), size+file.Size
-		}
+	chosen, size := newestThatFit(written)
+	for i := range chosen {
+		chosen[i].Log = true // as much of it as there is
 	}
 	if plan.Bucket.Location != "" && !c.record.OutputsLocal {
 		changed, err := c.storeRescued(ctx, chosen)
@@ -102,6 +93,28 @@ func (c collector) rescue(ctx context.Context, startedAt int64) (errs.Text, erro
 	dir := filepath.Join(plan.OutputDir, rescueFolder(c.id))
 	changed, err := c.machine.Fetch(ctx, work.path("."), dir, chosen)
 	return describeRescue(dir, size, len(written)-len(chosen)+len(changed), len(written)), err
+}
+
+func rescueOptions(plan runstore.Plan) filesync.Options {
+	if plan.Checkpoint == "" {
+		return filesync.Options{Exclude: notRescued}
+	}
+	return filesync.Options{Exclude: append(slices.Clone(notRescued), LiteralPattern(plan.Checkpoint))}
+}
+
+func isOutput(plan runstore.Plan, path string) bool {
+	return slices.ContainsFunc(plan.Outputs, func(output string) bool { return output == "." || filesync.Selects(output, path) })
+}
+
+// newestThatFit chooses files within the limits on what is fetched unasked.
+func newestThatFit(files []filesync.File) (chosen []filesync.File, size int64) {
+	slices.SortStableFunc(files, func(x, y filesync.File) int { return cmp.Compare(y.Modified, x.Modified) })
+	for _, file := range files {
+		if size+file.Size <= maxRescuedSize && len(chosen) < maxRescuedFiles {
+			chosen, size = append(chosen, file), size+file.Size
+		}
+	}
+	return chosen, size
 }
 
 // rescueFolder lies among a run's outputs.

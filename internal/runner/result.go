@@ -1,11 +1,12 @@
 package runner
 
 import (
-	"cmp"
 	"encoding/json"
 	"errors"
 	"maps"
 	"os"
+	"path"
+	"strings"
 	"time"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
@@ -97,9 +98,9 @@ func (r *Run) Value() json.RawMessage {
 	return pyjson.Value(text)
 }
 
-// took is never less than its sandboxes' time, whatever the clock has done.
+// took is never less than its sandboxes' time at work, whatever the clock has done.
 func (r *Run) took(record *runstore.Record) time.Duration {
-	return max(cmp.Or(record.EndedAt, time.Now()).Sub(record.CreatedAt), longestBill(record))
+	return max(record.Took(), longestBill(record)-record.Uncollected)
 }
 
 func longestBill(record *runstore.Record) (longest time.Duration) {
@@ -145,6 +146,9 @@ func outcomeError(record *runstore.Record) error {
 		exit := &sandbox.ExitError{Code: outcome.ExitCode, Signal: outcome.Signal, Stderr: outcome.Stderr}
 		if outcome.ExitCode == killedCode {
 			return errs.Errorf("%w", exit).Hint("the likely cause is that the machine ran out of memory")
+		}
+		if name := record.Plan.Checkpoint; path.Ext(name) != "" && len(record.Saved) == 0 && strings.Contains(exit.Stderr, path.Base(name)) {
+			return errs.Errorf("%w", exit).Hint(checkpointIsFolder)
 		}
 		return exit
 	}

@@ -74,6 +74,9 @@ func (r *Runner) Plan(ctx context.Context, spec Spec, unattended bool) (p Planne
 	if err := cmp.Or(spec.validate(), checkCommand(spec.Command+spec.Setup, spec.Env, "RunSpec.Env")); err != nil {
 		return p, err
 	}
+	if spec.Entry, err = spec.relativeEntry(); err != nil {
+		return p, err
+	}
 	if spec.Code.Snapshot == "" {
 		p.entry, err = ReadEntry(spec)
 	} else {
@@ -171,9 +174,16 @@ func (spec Spec) plan() (plan runstore.Plan, err error) {
 			plan.Withhold = append(plan.Withhold, name)
 		}
 	}
-	plan.Dir, err = spec.SourceDir()
-	return plan, err
+	if plan.Dir, err = spec.SourceDir(); err != nil || plan.Dir == "" || plan.Checkpoint == "" || spec.Code.Snapshot != "" {
+		return plan, err
+	}
+	if info, err := os.Stat(filepath.Join(plan.Dir, plan.Checkpoint)); err == nil && !info.IsDir() {
+		return plan, errs.Invalid("%.80q is a file", plan.Checkpoint).Hint(checkpointIsFolder)
+	}
+	return plan, nil
 }
+
+const checkpointIsFolder = `{RunSpec.Checkpoint} names a folder, which is made before the command starts: give one such as "checkpoints", and save in it`
 
 func (spec Spec) validate() error {
 	switch {

@@ -151,6 +151,7 @@ func (d *driver) collectStaged(ctx context.Context) error {
 }
 
 func (d *driver) takeStaged(ctx context.Context) error {
+	cameAt := time.Now()
 	bucket, state, err := d.stagingState(ctx, &d.record)
 	if err != nil || !state.Confirmed {
 		return err
@@ -178,6 +179,7 @@ func (d *driver) takeStaged(ctx context.Context) error {
 	}
 	d.record.Outcome = outcome
 	d.noteStagedProblems(left)
+	d.noteUncollected(left.Status, cameAt)
 	d.record.InBucket = d.record.InBucket || len(left.Outputs)+len(left.Rescued)+len(left.Checkpoint) > 0
 	d.record.Collected, d.record.OutputsLost, d.record.OutputsLocal = true, false, false
 	if err := d.save(); err != nil {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"time"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/money"
@@ -35,13 +36,14 @@ type Info struct {
 	Record   runstore.Record
 	Status   Status
 	Spent    money.Micros
+	Took     time.Duration
 	Hardware runstore.Hardware
 }
 
 // Info asks no provider: see Look.
 func (r *Run) Info() Info {
 	record, seen := r.snapshot()
-	return Info{Record: record, Status: cmp.Or(seen, statusOf(&record)), Spent: r.usage(&record).spent, Hardware: r.hardware(&record)}
+	return Info{Record: record, Status: cmp.Or(seen, statusOf(&record)), Spent: r.usage(&record).spent, Took: r.took(&record), Hardware: r.hardware(&record)}
 }
 
 // statusOf is the status of a run that has a driver, or needs none.

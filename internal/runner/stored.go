@@ -7,6 +7,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/state/runstore"
@@ -75,7 +76,24 @@ func (r *Runner) StoredRun(ctx context.Context, ref string) (StoredRun, error) {
 		stored.Origin = run.Origin()
 		return stored, nil
 	}
+	if run == nil {
+		r.warnUnlessLast(ctx, stored)
+	}
 	return stored, stored.readOrigin(ctx)
+}
+
+// warnUnlessLast is for another computer's run. A bucket that refused its last checkpoint could not be told so
+// either, so the word that counts is the note which a run's end adds to its last versions alone.
+func (r *Runner) warnUnlessLast(ctx context.Context, stored StoredRun) {
+	for _, version := range stored.Versions {
+		if version.Name.Kind != artifact.Checkpoint {
+			continue
+		}
+		if notes, err := stored.Store.Notes(ctx, version); err == nil && notes[originNote] == nil { // readOrigin reports a failure
+			r.Warn(nil, "%s has not confirmed this checkpoint, of %s, as its last. The computer that started it may have a later one",
+				idOfBucketName(stored.Name), version.CreatedAt.Local().Format(time.DateTime))
+		}
+	}
 }
 
 // kindsOf leaves out what was fetched instead: any of that which the bucket has is older.

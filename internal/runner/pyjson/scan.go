@@ -29,6 +29,8 @@ type scanner struct {
 
 	quick func(text []byte) (size int)
 	found func(object []byte)
+	// passing, if set, gets all the text in order: an object right after found has had it, or else any other bytes.
+	passing func(text []byte)
 
 	passed  int64
 	settled int64 // no text that is added can change what was found before here, and no state lasts past it
@@ -90,6 +92,9 @@ func (s *scanner) step() {
 		s.inArray = false
 	case '{':
 		size = s.try(text)
+	}
+	if s.passing != nil {
+		s.passing(text[:size])
 	}
 	end := text[size-1]
 	s.lineStart = end == '\n'

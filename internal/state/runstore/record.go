@@ -73,6 +73,8 @@ type Record struct {
 
 	EndedAt time.Time    `json:"ended_at,omitzero"`
 	Spent   money.Micros `json:"spent,omitzero"` // once it has ended
+	// Uncollected is how long after its command's end somebody came for the outputs, unless that was at once.
+	Uncollected time.Duration `json:"uncollected,omitzero"`
 	// RanOn outlasts the journal's entry. It is set once the run has ended.
 	RanOn Hardware `json:"ran_on,omitzero"`
 }
@@ -230,6 +232,11 @@ func (r *Record) SweepKey() string { return cmp.Or(r.Sweep, r.SweepID) }
 
 // Ended reports whether nothing is left to do.
 func (r *Record) Ended() bool { return !r.EndedAt.IsZero() }
+
+// Took is the time from the request to the release, or until now, less the wait to be collected.
+func (r *Record) Took() time.Duration {
+	return max(cmp.Or(r.EndedAt, time.Now()).Sub(r.CreatedAt)-r.Uncollected, 0)
+}
 
 // Finished reports whether the run has ended with nothing to gain from a repeat.
 func (r *Record) Finished() bool {
