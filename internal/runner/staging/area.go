@@ -7,6 +7,14 @@
 //	    objects/N  by the machine
 //	    manifest   by the machine, last: it confirms that all is there
 //	    adopted    by any client, once the files are versions
+//
+// The machine begins 5 seconds after the command's end, and masks secrets in the logs, metrics, event files and result.
+// It holds URLs for its area alone, in memory. They last 7 days from the command's start, or as long as temporary keys do.
+// Adopting has the server copy the files, so the first reader needs keys that can write. Collecting the run clears the area.
+//
+// The machine waits for a client instead if a URL is refused, it lacks Python 3.6, the outputs are still being written or
+// are over about 1 TiB, a name that the run gave is not UTF-8, a rescue is over its limits, or it makes no progress for ten
+// minutes. So it does if it is shared, its container has restarted, or a client had begun to collect.
 package staging
 
 import (

@@ -1,4 +1,8 @@
-"""Call a run's entry function as plain Python would. This runs on Python 3.6 and later."""
+"""Call a run's entry function as plain Python would. This runs on Python 3.6 and later.
+
+During the call, sys.argv[0] is a launcher outside the working folder. Starting that again, as Lightning does for each
+rank, calls the function with the same values. Only the first process gives the result and a generator's metrics.
+"""
 
 import os
 import sys

@@ -1,4 +1,8 @@
-"""Call a function under @hydra.main, which takes its settings from the command line."""
+"""Call a function under @hydra.main, which takes its settings from the command line.
+
+Args become overrides, and so do the variables that have a dot, or that the config has as a key or a group. If the config
+cannot be composed, all do. The function's value is the result with Hydra 1.2 and Python 3.7 or later.
+"""
 
 import functools
 import glob

@@ -1,4 +1,7 @@
-"""Look under a function's decorators."""
+"""Look under a function's decorators, with or without functools.wraps.
+
+A variable for a parameter under one that has no **kwargs fails the run, which would otherwise train with the default.
+"""
 
 import functools
 import inspect
