@@ -81,16 +81,14 @@ type LocalConfig struct {
 	HourlyPrice USD
 }
 
-// Local makes sandboxes on this computer, with its NVIDIA GPUs if it has any.
-// It needs no daemon, root or account. Commands run as you: it is not a
-// security boundary.
+// Local makes sandboxes on this computer, with its NVIDIA GPUs if it has any. It needs no daemon, root or account.
+// Commands run as you: it is not a security boundary.
 //
-// It rehearses any [Spec] on what the computer has; events and [Info] say what
-// that is. On systems other than Linux and macOS, calls return
-// [errors.ErrUnsupported]. A negative price makes [New] return [ErrInvalid].
+// It rehearses any [Spec] on what the computer has; events and [Info] say what that is. On systems other than Linux
+// and macOS, calls return [errors.ErrUnsupported]. A negative price makes [New] return [ErrInvalid].
 //
-// Each sandbox is kept by a copy of the running program, which stops before
-// main. The init functions of some packages do run in it.
+// Each sandbox is kept by a copy of the running program, which stops before main. The init functions of packages
+// that are initialised before gpudev run in it too. Info.Instance is its process id.
 func Local(config LocalConfig) Provider {
 	return rebuildable(config, provider.NewHandle(sandbox.LocalName, func(env provider.Env) (provider.Driver, error) {
 		price := float64(config.HourlyPrice)
@@ -115,6 +113,7 @@ type HostsConfig struct {
 	Prices map[string]USD
 	// Timeout is how long a host may be down, while another answers or its own
 	// port refuses, before its sandboxes end with [ErrPreempted]. 0: 2 minutes.
+	// Raise it if some hosts can be out of reach for long while others are not, as behind a VPN.
 	Timeout time.Duration
 }
 
@@ -147,10 +146,11 @@ type OSDCConfig struct {
 	GitHubUser string
 	// Environment is prod, prod-east1 or staging. "": as the CLI chooses.
 	Environment string
-	// Region is the deployment's AWS region. "": the environment's.
+	// Region is the deployment's AWS region. "": that of Environment; else $AWS_REGION or $AWS_DEFAULT_REGION if it differs
+	// from the file's; else that of $GPU_DEV_ENVIRONMENT; else the file's region or environment; else prod's.
 	Region string
-	// TunnelURL is the ws or wss address of the SSH tunnel.
-	// "": $GPUDEV_OSDC_TUNNEL_URL, else by the pod's domain.
+	// TunnelURL is the wss address of the SSH tunnel, which is reached without an HTTP proxy. Only its TLS identifies
+	// the pods, so use ws only on a path that you trust. "": $GPUDEV_OSDC_TUNNEL_URL, else by the pod's domain.
 	TunnelURL string
 	// Prices gives dollars per GPU-hour by type, and per hour for a CPU type.
 	// OSDC serves only spot prices, and a spend limit needs a price.
@@ -174,14 +174,14 @@ type RunPodConfig struct {
 	// ContainerGB is the size of a pod's own storage, which ends with it. 0: 50.
 	ContainerGB int
 	// DiskGB is the size of each new [Disk], from 10 to 4096, which RunPod
-	// bills until the disk is deleted. 0: 100.
+	// bills at $0.07 a GB and month until the disk is deleted. 0: 100.
 	DiskGB int
 }
 
 // RunPod rents pods in RunPod's Secure Cloud. It has disks, which it clones by
 // copying. It has no spot machines, and cannot extend a sandbox.
 //
-// The key is read at the first call that needs it; a missing or refused one is [ErrAuth].
+// The key must be allowed to read and write pods and volumes. A missing or refused one is [ErrAuth], at its first use.
 func RunPod(config RunPodConfig) Provider {
 	return rebuildable(config, runpod.New(runpod.Config{
 		Settings:    cloud.Settings{APIKey: config.APIKey, BaseURL: config.BaseURL},
@@ -201,7 +201,8 @@ type VastAIConfig struct {
 // Spec.Spot by a bid. One that is outbid or stopped ends with [ErrPreempted],
 // and is destroyed. It has no disks.
 //
-// The key is read at the first call that needs it; a missing or refused one is [ErrAuth].
+// The key needs misc, instance_read and instance_write; with billing_read, Vast.ai's charges correct the count of traffic.
+// A missing or refused one is [ErrAuth], at its first use.
 func VastAI(config VastAIConfig) Provider {
 	return rebuildable(config, vastai.New(vastai.Config{
 		Settings: cloud.Settings{APIKey: config.APIKey, BaseURL: config.BaseURL}, ContainerGB: config.ContainerGB,
@@ -216,20 +217,23 @@ type HotAisleConfig struct {
 	// KeyOnMachine lets each machine end itself, with a key that is made for
 	// it and revoked after it. Hot Aisle cannot limit a key to one machine:
 	// anything that runs there can create or delete any machine of the team.
-	//
-	// Without it, only this computer keeps a deadline, while it is awake, so
-	// Detach and MaxSpend are refused.
 	KeyOnMachine bool
+	// NoWatchdog rents machines without that key, so only this computer can end them, and only while it is awake.
+	// Detach and spend limits are refused. It has no effect beside KeyOnMachine.
+	NoWatchdog bool
 }
 
 // HotAisle rents Hot Aisle's virtual machines, with 1, 2 or 4 AMD MI300X. It
 // has neither disks nor spot machines, and no image but [ImageROCmPyTorch].
-// It adds the client's SSH key to the user's account.
+// It adds the client's public SSH key to the user's account, where it stays and opens every machine of their teams.
+// A request is [errors.ErrUnsupported] unless KeyOnMachine or NoWatchdog is set.
 //
-// The key is read at the first call that needs it; a missing or refused one is [ErrAuth].
+// The key needs the team roles operator (or owner) and user, and the user role owner to add keys.
+// A missing or refused one is [ErrAuth], at its first use.
 func HotAisle(config HotAisleConfig) Provider {
 	return rebuildable(config, hotaisle.New(hotaisle.Config{
 		Settings: cloud.Settings{APIKey: config.APIKey, BaseURL: config.BaseURL}, Team: config.Team, KeyOnMachine: config.KeyOnMachine,
+		NoWatchdog: config.NoWatchdog,
 	}))
 }
 
@@ -239,13 +243,17 @@ type GPUType struct {
 	Aliases  []string
 	Vendor   string // "NVIDIA" or "AMD"; "" for a CPU type
 	MemoryGB int
+
+	TFLOPS      float64 // the published peak for dense 16-bit tensor arithmetic
+	BandwidthGB float64 // of its memory, per second
+	Speed       float64 // their geometric mean, with an H100 as 1: see Quote.Speed
 }
 
 // Catalog lists the known GPU types. [Client.Availability] says who has which.
 func Catalog() []GPUType {
 	var types []GPUType
 	for _, gpu := range catalog.All() {
-		types = append(types, GPUType{gpu.Name, slices.Clone(gpu.Aliases), string(gpu.Vendor), gpu.MemoryGB})
+		types = append(types, GPUType{gpu.Name, slices.Clone(gpu.Aliases), string(gpu.Vendor), gpu.MemoryGB, gpu.TFLOPS, gpu.BandwidthGB, gpu.Speed()})
 	}
 	return types
 }
@@ -296,6 +304,8 @@ type Quote struct {
 	// Speed is one GPU's, with an H100 as 1. It comes from the vendors'
 	// figures, not from your code. 0 means unknown.
 	Speed float64
+	// StandIn says that Offer lacks the GPUs that were asked for, and [Local] would only rehearse the request.
+	StandIn bool
 	// RunnersUp are the next few offers that Reserve would try, in order.
 	RunnersUp []Quote
 }
@@ -304,6 +314,7 @@ func newQuote(quote sandbox.Quote) Quote {
 	return Quote{
 		Offer: newOffer(quote.Offer), GPUCount: quote.GPUCount, HourlyPrice: usd(quote.Rate.Hourly),
 		Duration: quote.Duration, PaidFor: quote.PaidFor, MaxCost: usd(quote.Rate.Worst(quote.Duration)), Speed: quote.Speed,
+		StandIn: quote.StandIn,
 	}
 }
 

@@ -41,7 +41,9 @@ func TestMain(m *testing.M) {
 
 // serveOrders is the program. It answers each line of its input with one of its own.
 func serveOrders() error {
-	client, err := gpudev.New(gpudev.Config{NoAttendant: os.Getenv("GPUDEV_NO_ATTENDANT") != ""})
+	client, err := gpudev.New(gpudev.Config{
+		NoAttendant: os.Getenv("GPUDEV_NO_ATTENDANT") != "", Standby: []gpudev.Provider{gpudev.HotAisle(gpudev.HotAisleConfig{NoWatchdog: true})},
+	})
 	if err != nil {
 		return err
 	}

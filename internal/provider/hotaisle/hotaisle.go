@@ -1,4 +1,3 @@
-// Package hotaisle rents Hot Aisle's virtual machines, which have AMD MI300X cards.
 package hotaisle
 
 import (
@@ -45,6 +44,7 @@ type Config struct {
 	cloud.Settings
 	Team         string
 	KeyOnMachine bool
+	NoWatchdog   bool
 }
 
 type driver struct {
@@ -127,6 +127,11 @@ func (d *driver) Check(want provider.Want) error {
 	}
 	if !slices.Contains([]int{0, 1, 2, 4}, want.GPUCount) {
 		return errs.Unsupported("Hot Aisle's virtual machines have 1, 2 or 4 GPUs, not %d", want.GPUCount)
+	}
+	// Either way risks something, money or the team's machines, so neither is a default.
+	if !d.config.KeyOnMachine && !d.config.NoWatchdog {
+		return errs.Unsupported("a Hot Aisle VM can end itself only with a key that can create and delete all the team's machines, and without one it bills on while this computer is off").
+			Hint("set {HotAisleConfig.KeyOnMachine} to give it such a key, or {HotAisleConfig.NoWatchdog} if this computer stays on")
 	}
 	return nil
 }

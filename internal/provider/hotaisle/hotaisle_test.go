@@ -29,7 +29,16 @@ func start(t *testing.T, keyOnMachine bool, changes ...func(*behaviour)) (*hotai
 	return cloud, user.New(t, cloud.Server, cloud.Provider(keyOnMachine))
 }
 
-func TestByDefaultTheClientKeepsTheDeadlineAndSaysSo(t *testing.T) {
+func TestNothingIsRentedUntilTheUserSaysWhatEndsIt(t *testing.T) {
+	cloud, _ := start(t, false)
+	err := user.New(t, cloud.Server, hotaisle.New(hotaisle.Config{Settings: cloud.Settings()})).Refusal(gpudev.Spec{})
+	assert.ErrorIs(t, err, errors.ErrUnsupported)
+	assert.ErrorContains(t, err, "HotAisleConfig.KeyOnMachine")
+	assert.ErrorContains(t, err, "HotAisleConfig.NoWatchdog")
+	assert.Empty(t, cloud.Calls(""))
+}
+
+func TestWithNoWatchdogTheClientKeepsTheDeadlineAndSaysSo(t *testing.T) {
 	cloud, u := start(t, false)
 	sb := u.Must(gpudev.Spec{Duration: user.ShortDuration})
 	assert.Equal(t, "/home/hotaisle", u.Output(sb, "readlink /home/dev"))
@@ -132,7 +141,7 @@ func TestATeamsOwnerNeedsNoOperatorRole(t *testing.T) {
 
 func TestUnknownTeamListsTheChoices(t *testing.T) {
 	cloud, _ := start(t, false, func(b *behaviour) { b.OtherTeams = []string{"infra"} })
-	err := user.New(t, cloud.Server, hotaisle.New(hotaisle.Config{Settings: cloud.Settings(), Team: "invited"})).Refusal(gpudev.Spec{})
+	err := user.New(t, cloud.Server, hotaisle.New(hotaisle.Config{Settings: cloud.Settings(), Team: "invited", NoWatchdog: true})).Refusal(gpudev.Spec{})
 	assert.ErrorIs(t, err, gpudev.ErrInvalid)
 	assert.ErrorContains(t, err, "research, infra")
 }

@@ -79,7 +79,7 @@ func (d *driver) tryKey(ctx context.Context, ref provider.Ref, sh provider.Shell
 	})
 	if err != nil {
 		return errs.Errorf("the VM could not end itself, since its call to Hot Aisle fails: %w", err).
-			Hint("try again, or leave {HotAisleConfig.KeyOnMachine} out")
+			Hint("try again, or set {HotAisleConfig.NoWatchdog} in place of {HotAisleConfig.KeyOnMachine}")
 	}
 	return nil
 }

@@ -120,7 +120,7 @@ func New(t testing.TB) *Cloud {
 
 // Provider leads to this stand-in, with short waits. Convert it to a gpudev.Provider.
 func (c *Cloud) Provider(keyOnMachine bool) provider.Handle {
-	return hotaisle.New(hotaisle.Config{Settings: c.Settings(), Team: Team, KeyOnMachine: keyOnMachine})
+	return hotaisle.New(hotaisle.Config{Settings: c.Settings(), Team: Team, KeyOnMachine: keyOnMachine, NoWatchdog: !keyOnMachine})
 }
 
 // Env leads another process to this stand-in.
@@ -130,7 +130,7 @@ func (c *Cloud) Env() []string {
 
 // FromEnv is Provider for a process that was given Env.
 func FromEnv(keyOnMachine bool) provider.Handle {
-	return hotaisle.New(hotaisle.Config{Settings: cloudtest.FromEnv(urlVariable), KeyOnMachine: keyOnMachine})
+	return hotaisle.New(hotaisle.Config{Settings: cloudtest.FromEnv(urlVariable), KeyOnMachine: keyOnMachine, NoWatchdog: !keyOnMachine})
 }
 
 // Set changes the stand-in's behaviour.
