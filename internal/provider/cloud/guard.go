@@ -59,7 +59,7 @@ func (c Container) Boot(guard watchdog.Config, term Term, home string) string {
 	return "(\n" + shell.Call(containerScript, ContainerKeys, home, c.KeyVariable, c.IDVariable) + ")\n" + watchdog.Boot(guard)
 }
 
-// Guarded refuses a new machine whose watchdog lacks the means to end it.
+// Guarded refuses a new machine whose watchdog lacks the means to end it, or that is not the one that was rented.
 // One that has passed is not tested again, since by then it holds somebody's work.
 func Guarded(ctx context.Context, ref provider.Ref, sh provider.Shell, folder string) error {
 	if WasGuarded(ref) {
@@ -71,6 +71,9 @@ func Guarded(ctx context.Context, ref provider.Ref, sh provider.Shell, folder st
 	}
 	if lack.Len() > 0 {
 		return errs.Errorf("%w: the machine could not end itself: %s", errs.ErrFailed, strings.TrimSpace(lack.String()))
+	}
+	if err := checkProof(ctx, ref, sh, folder); err != nil {
+		return err
 	}
 	return ref.Save(provider.Notes{noteGuarded: "yes"})
 }

@@ -1,6 +1,3 @@
-// Package cloud holds what the drivers of the GPU clouds share. None of those
-// clouds expires a machine or has an idempotent create, so a machine is
-// labelled, found again by its label, and ends itself.
 package cloud
 
 import (

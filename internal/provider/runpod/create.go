@@ -61,7 +61,11 @@ func (d *driver) Create(ctx context.Context, req provider.Request) (provider.Mac
 
 func (d *driver) createPod(ctx context.Context, req provider.Request, disk volume) (provider.Machine, error) {
 	term := cloud.NewTerm(req)
-	reply, err := d.Send(ctx, req, term, cloud.Call{Method: http.MethodPost, Path: "/pods", Body: d.podRequest(req, term, disk), Pace: writePace})
+	body := d.podRequest(req, term, disk)
+	if err := cloud.AddProof(req, body.Env); err != nil {
+		return provider.Machine{}, provider.Refused(err)
+	}
+	reply, err := d.Send(ctx, req, term, cloud.Call{Method: http.MethodPost, Path: "/pods", Body: body, Pace: writePace})
 	if provider.IsRefused(err) {
 		return provider.Machine{}, d.explainRefusal(err)
 	}

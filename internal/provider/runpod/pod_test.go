@@ -93,6 +93,7 @@ func TestFailedReservationSaysWhyAndLeavesNothing(t *testing.T) {
 		"no stock":    {func(b *behaviour) { b.GPUs = nil }, gpudev.ErrNoCapacity, "1× RTX-4090"},
 		"no credit":   {func(b *behaviour) { b.NoCredit = true }, gpudev.ErrNoCredit, "add credit"},
 		"price rose":  {func(b *behaviour) { b.Surcharge = 0.10 }, gpudev.ErrNoCapacity, "$0.79"},
+		"wrong pod":   {func(b *behaviour) { b.WrongPod = true }, gpudev.ErrFailed, "somebody else's"},
 		"no pod key":  {func(b *behaviour) { b.NoPodKey = true }, gpudev.ErrFailed, "no key of its own"},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -1,4 +1,3 @@
-// Package runpod rents RunPod's Secure Cloud pods, through its REST API v2.
 package runpod
 
 import (

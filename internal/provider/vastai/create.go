@@ -3,6 +3,7 @@ package vastai
 import (
 	"context"
 	_ "embed"
+	"errors"
 	"fmt"
 	"net/http"
 	"strconv"
@@ -59,7 +60,7 @@ func (d *driver) Create(ctx context.Context, req provider.Request) (provider.Mac
 		body.Image, body.User, notes[noteOwnImage] = req.Image, "root", "yes"
 	}
 	if body.Onstart, err = d.onstart(req, term, keys); err == nil {
-		err = req.Save(notes)
+		err = errors.Join(req.Save(notes), cloud.AddProof(req, body.Env))
 	}
 	if err != nil {
 		return provider.Machine{}, provider.Refused(err)

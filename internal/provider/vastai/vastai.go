@@ -1,4 +1,3 @@
-// Package vastai rents containers on Vast.ai's market, on demand or by bid.
 package vastai
 
 import (

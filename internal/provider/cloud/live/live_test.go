@@ -1,4 +1,3 @@
-// Package live runs the conformance suite on a real account, when asked to.
 package live
 
 import (

@@ -143,6 +143,9 @@ func (c *Cloud) boot(p *pod) {
 		config.BootEnv = append(config.BootEnv, "RUNPOD_API_KEY="+p.key)
 	}
 	for name, value := range p.Env {
+		if name == cloud.ProofVariable && c.behaviour.WrongPod {
+			value = "another"
+		}
 		config.BootEnv = append(config.BootEnv, name+"="+value)
 	}
 	p.host, p.runningReads, p.started = c.Boot(config), 0, time.Now()

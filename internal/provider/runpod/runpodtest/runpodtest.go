@@ -74,6 +74,8 @@ type Behaviour struct {
 	BadHosts map[string]HostFault
 	// IgnoresUser starts NonRootImage as its own user, whatever RUNPOD_POD_USER says.
 	IgnoresUser bool
+	// WrongPod has the SSH address lead to a pod that another request made.
+	WrongPod bool
 }
 
 // HostFault is what is wrong with a host.
