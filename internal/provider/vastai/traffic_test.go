@@ -65,7 +65,7 @@ func TestAnInstanceEndsItselfBeforeItsTrafficPassesTheLimit(t *testing.T) {
 	assert.InDelta(t, cloud.Bill(), spent, 0.05)
 }
 
-func TestUnwatchedTrafficThatIsNotYetBilledCountsAsTheWholeLimit(t *testing.T) {
+func TestUnwatchedTrafficThatIsOnlyPartlyBilledCountsAsTheWholeLimit(t *testing.T) {
 	_, spent := downloadUnwatched(t, true)
 	assert.InDelta(t, 5, spent, 1e-6)
 }
@@ -86,6 +86,11 @@ func downloadUnwatched(t *testing.T, billLags bool) (*vastaitest.Cloud, float64)
 
 	_, err = journal.Open(stateDir).Update(sb.ID(), func(e *journal.Entry) error {
 		e.Traffic.CountedAt = time.Now().Add(-time.Hour)
+		if !billLags { // the client returns hours after the deadline
+			ran := time.Since(e.StartedAt)
+			e.StartedAt = e.StartedAt.Add(-3 * time.Hour)
+			e.Duration, e.ExpiresAt, e.Traffic.CountedAt = ran, e.StartedAt.Add(ran), e.StartedAt.Add(-time.Hour)
+		}
 		return nil
 	})
 	require.NoError(t, err)
@@ -93,6 +98,25 @@ func downloadUnwatched(t *testing.T, billLags bool) (*vastaitest.Cloud, float64)
 	require.NoError(t, err)
 	require.Len(t, ended, 1)
 	return cloud, float64(ended[0].Spent)
+}
+
+func TestACancelFromAnotherClientReadsTheMeterRatherThanALaggingBill(t *testing.T) {
+	t.Parallel()
+	cloud, stateDir := vastaitest.New(t), t.TempDir()
+	cloud.Set(func(b *behaviour) { aCentAGigabyte(b); b.BillLags = true })
+	u := user.In(t, cloud.Server, cloud.Provider(), stateDir)
+	id, _ := u.Abandon(gpudev.Spec{MaxSpend: 50}, "true")
+	cloud.Receive(id, 100)
+	_, err := journal.Open(stateDir).Update(id, func(e *journal.Entry) error {
+		e.Traffic.CountedAt = time.Now().Add(-time.Hour)
+		return nil
+	})
+	require.NoError(t, err)
+
+	sb, err := u.Again(cloud.Provider()).Get(t.Context(), id)
+	require.NoError(t, err)
+	require.NoError(t, sb.Cancel())
+	assert.InDelta(t, cloud.Bill(), float64(sb.Info().Spent), 0.05)
 }
 
 func TestASweepGivesMoreMoneyToTheTrialThatDownloads(t *testing.T) {

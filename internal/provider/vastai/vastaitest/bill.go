@@ -74,8 +74,8 @@ func (c *Cloud) listCharges(r cloudtest.Request) cloudtest.Response {
 		}
 		var items []cloudtest.Object
 		for kind, amount := range c.charges(i) {
-			if c.behaviour.BillLags && strings.HasPrefix(kind, "bw") {
-				continue
+			if c.behaviour.BillLags && kind == "bwd" {
+				amount = c.behaviour.PullGB * i.offer.DownCost
 			}
 			items = append(items, cloudtest.Object{"type": kind, "source": nil, "amount": math.Round(amount*1000) / 1000})
 		}
@@ -84,6 +84,16 @@ func (c *Cloud) listCharges(r cloudtest.Request) cloudtest.Response {
 		break
 	}
 	return cloudtest.OK(reply)
+}
+
+// Receive sets how many gigabytes a reservation's instance has received.
+func (c *Cloud) Receive(id string, gigabytes int64) {
+	c.each(id, func(i *instance) {
+		counter := filepath.Join(i.binds["/sys/class/net"], "eth0", "statistics", "rx_bytes")
+		if os.WriteFile(counter+".next", fmt.Appendln(nil, gigabytes*1e9), 0o644) == nil {
+			_ = os.Rename(counter+".next", counter) // else the test's sums differ
+		}
+	})
 }
 
 // Touch makes a file in the /tmp of a reservation's instance, so that a test can cue a job without a client.

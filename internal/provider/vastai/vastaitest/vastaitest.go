@@ -66,7 +66,7 @@ type Behaviour struct {
 	// PullGB is the traffic of each image's pull.
 	PullGB         float64
 	NoBillingRight bool // the key may not read the charges
-	BillLags       bool // the charges show no traffic yet
+	BillLags       bool // the charges show only the image's pull yet
 }
 
 // Image is how an image fares, on every host.
