@@ -1,6 +1,7 @@
 package osdc_test
 
 import (
+	"path/filepath"
 	"testing"
 	"time"
 
@@ -8,6 +9,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gpudev-go/gpudev"
+	"github.com/gpudev-go/gpudev/internal/provider"
+	"github.com/gpudev-go/gpudev/internal/provider/osdc"
 	"github.com/gpudev-go/gpudev/internal/provider/osdc/osdctest"
 )
 
@@ -72,4 +75,27 @@ func TestAWaitForASnapshotThatIsNoBackupSaysSo(t *testing.T) {
 	assert.NotEmpty(t, told.with("scanner"))
 	complete()
 	r.await(sb.ID(), "active")
+}
+
+func TestACancelWaitsForAClonesFirstSnapshotOfItsDisk(t *testing.T) {
+	r := start(t, noSSH)
+	r.Pace.Allocation = time.Hour
+	base := r.request(gpudev.Spec{Disk: "base"}, "active")
+	hold := r.Hold(osdctest.BackingUp)
+	defer hold.Release()
+	client := r.Client(gpudev.Config{StateDir: r.stateDir})
+	cloned := inBackground(func() error {
+		_, err := client.CloneDisk(t.Context(), "base", "copy", gpudev.LastSnapshot())
+		return err
+	})
+	<-hold.Reached
+
+	driver, err := osdc.Handle(r.DriverConfig()).Open(provider.Env{Dir: filepath.Join(r.stateDir, "osdc")})
+	require.NoError(t, err)
+	assert.ErrorContains(t, driver.End(t.Context(), provider.Ref{ID: base.ID()}), "first snapshot")
+	assert.Empty(t, r.Calls("cancellation"))
+
+	hold.Release()
+	require.NoError(t, <-cloned)
+	require.NoError(t, base.Cancel())
 }

@@ -210,10 +210,18 @@ func (c *cloning) pointAtSnapshot(ctx context.Context) error {
 	if err := state.WriteFile(c.marker, []byte(c.Source)); err != nil {
 		return err
 	}
+	operation, first := uuid.NewString(), c.diskFiles(c.region, c.Source).firstClone()
+	if c.record.count("snapshot_count") == 0 {
+		if err := state.WriteJSON(first, ticket{operation, time.Now()}); err != nil {
+			return err
+		}
+	}
 	c.begun = true
-	operation := uuid.NewString()
 	err := c.region.send(ctx, message{Action: "clone_disk", SourceDisk: c.Source, TargetDisk: c.Target,
 		OperationID: operation, RequestedAt: c.region.now().UTC().Format(time.RFC3339)})
+	if errors.Is(err, errs.ErrAuth) {
+		_ = os.Remove(first)
+	}
 	if err != nil {
 		return err
 	}

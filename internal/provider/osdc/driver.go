@@ -1,5 +1,3 @@
-// Package osdc reserves pods on an OSDC deployment. There is no API server: a
-// client writes to an SQS queue, and polls DynamoDB for the effect.
 package osdc
 
 import (

@@ -2,6 +2,7 @@ package osdc
 
 import (
 	"context"
+	"errors"
 	"strings"
 	"time"
 
@@ -42,6 +43,9 @@ func (d *driver) End(ctx context.Context, ref provider.Ref) error {
 }
 
 func (d *driver) cancelLive(ctx context.Context, r *region, it item, ref provider.Ref) error {
+	if err := d.firstCloneOver(ctx, r, it); err != nil {
+		return err
+	}
 	resting := it.status() == provider.Queued || it.status() == provider.Pending && it.flag("is_multinode")
 	// A cancel now would leave doubt for a quarter of an hour; a moment later it is final.
 	if !resting && it.status() != provider.Active && time.Since(ref.Created) < d.pace.RestTimeout {
@@ -57,6 +61,23 @@ func (d *driver) cancelLive(ctx context.Context, r *region, it item, ref provide
 		}
 	}
 	return d.cancel(ctx, r, it)
+}
+
+// firstCloneOver returns nil unless the server's clone is taking the first snapshot of the pod's disk.
+// A cancel meanwhile would take no other, and lose all that was written since that one began.
+func (d *driver) firstCloneOver(ctx context.Context, r *region, it item) error {
+	if it.status() != provider.Active || it.disk() == "" {
+		return nil
+	}
+	clone, _ := readTicket(d.diskFiles(r, it.disk()).firstClone()) // a damaged one must not keep the pod
+	if time.Since(clone.Sent).Abs() > d.pace.Allocation {
+		return nil
+	}
+	result, err := r.read(ctx, operationsTable, row{"operation_id": str(clone.ID)})
+	if result != nil {
+		return nil
+	}
+	return errors.Join(errs.Errorf("%w: a clone is taking the first snapshot of %s, and a cancel now would lose later writes", errs.ErrUnconfirmed, it.disk()), err)
 }
 
 // restingMark changes if an allocation starts, since that writes a new detail.

@@ -27,7 +27,8 @@ func (f diskFiles) lock() string       { return string(f) + ".lock" }
 func (f diskFiles) ticket() string     { return string(f) + ".json" }       // the last reservation made here
 func (f diskFiles) cloneLock() string  { return string(f) + ".clone.lock" } // held while it is a clone's target
 func (f diskFiles) sourceLock() string { return string(f) + ".source.lock" }
-func (f diskFiles) unfinished() string { return string(f) + ".unfinished" } // holds the source's name until the clone is current
+func (f diskFiles) unfinished() string { return string(f) + ".unfinished" }  // holds the source's name until the clone is current
+func (f diskFiles) firstClone() string { return string(f) + ".first-clone" } // the ticket of a clone that takes its first snapshot
 func (f diskFiles) stamp() string      { return string(f) + ".stamp" }
 func (f diskFiles) dropTicket()        { _ = os.Remove(f.ticket()) }
 
