@@ -3,6 +3,18 @@
 // It has every GPU in [gpudev.Catalog], with prices, a queue and disks. Its
 // sandboxes are processes on this computer, so commands and transfers really
 // run, without a GPU. A sandbox that is left live fails the test.
+//
+// Cancel, Client.Close and the end of a context of your own all count as a
+// release. The end of t.Context() does not, since your program's context would
+// have lived on.
+//
+// [gpudev.Info] shows the GPUs and image that were asked for, but commands use
+// this computer's programs, and their CUDA_VISIBLE_DEVICES is empty unless a
+// sweep's TrialGPUs fills it. /home/dev works in commands only where Linux
+// namespaces do, so use relative paths in tests for macOS or Docker.
+//
+// Time is real. To reach a spend limit quickly, set a high price: at $3,600 an
+// hour, a dollar lasts a second.
 package gpudevtest
 
 import (
@@ -101,6 +113,7 @@ func (c *Cloud) Client() *gpudev.Client { return c.client }
 
 // Provider returns the cloud for a [gpudev.Config] of your own, under the name
 // "gpudevtest". Give that Config a temporary StateDir, and close its client.
+// Such a client reads your SSH keys, unless you set Signers.
 func (c *Cloud) Provider() gpudev.Provider {
 	return gpudev.Provider(provider.NewHandle(providerName, func(env provider.Env) (provider.Driver, error) {
 		return local.Open(local.Config{Cloud: c.backend}, env)

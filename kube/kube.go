@@ -1,8 +1,3 @@
-// Package kube runs gpudev's sandboxes as pods on any Kubernetes cluster.
-//
-// It needs a kubeconfig or in-cluster credentials and one namespace, and
-// nothing installed on the cluster; docs/kubernetes.md gives the permissions.
-// It is apart from package gpudev so that other programs do not link client-go.
 package kube
 
 import (
@@ -27,12 +22,12 @@ type Config struct {
 	User string
 
 	// Image is for a Spec that names none, and for the pods that clone disks.
-	// "": a public PyTorch image for CUDA or ROCm, and a small Debian one to clone.
+	// "": pytorch/pytorch:2.8.0-cuda12.8-cudnn9-runtime, rocm/pytorch:latest for AMD, and debian:stable-slim to clone.
 	Image string
 	// PullSecrets names the namespace's secrets for private images.
 	PullSecrets []string
 	// RunAsUser is a user id to run as, under the "restricted" Pod Security
-	// Standard. The image must then have sshd. 0: root.
+	// Standard. The image must then have sshd. 0: root, under "baseline".
 	RunAsUser int64
 	// CPU and Memory are requested, and are the limit, for each GPU or for a
 	// sandbox without one: "8", "64Gi". "": the namespace's default.
@@ -63,7 +58,8 @@ type Config struct {
 	DiskSize string
 	// CSIClone says that the storage driver can clone volumes, and has it
 	// clone disks that are not in use. A clone that turns out empty is copied
-	// by a pod instead, as every clone is by default.
+	// by a pod instead, as every clone is by default: without such a driver,
+	// Kubernetes binds the "clone" to an empty volume and reports nothing.
 	CSIClone bool
 
 	// Prices are per GPU-hour, or per hour for a CPU type. Spec.MaxSpend is refused for a type that has none.

@@ -28,7 +28,14 @@ import (
 	"github.com/gpudev-go/gpudev/kube"
 )
 
-// docs/kubernetes.md describes these.
+// Without a cluster the tests that need one skip. The rig has one, with the manifests of docs/kubernetes.md:
+//
+//	internal/testkit/cluster/install.sh   # once; into $GPUDEV_CLUSTER_CACHE, else ~/.cache/gpudev-cluster
+//	go mod download                       # the rig has no route out
+//	internal/testkit/cluster/run.sh go test -count=1 -parallel 4 -timeout 20m ./kube/
+//
+// For a cluster of your own, name a kubeconfig whose current context has the namespace, and perhaps an image
+// and a type. Only the tests that need neither an admin nor the rig's images run there.
 var (
 	kubeconfig = os.Getenv("GPUDEV_TEST_KUBECONFIG")
 	testImage  = os.Getenv("GPUDEV_TEST_KUBE_IMAGE")

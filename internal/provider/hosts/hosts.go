@@ -1,11 +1,3 @@
-// Package hosts makes sandboxes on the user's own machines, with nothing but
-// SSH and a shell there. Each sandbox has a keeper on its host (keeper.sh), and
-// the host alone knows who has which GPU (claims.sh).
-//
-// Each call sends all the scripts over SSH and runs one function of calls.sh
-// (host.go). Quote surveys the hosts (offers.go). Create asks one of them
-// (create.go) or stands in line on all (queue.go). A host that is down is told
-// of what it missed with the next call that reaches it (down.go).
 package hosts
 
 import (

@@ -1,14 +1,3 @@
-// Package local makes sandboxes on this machine. Each is a supervisor process
-// that serves SSH, holds its GPUs and its disk, and ends by itself.
-//
-// The driver's folder holds:
-//
-//	sandboxes/<id>/   one sandbox, until End: its record, lock, control socket, run folder and, without a disk, its home
-//	disks/<name>/     one disk: its home folder and its locks
-//	homes/<name>/     a home folder that outlives its sandbox, until DropHome
-//	staging/          disks that are being made or removed
-//
-// Whatever is held is held by a flock, so the death of a process frees it.
 package local
 
 import (
