@@ -79,7 +79,7 @@ func (r *report) throughTunnel(work string, direct, through time.Duration) {
 }
 
 func (r *report) onSlimImage(work string, ours, rsync time.Duration) {
-	r.slim = append(r.slim, []string{work, show(ours), show(rsync), fmt.Sprintf("%.2f×", ratio(rsync, ours))})
+	r.slim = append(r.slim, []string{work, show(ours), show(rsync), fmt.Sprintf("%.2f×", ratio(rsync, ours)), "≥ 1×", verdict(ours <= rsync)})
 }
 
 func (r *report) growth(work string, small, large outcome) {
@@ -109,7 +109,7 @@ func (r *report) publishedAgain(fileSize, first, second int64) {
 func (r *report) print(w io.Writer) {
 	printTable(w, r.speed, "Work", "Link", "gpudev", "Beside", "Its time", "Result", "Target", "Verdict")
 	printTable(w, r.tunnel, "Work, at 40 ms", "Direct", "Through the tunnel", "Speed kept", "Target", "Verdict")
-	printTable(w, r.slim, "Work, at 40 ms", "gpudev on busybox", "`rsync -az` on the full server", "Result")
+	printTable(w, r.slim, "Work, at 40 ms", "gpudev on busybox", "`rsync -az` on the full server", "Result", "Target", "Verdict")
 	printTable(w, r.scale, "Work", "A tenth of it", "All of it", "Growth", fmt.Sprintf("≤ %g×", mostGrowth), "Peak memory", fmt.Sprintf("< %d MiB", mostMemory>>20))
 	printTable(w, r.bucket, "Work", "gpudev", "rclone", "Result", "≥ 1×", fmt.Sprintf("< %d MiB", mostStoreMemory>>20), "rclone, tuned", "Result")
 	printTable(w, r.again, "Work", "Sent at first", "Sent with one file changed", "Only that file")
