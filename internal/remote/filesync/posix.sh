@@ -19,6 +19,28 @@ hash_blocks() {
 	done
 }
 
+# list_folders GLOBS PATH... prints the folders below the paths, but none whose name matches a glob. Slashes part the globs.
+list_folders() {
+	globs=$1/
+	shift
+	for top; do folders_in "$top"; done
+}
+
+folders_in() {
+	for dir in "$1"/*/ "$1"/.[!.]*/ "$1"/..?*/; do
+		dir=${dir%/}
+		if [ ! -d "$dir" ] || [ -L "$dir" ]; then continue; fi
+		rest=$globs
+		while [ -n "$rest" ]; do
+			# shellcheck disable=SC2254 # it is meant as a pattern
+			case ${dir##*/} in ${rest%%/*}) continue 2 ;; esac
+			rest=${rest#*/}
+		done
+		printf '%s\0' "$dir"
+		folders_in "$dir"
+	done
+}
+
 # list_writers prints the clock, and for each file that is open for writing, its link in /proc, or n and its path.
 list_writers() {
 	printf '%s\0' "$(date +%s.%N 2>/dev/null)"

@@ -46,73 +46,63 @@ func (t *sftpTree) list(ctx context.Context, q query) (*listing, error) {
 	if err != nil {
 		return nil, err
 	}
+	// The root is mostly a folder, so its listing does not wait to hear that.
 	l := newListing(t.now())
-	info, err := s.Stat(t.root)
-	if err = s.check("stat", t.root, err); missing(err) {
-		return l, nil
-	} else if err != nil {
+	var root *entry
+	var listErr error
+	err = both(ctx, func(context.Context) error {
+		info, err := s.Stat(t.root)
+		if err = s.check("stat", t.root, err); err != nil {
+			return err
+		}
+		if root = newEntry(".", info); root.kind != folder {
+			return errNoFolder
+		}
+		return nil
+	}, func(ctx context.Context) error {
+		listErr = t.listInside(ctx, s, l, q)
+		return nil
+	})
+	switch {
+	case errors.Is(err, errNoFolder):
+		l, listErr = newListing(l.now), nil
+	case missing(err):
+		return newListing(l.now), nil
+	case err != nil:
 		return nil, err
 	}
-	if l.root = newEntry(".", info); l.root.kind != folder {
-		return l, nil
-	}
-	if q.only != "" {
-		return l, t.listOnly(ctx, s, l, q.only)
-	}
+	l.root = root
+	return l, listErr
+}
 
-	var deeper []string
-	err = both(ctx, func(ctx context.Context) error {
+var errNoFolder = errors.New("not a folder")
+
+func (t *sftpTree) listInside(ctx context.Context, s *sftpSession, l *listing, q query) error {
+	if q.only != "" {
+		return t.listOnly(ctx, s, l, q.only)
+	}
+	lister := &folderLister{tree: t, session: s, listing: l}
+	err := both(ctx, func(ctx context.Context) error {
 		if len(q.folders) == 0 || q.folders[0] != "." {
 			// The root's own listing does without, since it may hold no folder.
-			deeper = t.foldersBelow(ctx, q)
-			return nil
+			return lister.list(ctx, t.foldersBelow(ctx, q))
 		}
 		reals, err := t.realPaths(ctx, []string{"."})
 		if err == nil {
 			l.real = reals[0]
 		}
 		return err
-	}, func(ctx context.Context) error { return t.listFolders(ctx, s, l, q.folders) })
-	if err == nil {
-		err = t.listFolders(ctx, s, l, deeper)
-	}
+	}, func(ctx context.Context) error { return lister.list(ctx, q.folders) })
 	if err != nil {
-		return nil, err
+		return err
 	}
-	return l, t.readLinks(ctx, s, l)
+	return t.readLinks(ctx, s, l)
 }
 
-func (t *sftpTree) listFolders(ctx context.Context, s *sftpSession, l *listing, folders []string) error {
-	var mu sync.Mutex
-	return each(ctx, filesAtOnce, folders, func(ctx context.Context, dir string) error {
-		infos, err := s.ReadDirContext(ctx, t.full(dir))
-		err = s.check("list", t.full(dir), err)
-		if missing(err) && !errors.Is(err, fs.ErrNotExist) {
-			// A failure that has no code must not pass for an empty folder.
-			if info, statErr := s.Stat(t.full(dir)); missing(s.check("stat", dir, statErr)) || statErr == nil && !info.IsDir() {
-				err = fs.ErrNotExist
-			}
-		}
-		mu.Lock()
-		defer mu.Unlock()
-		switch {
-		case errors.Is(err, fs.ErrPermission):
-			l.denied[dir] = true
-			return nil
-		case errors.Is(err, fs.ErrNotExist):
-			return nil
-		case err != nil:
-			return err
-		}
-		l.listed(dir)
-		return addInfos(l, dir, infos)
-	})
-}
-
-// foldersBelow asks find which folders a deep query will reach, since SFTP learns of one level in five round trips.
+// foldersBelow asks the shell which folders a deep query will reach, since SFTP learns of one level in two round trips.
 // The answer is only a hint: a folder that it lacks is listed later, and one that no parent lists is never used.
 func (t *sftpTree) foldersBelow(ctx context.Context, q query) []string {
-	if !q.deep || !t.find {
+	if !q.deep {
 		return nil
 	}
 	var tests strings.Builder
@@ -122,13 +112,16 @@ func (t *sftpTree) foldersBelow(ctx context.Context, q query) []string {
 	if tests.Len() > maxLine {
 		return nil
 	}
+	lines := commandLines("find -H", q.folders, tests.String()+" -type d -print0 2>/dev/null")
+	if !t.find {
+		lines = commandLines("list_folders "+shell.Quote(strings.Join(q.prune, "/")), q.folders, "")
+	}
 	known := map[string]bool{}
 	for _, dir := range q.folders {
 		known[dir] = true
 	}
 	var below []string
-	lines := "export LC_ALL=C\n" + t.enter() + commandLines("find -H", q.folders, tests.String()+" -type d -print0 2>/dev/null")
-	_ = t.run(ctx, call{lines: lines, output: func(r *bufio.Reader) error {
+	_ = t.run(ctx, call{library: shell.Compact(posixScript), lines: t.enter() + lines, output: func(r *bufio.Reader) error {
 		for range maxEntries {
 			field, err := readField(r)
 			dir := strings.TrimPrefix(field, "./")
@@ -186,7 +179,7 @@ func (t *sftpTree) readLinks(ctx context.Context, s *sftpSession, l *listing) er
 			}
 		}
 	}
-	err := each(ctx, filesAtOnce, links, func(_ context.Context, e *entry) (err error) {
+	err := each(ctx, requestsAtOnce, links, func(_ context.Context, e *entry) (err error) {
 		e.link, err = s.ReadLink(t.full(e.path))
 		if err = s.check("read link", t.full(e.path), err); missing(err) {
 			return nil
@@ -204,7 +197,7 @@ func (t *sftpTree) stat(ctx context.Context, paths []string) (map[string]*entry,
 	}
 	var mu sync.Mutex
 	found := map[string]*entry{}
-	return found, each(ctx, filesAtOnce, paths, func(_ context.Context, name string) error {
+	return found, each(ctx, requestsAtOnce, paths, func(_ context.Context, name string) error {
 		info, err := s.Stat(t.full(name))
 		if err = s.check("stat", t.full(name), err); refused(err) {
 			return nil
@@ -236,8 +229,16 @@ func (t *sftpTree) realPaths(ctx context.Context, paths []string) ([]string, err
 		return answer.(func() (string, error))
 	}
 	reals := make([]string, len(paths))
-	return reals, eachIndex(ctx, filesAtOnce, len(paths), func(_ context.Context, i int) error {
+	return reals, eachIndex(ctx, filesAtOnce, len(paths), func(ctx context.Context, i int) error {
 		const maxLinks = 40
+		// Few names on the way are links, so all of them are asked about at once.
+		var way []string
+		for name := path.Clean(t.full(paths[i])); len(name) > 1 && len(way) < maxLinks; name = path.Dir(name) {
+			way = append(way, name)
+		}
+		if err := each(ctx, len(way), way, func(_ context.Context, name string) error { _, err := readLink(name)(); return err }); err != nil {
+			return err
+		}
 		real, rest := "/", strings.Split(t.full(paths[i]), "/")
 		for followed := 0; len(rest) > 0 && followed <= maxLinks; {
 			next := path.Join(real, rest[0])

@@ -3,12 +3,13 @@ package filesync
 import (
 	"context"
 	"errors"
-	"io"
 	"io/fs"
+	"slices"
 	"sync"
 	"sync/atomic"
 
 	"github.com/pkg/sftp"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
 )
@@ -16,8 +17,11 @@ import (
 const (
 	packetSize     = 32 << 10 // what every server must accept
 	packetsAhead   = 64       // a channel's window
-	filesAtOnce    = 128      // open handles
-	requestsAtOnce = 512      // of those that need no handle
+	filesAtOnce    = 128      // open handles that any server has
+	foldersAtOnce  = 4096     // in one volley
+	mostHandles    = 2048
+	batchSessions  = 4
+	requestsAtOnce = 512 // of those that need no handle
 )
 
 // sftpPool opens an attempt's SFTP sessions as they are needed: one for small
@@ -50,12 +54,33 @@ func (p *sftpPool) session(size int64) (*sftpSession, error) {
 	return p.bulk[int(p.turn.Add(1))%len(p.bulk)]()
 }
 
+// forBatch is session for small files, which a few sessions serve as fast as many.
+func (p *sftpPool) forBatch(size int64) (*sftpSession, error) {
+	if size < bulkFrom {
+		return p.small()
+	}
+	sessions := p.forBatches()
+	return sessions[int(p.turn.Add(1))%len(sessions)]()
+}
+
+func (p *sftpPool) forBatches() []func() (*sftpSession, error) {
+	return p.bulk[:min(len(p.bulk), batchSessions)]
+}
+
+// expectBatches starts their sessions, which takes three round trips, beside other work.
+func (p *sftpPool) expectBatches() {
+	for _, start := range p.forBatches() {
+		p.closing.Go(func() { _, _ = start() }) // whoever needs it gets the failure
+	}
+}
+
 func (p *sftpPool) open(remote Remote, bulk bool) (*sftpSession, error) {
 	stream, err := remote.SFTP(p.ctx, bulk)
 	if err != nil {
 		return nil, err
 	}
-	s := &sftpSession{stream: &watchedStream{ReadWriteCloser: stream}}
+	s := &sftpSession{stream: newSharedStream(stream), handles: semaphore.NewWeighted(mostHandles)}
+	s.handles.TryAcquire(mostHandles - filesAtOnce)
 	p.closing.Go(func() {
 		<-p.ctx.Done()
 		closeQuietly(stream)
@@ -64,6 +89,7 @@ func (p *sftpPool) open(remote Remote, bulk bool) (*sftpSession, error) {
 		return nil, s.check("start", "SFTP", err)
 	}
 	p.closing.Go(func() {
+		s.raiseHandles()
 		<-p.ctx.Done()
 		closeQuietly(s.Client)
 	})
@@ -77,7 +103,8 @@ func (p *sftpPool) close() {
 
 type sftpSession struct {
 	*sftp.Client
-	stream *watchedStream
+	stream  *sharedStream
+	handles *semaphore.Weighted
 }
 
 // check must see the outcome of every request, nil too: pkg/sftp takes some
@@ -98,29 +125,27 @@ func (s *sftpSession) check(op, path string, err error) error {
 	return &fs.PathError{Op: op, Path: path, Err: err}
 }
 
-// watchedStream remembers its first failure.
-type watchedStream struct {
-	io.ReadWriteCloser
-	failure atomic.Pointer[error]
+// inGroups does the work on groups of items that each take a handle, on as many at once as the server has handles for.
+func inGroups[T any](ctx context.Context, s *sftpSession, items []T, work func(ctx context.Context, group []T) error) error {
+	return each(ctx, mostHandles/filesAtOnce, slices.Collect(slices.Chunk(items, filesAtOnce)), func(ctx context.Context, group []T) error {
+		if err := s.handles.Acquire(ctx, int64(len(group))); err != nil {
+			return err
+		}
+		defer s.handles.Release(int64(len(group)))
+		return work(ctx, group)
+	})
 }
 
-func (w *watchedStream) Read(p []byte) (int, error) {
-	n, err := w.ReadWriteCloser.Read(p)
-	return n, w.note(err)
-}
-
-func (w *watchedStream) Write(p []byte) (int, error) {
-	n, err := w.ReadWriteCloser.Write(p)
-	return n, w.note(err)
-}
-
-func (w *watchedStream) note(err error) error {
-	if err == nil {
-		return nil
+// raiseHandles allows more handles than filesAtOnce, if the server says that it has them.
+func (s *sftpSession) raiseHandles() {
+	if _, ok := s.HasExtension(limitsExtension); !ok {
+		return
 	}
-	if !errors.Is(err, errors.ErrUnsupported) {
-		err = errs.Errorf("%w: the SFTP session ended: %s", errs.ErrConnectionLost, err.Error())
+	v := s.volley()
+	limits := v.limits()
+	v.wait()
+	if limits.err == nil {
+		const reserve = 64 // for large files, which are not counted
+		s.handles.Release(max(int64(min(limits.mostHandles, mostHandles+reserve))-reserve-filesAtOnce, 0))
 	}
-	w.failure.CompareAndSwap(nil, &err)
-	return err
 }

@@ -6,50 +6,88 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"slices"
 	"sync"
 
 	"github.com/pkg/sftp"
 )
 
 func (t *sftpTree) readFiles(ctx context.Context, files []*entry) ([]content, error) {
-	var size int64
-	for _, e := range files {
-		size += e.size
-	}
-	s, err := t.sftp.session(size)
+	s, err := t.sftp.forBatch(totalSize(files))
 	if err != nil {
 		return nil, err
 	}
-	contents := make([]content, len(files))
-	return contents, eachIndex(ctx, filesAtOnce, len(files), func(ctx context.Context, i int) error {
-		name, data := t.full(files[i].path), make([]byte, files[i].size)
-		file, err := s.Open(name)
-		if err == nil {
-			err = s.readAt(ctx, file, data, 0)
-			var info fs.FileInfo
-			_ = both(ctx,
-				func(context.Context) error { return file.Close() },
-				func(context.Context) error { info, _ = s.Stat(name); return nil })
-			if err == nil && info != nil {
-				contents[i] = content{data: data, whole: true, after: newEntry(name, info).stamp}
-			}
+	contents, all := make([]content, len(files)), make([]*fileRead, len(files))
+	for i, e := range files {
+		contents[i].data = make([]byte, e.size)
+		all[i] = &fileRead{name: t.full(e.path), content: &contents[i]}
+	}
+	return contents, inGroups(ctx, s, all, func(_ context.Context, group []*fileRead) error { return s.readGroup(group) })
+}
+
+// fileRead is a small file on its way.
+type fileRead struct {
+	*content
+	name         string
+	opened, stat *request
+	reads        []*request // one for each packet
+}
+
+// readGroup takes three round trips, unless the server answers a read only in part.
+func (s *sftpSession) readGroup(files []*fileRead) error {
+	v := s.volley()
+	for _, f := range files {
+		f.opened = v.open(f.name)
+	}
+	v.wait()
+	open := slices.DeleteFunc(slices.Clone(files), func(f *fileRead) bool { return f.opened.err != nil })
+	for _, f := range open {
+		for offset := 0; offset < len(f.data); offset += packetSize {
+			f.reads = append(f.reads, f.read(v, offset, min(offset+packetSize, len(f.data))))
+		}
+	}
+	for more := true; more; {
+		v.wait()
+		more = false
+		for _, f := range open {
+			more = f.readRest(v) || more
+		}
+	}
+	for _, f := range open {
+		v.close(f.opened.handle)
+		f.stat = v.stat(f.name)
+	}
+	v.wait()
+	for _, f := range files {
+		err := cmp.Or(f.opened.err, firstFailure(f.reads))
+		if err == nil && f.stat.err == nil {
+			f.whole, f.after = true, f.stat.stamp
+			continue
 		}
 		if errors.Is(err, io.EOF) || errors.Is(err, fs.ErrNotExist) {
 			err = nil
 		}
-		return s.check("read", name, err)
-	})
+		if err := s.check("read", f.name, err); err != nil {
+			return err
+		}
+		f.data = nil
+	}
+	return nil
 }
 
-// readAt fills data, a packet a request: pkg/sftp completes a short answer only to those.
-func (s *sftpSession) readAt(ctx context.Context, file *sftp.File, data []byte, offset int64) error {
-	return eachIndex(ctx, packetsAhead, (len(data)+packetSize-1)/packetSize, func(_ context.Context, i int) error {
-		packet := data[i*packetSize : min((i+1)*packetSize, len(data))]
-		if n, err := file.ReadAt(packet, offset+int64(i*packetSize)); n < len(packet) {
-			return cmp.Or(err, io.EOF)
+func (f *fileRead) read(v *volley, from, to int) *request {
+	return v.read(f.opened.handle, from, to-from, func(data []byte) { copy(f.data[from:], data) })
+}
+
+// readRest asks for what short answers have left out, and reports whether there was any.
+func (f *fileRead) readRest(v *volley) (asked bool) {
+	for i, r := range f.reads {
+		if r.err == nil && r.unread > 0 {
+			end := min((i+1)*packetSize, len(f.data))
+			f.reads[i], asked = f.read(v, end-r.unread, end), true
 		}
-		return nil
-	})
+	}
+	return asked
 }
 
 func (t *sftpTree) readRange(ctx context.Context, name string, part span) (io.ReadCloser, error) {

@@ -1,19 +1,16 @@
 package filesync
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"io"
 	"io/fs"
-	"math"
 	"os"
 	"slices"
 	"time"
 
 	"github.com/pkg/sftp"
-	"golang.org/x/sync/semaphore"
 )
 
 func (t *sftpTree) apply(ctx context.Context, steps []step) error {
@@ -22,15 +19,50 @@ func (t *sftpTree) apply(ctx context.Context, steps []step) error {
 		if err != nil {
 			return err
 		}
-		// Steps of one kind and depth do not depend on each other.
-		n := 1
-		for n < len(steps) && steps[n].action == steps[0].action && depth(steps[n].path) == depth(steps[0].path) {
-			n++
+		n := leading(steps, func(one step) bool { return one.action == makeFolder })
+		if n > 0 {
+			err = t.makeFolders(ctx, s, steps[:n])
+		} else {
+			// Steps of one kind and depth do not depend on each other.
+			n = leading(steps, func(one step) bool { return one.action == steps[0].action && depth(one.path) == depth(steps[0].path) })
+			err = t.applyAtOnce(ctx, s, steps[:n])
 		}
-		if err := t.applyAtOnce(ctx, s, steps[:n]); err != nil {
+		if err != nil {
 			return err
 		}
 		steps = steps[n:]
+	}
+	return nil
+}
+
+func leading(steps []step, alike func(step) bool) int {
+	n := 0
+	for n < len(steps) && alike(steps[n]) {
+		n++
+	}
+	return n
+}
+
+// makeFolders asks for all levels at once, parents first. What fails, be it only for a server's own order, is tried by itself.
+func (t *sftpTree) makeFolders(ctx context.Context, s *sftpSession, steps []step) error {
+	if len(steps) > filesAtOnce {
+		t.sftp.expectBatches()
+	}
+	for part := range slices.Chunk(steps, foldersAtOnce) {
+		v, made := s.volley(), make([]*request, len(part))
+		for i, one := range part {
+			made[i] = v.makeFolder(t.full(one.path))
+		}
+		v.wait()
+		err := eachIndex(ctx, requestsAtOnce, len(part), func(_ context.Context, i int) error {
+			if made[i].err == nil {
+				return nil
+			}
+			return t.applyStep(s, part[i])
+		})
+		if err != nil {
+			return err
+		}
 	}
 	return nil
 }
@@ -39,13 +71,9 @@ func (t *sftpTree) applyStep(s *sftpSession, one step) error {
 	name := t.full(one.path)
 	switch one.action {
 	case makeRoot:
-		return s.check("create", t.root, s.MkdirAll(t.root))
+		return s.makeAll(t.root)
 	case makeFolder:
-		err := s.Mkdir(name)
-		if refused(err) {
-			err = s.MkdirAll(name) // another transfer may have made it
-		}
-		return s.check("create", name, err)
+		return s.makeAll(name)
 	case createFile:
 		file, err := s.OpenFile(name, os.O_WRONLY|os.O_CREATE)
 		if err == nil {
@@ -62,88 +90,141 @@ func (t *sftpTree) applyStep(s *sftpSession, one step) error {
 	case setMode:
 		return s.check("set the mode of", name, s.Chmod(name, one.perm))
 	case setTime:
-		when := time.Unix(min(max(one.mtime/second, 0), math.MaxUint32), 0)
+		when := time.Unix(int64(wholeSeconds(one.mtime)), 0)
 		return s.check("set the time of", name, s.Chtimes(name, when, when))
 	default:
-		if _, ok := s.HasExtension("posix-rename@openssh.com"); !ok {
-			// This fails over an existing file, which is better than a moment without one.
-			return s.check("rename", name, s.Rename(name, t.full(one.to)))
-		}
-		return s.check("rename", name, s.PosixRename(name, t.full(one.to)))
+		v := s.volley()
+		moved := v.rename(name, t.full(one.to))
+		v.wait()
+		return s.check("rename", name, moved.err)
 	}
 }
 
-func (t *sftpTree) put(ctx context.Context, files []payload, folders []*entry) (map[string]*entry, error) {
-	if len(files) > 0 {
-		var size int64
-		for _, file := range files {
-			size += file.size
-		}
-		s, err := t.sftp.session(size)
-		if err != nil {
-			return nil, err
-		}
-		handles := semaphore.NewWeighted(filesAtOnce)
-		err = each(ctx, requestsAtOnce, files, func(ctx context.Context, file payload) error {
-			err := t.putOne(ctx, s, file, handles)
-			if err != nil {
-				_ = s.Remove(t.full(file.temp))
-			}
-			return renamed(err, file.temp, file.path)
-		})
-		if err != nil {
-			return nil, err
-		}
+func (s *sftpSession) makeAll(name string) error {
+	err := s.Mkdir(name)
+	if refused(err) {
+		err = s.MkdirAll(name) // its parent is missing, or another transfer has made it
 	}
-	return nil, t.finish(ctx, folders)
-}
-
-// finish sets folders' times and modes all at once, unless a mode bars the way to others.
-func (t *sftpTree) finish(ctx context.Context, folders []*entry) error {
-	steps := finishFolders(folders)
-	if len(steps) == 0 || slices.ContainsFunc(folders, func(e *entry) bool { return e.perm&0o100 == 0 }) {
-		return t.apply(ctx, steps)
-	}
-	s, err := t.sftp.small()
-	if err != nil {
-		return err
-	}
-	return t.applyAtOnce(ctx, s, steps)
+	return s.check("create", name, err)
 }
 
 func (t *sftpTree) applyAtOnce(ctx context.Context, s *sftpSession, steps []step) error {
 	return each(ctx, requestsAtOnce, steps, func(_ context.Context, one step) error { return t.applyStep(s, one) })
 }
 
-func (t *sftpTree) putOne(ctx context.Context, s *sftpSession, p payload, handles *semaphore.Weighted) error {
-	temp := t.full(p.temp)
-	var err error
-	if p.kind == symlink {
-		err = s.check("link", temp, s.Symlink(p.link, temp))
-	} else {
-		err = t.writeTemp(ctx, s, p, handles)
+func (t *sftpTree) put(ctx context.Context, files []payload, folders []*entry) (map[string]*entry, error) {
+	if len(files) == 0 {
+		return nil, t.finish(ctx, folders)
 	}
+	var size int64
+	var plain, links []payload
+	for _, file := range files {
+		if size += file.size; file.kind == symlink {
+			links = append(links, file)
+		} else {
+			plain = append(plain, file)
+		}
+	}
+	s, err := t.sftp.forBatch(size)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	return t.applyStep(s, step{action: rename, path: p.temp, to: p.path})
+	err = both(ctx, func(ctx context.Context) error {
+		return inGroups(ctx, s, plain, func(_ context.Context, group []payload) error { return t.putGroup(s, group) })
+	}, func(ctx context.Context) error {
+		return each(ctx, requestsAtOnce, links, func(_ context.Context, link payload) error {
+			temp := t.full(link.temp)
+			return t.place(s, []payload{link}, []error{s.check("link", temp, s.Symlink(link.link, temp))})
+		})
+	})
+	if err != nil {
+		return nil, err
+	}
+	return nil, t.finish(ctx, folders)
 }
 
-// writeTemp keeps its handle for as few round trips as it can, since other files wait for it.
-func (t *sftpTree) writeTemp(ctx context.Context, s *sftpSession, p payload, handles *semaphore.Weighted) error {
-	private, later := &p.perm, []step{{action: setTime, path: p.temp, mtime: p.mtime}}
-	if p.perm&0o044 == 0o044 {
-		private, later = nil, append(later, step{action: setMode, path: p.temp, perm: p.perm})
+// putGroup takes three round trips: to create the files, to fill them, and to name them.
+func (t *sftpTree) putGroup(s *sftpSession, files []payload) error {
+	v, created := s.volley(), make([]*request, len(files))
+	for i, file := range files {
+		created[i] = v.create(t.full(file.temp))
 	}
-	if err := handles.Acquire(ctx, 1); err != nil {
-		return err
+	v.wait()
+	written, stamped := make([][]*request, len(files)), make([]*request, len(files))
+	for i, file := range files {
+		if created[i].err == nil {
+			written[i] = fill(v, created[i].handle, file)
+			// After the close, which every server keeps behind the writes.
+			stamped[i] = v.setModeAndTime(t.full(file.temp), file.entry)
+		}
 	}
-	err := s.write(t.full(p.temp), os.O_CREATE|os.O_EXCL, span{0, p.size}, bytes.NewReader(p.data), private)
-	handles.Release(1)
+	v.wait()
+	failures := make([]error, len(files))
+	for i, file := range files {
+		temp := t.full(file.temp)
+		if failures[i] = s.check("create", temp, created[i].err); failures[i] == nil {
+			failures[i] = cmp.Or(s.check("write", temp, firstFailure(written[i])), s.check("set the mode and time of", temp, stamped[i].err))
+		}
+	}
+	return t.place(s, files, failures)
+}
+
+// fill writes and closes a file. One that is not for all to read gets its mode before any data.
+func fill(v *volley, handle string, file payload) (requests []*request) {
+	if file.perm&0o044 != 0o044 {
+		requests = append(requests, v.setMode(handle, 0o600))
+	}
+	for offset := 0; offset < len(file.data); offset += packetSize {
+		requests = append(requests, v.write(handle, file.data[offset:min(offset+packetSize, len(file.data))], offset))
+	}
+	return append(requests, v.close(handle))
+}
+
+// place gives their final names to the temporary files that have no failure, and removes the others.
+func (t *sftpTree) place(s *sftpSession, files []payload, failures []error) (first error) {
+	v, moved := s.volley(), make([]*request, len(files))
+	for i, file := range files {
+		if failures[i] == nil {
+			moved[i] = v.rename(t.full(file.temp), t.full(file.path))
+		}
+	}
+	v.wait()
+	for i, file := range files {
+		err := failures[i]
+		if err == nil {
+			err = s.check("rename", t.full(file.temp), moved[i].err)
+		}
+		if err != nil {
+			v.remove(t.full(file.temp))
+			first = cmp.Or(first, renamed(err, file.temp, file.path))
+		}
+	}
+	v.wait()
+	return first
+}
+
+// finish sets folders' times and modes all at once, unless a mode bars the way to others.
+func (t *sftpTree) finish(ctx context.Context, folders []*entry) error {
+	if len(folders) == 0 || slices.ContainsFunc(folders, func(e *entry) bool { return e.perm&0o100 == 0 }) {
+		return t.apply(ctx, finishFolders(folders))
+	}
+	s, err := t.sftp.small()
 	if err != nil {
 		return err
 	}
-	return t.applyAtOnce(ctx, s, later)
+	for part := range slices.Chunk(folders, foldersAtOnce) {
+		v, set := s.volley(), make([]*request, len(part))
+		for i, e := range part {
+			set[i] = v.setModeAndTime(t.full(e.path), e)
+		}
+		v.wait()
+		for i, e := range part {
+			if err := s.check("set the mode and time of", t.full(e.path), set[i].err); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 func (t *sftpTree) writeRange(ctx context.Context, path string, part span, data io.Reader) error {
@@ -151,22 +232,12 @@ func (t *sftpTree) writeRange(ctx context.Context, path string, part span, data 
 	if err != nil {
 		return err
 	}
-	return cmp.Or(s.write(t.full(path), 0, part, data, nil), ctx.Err())
-}
-
-// write sets a mode, if given, before any data can be read by others.
-func (s *sftpSession) write(name string, flags int, part span, data io.Reader, perm *fs.FileMode) error {
-	file, err := s.OpenFile(name, os.O_WRONLY|flags)
-	if err = s.check("create", name, err); err != nil {
-		return err
+	name := t.full(path)
+	file, err := s.OpenFile(name, os.O_WRONLY)
+	if err = s.check("create", name, err); err == nil {
+		err = s.check("write", name, cmp.Or(writePackets(file, part, data), file.Close()))
 	}
-	if perm != nil {
-		err = file.Chmod(*perm)
-	}
-	if err == nil {
-		err = writePackets(file, part, data)
-	}
-	return s.check("write", name, cmp.Or(err, file.Close()))
+	return cmp.Or(err, ctx.Err())
 }
 
 // writePackets keeps a window of writes in flight, and has read its last from data when it returns.
