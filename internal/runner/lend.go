@@ -55,9 +55,16 @@ func (c *caller) Borrow(ctx context.Context) (loan Loan, err error) {
 		return loan, err
 	}
 	defer unlock()
-	c.template, err = runner.MakeTemplate(ctx, c.machine, c.run.setup(plan, Pairs(c.env)))
-	if err != nil || plan.Dir == "" {
+	if err := c.checkHomeInputs(plan); err != nil {
 		return loan, err
+	}
+	c.template, err = runner.MakeTemplate(ctx, c.machine, c.run.setup(plan, Pairs(c.env)))
+	if err != nil {
+		return loan, err
+	}
+	if plan.Dir == "" {
+		runner.callers.Store(c, true)
+		return loan, nil
 	}
 	for key := range runner.callers.Range {
 		if other := key.(*caller); other.template == c.template {
