@@ -7,6 +7,8 @@ package curve
 import (
 	"maps"
 	"slices"
+
+	"github.com/gpudev-go/gpudev/internal/runner"
 )
 
 // Limits on one run's own metrics, and the same again on its TensorBoard scalars.
@@ -19,8 +21,8 @@ const (
 	MaxPoints = 8 << 20
 )
 
-// axes are the usual names of how far training has got, the best first. They have no curves themselves.
-var axes = [...]string{"step", "global_step", "epoch"}
+// axes have no curves themselves.
+var axes = runner.StepNames
 
 // IsAxis reports whether a name is one of those that X may hold, and so has no curve.
 func IsAxis(name string) bool { return slices.Contains(axes[:], name) }

@@ -65,14 +65,17 @@ func TestASharedMachineGoesOnceSomebodyElseHasCollectedItsLastTrial(t *testing.T
 }
 
 func TestAResumeIsRefusedALimitThatItsMachinesMayPass(t *testing.T) {
-	memory.Test(t, sleeper, func(t *testing.T, r memory.Rig) {
+	bothWays(t, sleeper, func(t *testing.T, r memory.Rig, reuse bool) {
 		spec := lasting(600, 600)
-		spec.Name, spec.Reuse, spec.Parallel = "lowered", true, 1
+		spec.Name, spec.Reuse, spec.Parallel, spec.MaxSpend = "lowered", reuse, 1, money.FromDollars(50)
 		killMidway(t, r, spec)
 		spec.MaxSpend = money.FromDollars(1)
 		_, err := r.Sweeps.Run(t.Context(), spec)
 		assert.ErrorIs(t, err, errs.ErrInvalid)
 		require.NoError(t, r.Sweeps.Stop(t.Context(), spec.Name))
+
+		_, err = r.Sweeps.Run(t.Context(), spec)
+		assert.NotErrorIs(t, err, errs.ErrInvalid)
 	})
 }
 

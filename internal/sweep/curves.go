@@ -48,9 +48,6 @@ type report struct {
 	step, value float64
 }
 
-// stepNames are the usual names of how far training has got.
-var stepNames = []string{"step", "global_step", "epoch"}
-
 // readMetrics adds what the trial's run has reported since the last call. over says that its command has ended.
 func (s *sweep) readMetrics(t *trial, over bool) {
 	s.mu.Lock()
@@ -71,7 +68,7 @@ func (s *sweep) readProgress(t *trial, p *progress, over, mayStop bool) {
 			return
 		}
 		r := report{line.Attempt, line.TensorBoard, math.NaN(), value}
-		for _, name := range stepNames {
+		for _, name := range runner.StepNames {
 			if step, found := runner.Number(line.Object, name); found {
 				r.step = step
 				break

@@ -31,18 +31,13 @@ func layoutOf(trialGPUs float64, machine journal.MachineSpec) (layout, error) {
 		return layout{groups: 1, gpus: asked, cells: 1}, nil
 	case trialGPUs > float64(asked):
 		return layout{groups: 1, cells: 1}, errs.Invalid("{SweepSpec.TrialGPUs} is %g, and a machine has %d", trialGPUs, asked).Hint("raise {Spec.GPUCount}, or the count in {Spec.GPU}")
-	case trialGPUs >= 1:
-		return layout{groups: asked / int(trialGPUs), gpus: int(trialGPUs), cells: 1, narrows: narrows}, nil
 	}
-	// Room for a third that is written as 0.334.
-	return layout{groups: asked, gpus: 1, cells: int(math.Floor(1/trialGPUs + 0.01)), narrows: narrows}, nil
+	groups, cells := human.SplitGPUs(asked, trialGPUs)
+	return layout{groups: groups, gpus: max(int(trialGPUs), 1), cells: cells, narrows: narrows}, nil
 }
 
 // slots is how many trials a machine takes.
 func (l layout) slots() int { return l.groups * l.cells }
-
-// defaultParallel fills whole machines.
-func (l layout) defaultParallel() int { return max(defaultParallel/l.slots(), 1) * l.slots() }
 
 // place returns the emptiest group with room for so many cells, given those that each has taken.
 func (l layout) place(taken []int, cells int) (group int, found bool) {

@@ -134,3 +134,29 @@ func TestAStoredSweepShowsTheTrialsThatItsLastCallLeftOut(t *testing.T) {
 		assert.Equal(t, "X=1", info.Best)
 	})
 }
+
+func TestAResumedTrialsTimeAndAttemptsCoverAllItsRuns(t *testing.T) {
+	bothWays(t, sleeper, func(t *testing.T, r memory.Rig, reuse bool) {
+		spec := lasting(600)
+		spec.Name, spec.Reuse = "twice", reuse
+		ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
+		defer cancel()
+		first, err := r.Sweeps.Run(ctx, spec)
+		require.ErrorIs(t, err, errs.ErrCancelled)
+
+		time.Sleep(time.Hour)
+		start := time.Now()
+		resumed, err := r.Sweeps.Run(t.Context(), spec)
+		require.NoError(t, err)
+		took := first[0].Took + time.Since(start)
+		stored, err := r.Sweeps.Results(spec.Name)
+		require.NoError(t, err)
+		_, brief, err := r.Sweeps.Outcomes(spec.Name)
+		require.NoError(t, err)
+		for _, result := range []runner.Result{resumed[0], stored[0], brief[0]} {
+			assert.Equal(t, 2, result.Attempts)
+			assert.Equal(t, took, result.Took)
+			assert.Equal(t, 2*memory.BootTime, result.Waited)
+		}
+	})
+}

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"maps"
 	"math"
-	"slices"
 	"strconv"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
@@ -44,6 +43,7 @@ func (s *sweep) takeOutcome(t *trial, record *runstore.Record, result runner.Res
 	if result.Params == nil {
 		result.Params = maps.Clone(t.Env)
 	}
+	t.noteEffort(result)
 	t.result, t.finished, t.ranOn = result, record.Finished(), record.RanOn.Sandbox
 	t.cut = record.Ended() && record.Problem == nil && record.Unconfirmed == nil && s.cutBySweep(record, result)
 	if len(record.Saved) > 0 {
@@ -64,7 +64,8 @@ func (s *sweep) noteScore(t *trial, last score) {
 
 // results has one for each listed trial, and for each sampled one that got a run. halt is why some were not started.
 func (s *sweep) results(halt, problem error) (results []runner.Result, _ error) {
-	failures, queued, told := []error{}, make(map[*trial]bool, len(s.queue)), false
+	failures, queued := []error{}, make(map[*trial]bool, len(s.queue))
+	var told, ran bool
 	for _, t := range s.queue {
 		queued[t] = true
 	}
@@ -97,9 +98,9 @@ func (s *sweep) results(halt, problem error) (results []runner.Result, _ error) 
 		if clone := s.keptClones[t.ranOn]; clone != "" {
 			result.Disk = clone
 		}
-		results, failures = append(results, result), append(failures, errs.About("trial "+t.Name, result.Err))
+		ran = ran || result.Attempts > 0
+		results, failures = append(results, t.withEarlierRuns(result)), append(failures, errs.About("trial "+t.Name, result.Err))
 	}
-	ran := slices.ContainsFunc(results, func(r runner.Result) bool { return r.Attempts > 0 })
 	if !told && (!runner.MetOwnSpendLimit(halt) || !ran) {
 		failures = append(failures, errs.About("the sweep ended early", halt))
 	}

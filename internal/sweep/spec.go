@@ -39,7 +39,6 @@ type Spec struct {
 }
 
 const (
-	defaultParallel = 4
 	defaultMetric   = reports.DefaultMetric
 	maxTrials       = 100_000
 	maxTrialsPerGPU = 100

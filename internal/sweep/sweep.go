@@ -4,6 +4,22 @@
 // trial's end, a machine's boot or a second's passing, changes that state and
 // calls advance, which starts all that can be started and releases the rest.
 // Nothing waits for a machine or for the caller while it holds the mutex.
+//
+// Each machine is paid for from an account, which is stored before the machine's deadline is set or moved. A new
+// machine's deadline is as far off as the money would last with all machines at work. As it comes near, it is moved on
+// with what other trials have left, so one long trial can take most of the limit. Traffic comes out of the same account.
+// Where a provider cannot move a deadline, a trial that meets it goes on from its checkpoint as a new run, up to Restarts times.
+//
+// A clone of a disk is paid for like a machine, and none is made without room for an hour of its storage. No deadline
+// ends a disk, so a resume counts what clones have cost meanwhile. A kept one counts until the sweep ends.
+//
+// Curves are read from the runs' stored metrics, so a resume needs no other state. After a restart, a report replaces
+// those from the same step on.
+//
+// With Reuse, package workdir makes each trial's folder. If a trial writes into a file that is linked there, its machine
+// is replaced, later trials get a copy of that file, and the trials that ran beside it start again. A machine whose set-up
+// fails is replaced only once the set-up has worked somewhere. One that no client comes back to waits as long as its trials
+// took, and at least an hour. It sends nothing to a bucket by itself, so trials that were not collected are run again.
 package sweep
 
 import (
@@ -17,6 +33,7 @@ import (
 	"time"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
+	"github.com/gpudev-go/gpudev/internal/base/human"
 	"github.com/gpudev-go/gpudev/internal/base/money"
 	"github.com/gpudev-go/gpudev/internal/runner"
 	"github.com/gpudev-go/gpudev/internal/state/runstore"
@@ -153,7 +170,7 @@ func (s *sweep) prepare(ctx context.Context, detach bool) (release func(), _ err
 		return nil, s.resumeError(err)
 	}
 	s.recall(past)
-	if s.fleet != nil && s.ledger.overdrawn() && s.lowersLimit() {
+	if len(s.ledger.open) > 0 && s.ledger.overdrawn() && s.lowersLimit() {
 		return nil, s.resumeError(errs.Invalid("its machines may cost more than a {SweepSpec.MaxSpend} of %v", s.ledger.limit).Hint("stop it first"))
 	}
 	s.sayWhatIsOdd()
@@ -211,7 +228,7 @@ func (s *sweep) makePlan(ctx context.Context, template runner.Spec, detach bool)
 	if s.settings.Reuse {
 		s.plan.LentBy = runstore.BySweep
 	}
-	s.settings.Parallel = cmp.Or(s.settings.Parallel, slots.defaultParallel())
+	s.settings.Parallel = cmp.Or(s.settings.Parallel, human.DefaultParallel(slots.slots()))
 	s.settings.Rate, s.settings.Each = s.plan.Best, trialLimit(s.spec, s.plan, s.settings.ClonePrice)
 	s.ledger.hourly = s.plan.Best.Hourly
 	return err

@@ -2,6 +2,7 @@ package sweep
 
 import (
 	"errors"
+	"slices"
 	"strings"
 	"time"
 
@@ -33,6 +34,7 @@ type trial struct {
 	continues []string // its ended runs that left a checkpoint
 	finished  bool     // nothing is to be gained from another run
 	result    runner.Result
+	efforts   []effort // of its runs that have returned
 	score     score
 	cut       bool        // by the sweep's limit
 	ranOn     string      // a sandbox
@@ -68,6 +70,28 @@ func (t *trial) spent() (sum money.Micros) {
 		sum += cost
 	}
 	return sum - t.unbilled + storageCost(t.stored.Kept)
+}
+
+// effort is what one run adds to its trial's time and attempts.
+type effort struct {
+	run          string
+	took, waited time.Duration
+	attempts     int
+}
+
+func (t *trial) noteEffort(result runner.Result) {
+	t.efforts = slices.DeleteFunc(t.efforts, func(e effort) bool { return e.run == result.ID })
+	t.efforts = append(t.efforts, effort{result.ID, result.Took, result.Waited, result.Attempts})
+}
+
+// withEarlierRuns makes the time and the attempts of the latest run's result the whole trial's.
+func (t *trial) withEarlierRuns(result runner.Result) runner.Result {
+	for _, e := range t.efforts {
+		if e.run != result.ID {
+			result.Took, result.Waited, result.Attempts = result.Took+e.took, result.Waited+e.waited, result.Attempts+e.attempts
+		}
+	}
+	return result
 }
 
 func (s *sweep) add(t *trial) {
