@@ -115,7 +115,7 @@ func describedModel(details model.Details) Model {
 }
 
 func (c *Client) library() model.Library {
-	return model.Library{Runner: c.runs, Events: c.group, StateDir: c.store.Root()}
+	return model.Library{Runner: c.runs, Sweeps: c.sweeps, Events: c.group, StateDir: c.store.Root()}
 }
 
 func (c *Client) version(ctx context.Context, get func(context.Context) (artifact.Version, error)) (Model, error) {
@@ -126,14 +126,14 @@ func (c *Client) version(ctx context.Context, get func(context.Context) (artifac
 // String gives "NAME@3".
 func (m Model) String() string { return fmt.Sprintf("%s@%d", m.Name, m.Version) }
 
-// Origin describes the run that made or scored a model. It holds no value of RunSpec.Env or
-// Secrets: in Command and Args, one that has 6 bytes or more and is no number reads "$NAME".
+// Origin describes the run that made or scored a model. It holds no value of RunSpec.Env or Secrets: in Command and Args
+// one reads "$NAME", unless it is a number or so short that a text may have it by chance.
 type Origin struct {
 	Run, RunName, Sweep string
 	Code                Code
 	Command             string            // RunSpec.Command or Entry
 	Failure             string            // such as "exit status 3", if the command is known not to have succeeded
-	Params, Args        map[string]string // Trial.Env and RunSpec.Args
+	Params, Args        map[string]string // Trial.Env, and RunSpec.Args, over which it wins
 	Provider, GPU       string
 	GPUCount            int
 	Spent               USD
@@ -160,9 +160,9 @@ func newStoredFile(file model.File) StoredFile { return StoredFile(file) }
 
 // PublishSpec says what becomes a model's next version.
 type PublishSpec struct {
-	Name string
-	// Run is the id or name of a run or trial that has ended. With a bucket, it
-	// may be one that another state folder started. "" publishes a local path.
+	Name string // up to 80 letters, digits, '.', '_' and '-', of which the first is a letter or digit
+	// Run is the id of a run or trial that has ended, or its name for the latest of that name. With a
+	// bucket, it may be the id of one that another state folder started. "" publishes a local path.
 	Run string
 	// Path is a file or folder. With Run, it is a path from the working folder,
 	// among the outputs or the checkpoint, and "." is all of those.
@@ -174,9 +174,10 @@ type PublishSpec struct {
 // and from a run's outputs in a bucket nothing passes through this computer.
 // A call that is interrupted leaves no version, and the next goes on from it.
 //
-// Links are followed. Credentials in a local folder, such as .env, are left out
-// with a notice, and so is .git. A folder without files, or one that holds the
-// home or state folder, is [ErrInvalid]; so are outputs that changed after their run.
+// Links are followed, and ignored files are stored. Credentials, such as .env, are left out with a notice, and so is .git;
+// a line "!NAME" in a local folder's .gpudevignore stores one. A folder without files, with a broken link, a pipe or a
+// socket, or that holds the home or state folder, is refused; so are outputs that changed after their run. A version holds
+// up to 1,000,000 files and folders, 100 deep.
 func (c *Client) PublishModel(ctx context.Context, spec PublishSpec) (Model, error) {
 	return c.version(ctx, func(ctx context.Context) (artifact.Version, error) {
 		return c.library().Publish(ctx, model.PublishSpec(spec))
@@ -188,6 +189,11 @@ func (c *Client) PublishModel(ctx context.Context, spec PublishSpec) (Model, err
 func (c *Client) Models(ctx context.Context, name string) ([]Model, error) {
 	versions, err := call(ctx, c, func(ctx context.Context) ([]artifact.Version, error) { return c.library().List(ctx, name) })
 	return convertAll(versions, newModel), err
+}
+
+// ModelVersions lists the numbers of a model's versions, lowest first. Damaged ones are among them, so that they can be deleted.
+func (c *Client) ModelVersions(ctx context.Context, name string) ([]int, error) {
+	return call(ctx, c, func(ctx context.Context) ([]int, error) { return c.library().Numbers(ctx, name) })
 }
 
 // Model describes a version, with its files and evaluations. Here and elsewhere
@@ -204,7 +210,8 @@ type GetOptions struct {
 }
 
 // GetModel copies a version's files into a local folder. Each is checked against
-// its hash, and appears whole or not at all. Files that are there already are not fetched.
+// its hash, and appears whole or not at all. Files that are there already are not fetched, and an
+// interrupted call goes on from a hidden .gpudev-partial-* folder. A wrong hash is [ErrDamaged].
 func (c *Client) GetModel(ctx context.Context, ref, dir string, options GetOptions) (Model, error) {
 	return c.version(ctx, func(ctx context.Context) (artifact.Version, error) {
 		return c.library().Get(ctx, ref, dir, options.Overwrite)
@@ -212,6 +219,7 @@ func (c *Client) GetModel(ctx context.Context, ref, dir string, options GetOptio
 }
 
 // DeleteModel deletes one version with its evaluations, frees what no other has, and returns it.
+// An unfinished run or sweep keeps its inputs for 7 days from their last use, if it may write to the store.
 func (c *Client) DeleteModel(ctx context.Context, ref string) (Model, error) {
 	return c.version(ctx, func(ctx context.Context) (artifact.Version, error) { return c.library().Delete(ctx, ref) })
 }
@@ -338,7 +346,8 @@ type PutOptions struct {
 // PutStorage stores a local file or folder, by the rules of [Client.PublishModel].
 // It replaces all that the name had, at once. A name may have slashes, but cannot
 // lie inside or above another, or under "runs", where runs keep their outputs.
-// A name that is "", or ends in a slash, gets the last part of local added.
+// A name that is "", or ends in a slash, gets the last part of local added. It has at most 80 bytes.
+// If two puts that exclude each other end at the same moment, one or both are [ErrInvalid].
 func (c *Client) PutStorage(ctx context.Context, local, name string, options PutOptions) (StoredFile, error) {
 	file, err := call(ctx, c, func(ctx context.Context) (model.File, error) {
 		return c.library().Put(ctx, local, name, options.Replace)
@@ -366,7 +375,7 @@ func (c *Client) GetStorage(ctx context.Context, name, local string, options Get
 	return err
 }
 
-// DeleteStorage deletes a name that was put, or "runs/RUN". A prefix of names,
+// DeleteStorage deletes a name that was put, or "runs/RUN" with any logs that wait there for their client. A prefix of names,
 // or a path inside one, is [ErrInvalid].
 func (c *Client) DeleteStorage(ctx context.Context, name string) error {
 	_, err := call(ctx, c, func(ctx context.Context) (struct{}, error) { return struct{}{}, c.library().Remove(ctx, name) })

@@ -76,7 +76,10 @@ func (l Library) chooseCode(ctx context.Context, run *runner.Spec) error {
 // followEarlier takes from the run that is repeated what the model among the inputs would keep the runner from taking.
 func (l Library) followEarlier(ctx context.Context, run *runner.Spec) error {
 	earlier, err := l.Runner.Get(ctx, cmp.Or(run.Rerun, run.Resume))
-	if err != nil {
+	if errors.Is(err, errs.ErrNotFound) {
+		return errs.OfKind(errs.ErrNotFound, "no run %.80q is in this state folder, and an evaluation's code stays in the one that ran it", cmp.Or(run.Rerun, run.Resume)).
+			Hint("to be ranked with a teammate's scores, evaluate with the same files and arguments")
+	} else if err != nil {
 		return err
 	}
 	plan, now := earlier.Record().Plan, run.Evaluation

@@ -15,11 +15,13 @@ import (
 	"github.com/gpudev-go/gpudev/internal/runner"
 	"github.com/gpudev-go/gpudev/internal/store"
 	"github.com/gpudev-go/gpudev/internal/store/artifact"
+	"github.com/gpudev-go/gpudev/internal/sweep"
 )
 
 // Library is the engine of a gpudev.Client's calls for models and storage, whose comments are the contract of its methods.
 type Library struct {
 	Runner   *runner.Runner
+	Sweeps   sweep.Sweeps
 	Events   *lifecycle.Group
 	StateDir string
 }
@@ -39,7 +41,7 @@ func (l Library) List(ctx context.Context, name string) ([]artifact.Version, err
 	if name != "" {
 		versions, err := versionsOf(name)
 		if len(versions) == 0 && err == nil {
-			err = errs.OfKind(errs.ErrNotFound, "there is no model %q in %v", name, l.store().Blobs()).Hint("{Client.Models} lists them")
+			err = l.errNoModel(name)
 		}
 		return versions, err
 	}
@@ -48,6 +50,19 @@ func (l Library) List(ctx context.Context, name string) ([]artifact.Version, err
 		return nil, err
 	}
 	return gather(names, versionsOf)
+}
+
+// Numbers returns those of a model's versions, damaged ones included.
+func (l Library) Numbers(ctx context.Context, name string) ([]int, error) {
+	numbers, err := l.store().Numbers(ctx, artifact.Name{Kind: artifact.Model, Name: name})
+	if len(numbers) == 0 && err == nil {
+		err = l.errNoModel(name)
+	}
+	return numbers, err
+}
+
+func (l Library) errNoModel(name string) error {
+	return errs.OfKind(errs.ErrNotFound, "there is no model %q in %v", name, l.store().Blobs()).Hint("{Client.Models} lists them")
 }
 
 // Details is all that is known of a version.

@@ -36,6 +36,9 @@ func (l Library) Publish(ctx context.Context, spec PublishSpec) (artifact.Versio
 		return artifact.Version{}, err
 	}
 	run, err := l.Runner.Get(ctx, spec.Run)
+	if errors.Is(err, errs.ErrNotFound) {
+		err = cmp.Or(l.checkNoSweep(spec.Run), err)
+	}
 	switch {
 	case errors.Is(err, errs.ErrNotFound) && l.store().Location() != "":
 		return l.publishStored(ctx, name, spec.Run, under, nil)
@@ -65,6 +68,19 @@ func (l Library) Publish(ctx context.Context, spec PublishSpec) (artifact.Versio
 		return l.publishFetched(ctx, name, run, under)
 	}
 	return l.publishStored(ctx, name, run.ID(), under, run.Origin())
+}
+
+// checkNoSweep gives the best trial by its id, since a later sweep may have a trial of the same name.
+func (l Library) checkNoSweep(name string) error {
+	info, results, _ := l.Sweeps.Outcomes(name) // then the error for a missing run stands
+	if info.Name == "" {
+		return nil
+	}
+	err := errs.Invalid("%q is a sweep, and a model is published from one run", name)
+	if i := slices.IndexFunc(results, func(r runner.Result) bool { return r.Name == info.Best }); i >= 0 {
+		return err.Hint("its best trial by %s is %s, so give %s as {PublishSpec.Run}", info.Metric, info.Best, results[i].ID)
+	}
+	return err.Hint("give one of its trials as {PublishSpec.Run}; {Sweep.Results} lists them")
 }
 
 func (l Library) publishLocal(ctx context.Context, name artifact.Name, local string) (artifact.Version, error) {

@@ -18,6 +18,7 @@ import (
 
 	"github.com/gpudev-go/gpudev"
 	"github.com/gpudev-go/gpudev/internal/store"
+	"github.com/gpudev-go/gpudev/internal/testkit"
 	"github.com/gpudev-go/gpudev/internal/testkit/s3server"
 )
 
@@ -97,6 +98,9 @@ func TestDamageIsNamedAndSpoilsNoOtherVersion(t *testing.T) {
 		require.ErrorIs(t, err, gpudev.ErrDamaged)
 		assert.Equal(t, []string{"m@1", "m@3"}, each(all, gpudev.Model.String))
 
+		numbers, err := u.ModelVersions(t.Context(), "m")
+		require.NoError(t, err)
+		assert.Equal(t, []int{1, 2, 3}, numbers)
 		_, err = u.DeleteModel(t.Context(), "m@2")
 		require.NoError(t, err)
 		_, err = u.Models(t.Context(), "m")
@@ -241,4 +245,33 @@ func TestCredentialsAmongOutputsStayOutOfAModel(t *testing.T) {
 		assert.Equal(t, files{"w": "1"}, u.get("m"))
 		assert.Contains(t, u.told(), `".env"`)
 	})
+}
+
+func TestPublishingFromASweepNamesItsBestTrial(t *testing.T) {
+	u := newUser(t, "")
+	results, err := u.Sweep(t.Context(), gpudev.SweepSpec{
+		Name: "tuning", Trials: gpudev.Grid(map[string][]string{"X": {"2", "1"}}),
+		Run: gpudev.RunSpec{Command: `echo "{\"loss\": $X}" > "$GPUDEV_RESULT"`},
+	})
+	require.NoError(t, err)
+	_, err = u.PublishModel(t.Context(), gpudev.PublishSpec{Name: "m", Run: "tuning", Path: "."})
+	require.ErrorIs(t, err, gpudev.ErrInvalid)
+	assert.ErrorContains(t, err, `"tuning" is a sweep`)
+	assert.ErrorContains(t, err, results[1].ID)
+}
+
+func TestAnOriginLeavesOutAnArgumentThatTheTrialOverrode(t *testing.T) {
+	testkit.Program(t, "python3")
+	u := newUser(t, "")
+	results, err := u.Sweep(t.Context(), gpudev.SweepSpec{
+		Trials: gpudev.Grid(map[string][]string{"lr": {"2"}}),
+		Run: gpudev.RunSpec{
+			Dir:   files{"t.py": "def run(lr, steps):\n    open('w', 'w').close()\n"}.folder(t),
+			Entry: "t.py::run", Args: map[string]string{"lr": "1", "steps": "3"}, Outputs: []string{"w"},
+		},
+	})
+	require.NoError(t, err)
+	model, err := u.PublishModel(t.Context(), gpudev.PublishSpec{Name: "m", Run: results[0].ID, Path: "w"})
+	require.NoError(t, err)
+	assert.Equal(t, map[string]string{"steps": "3"}, model.Origin.Args)
 }

@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
-	"github.com/gpudev-go/gpudev/internal/base/human"
 	"github.com/gpudev-go/gpudev/internal/runner"
 	"github.com/gpudev-go/gpudev/internal/snapshot"
 	"github.com/gpudev-go/gpudev/internal/store"
@@ -44,92 +43,6 @@ func storageName(name string) artifact.Name { return artifact.Name{Kind: artifac
 
 // within reports whether a name is a prefix, or lies under it. All lie under "".
 func within(prefix, name string) bool { return prefix == "" || strings.HasPrefix(name+"/", prefix+"/") }
-
-// Put replaces what a name holds.
-func (l Library) Put(ctx context.Context, local, name string, replace bool) (File, error) {
-	source, err := l.openSource(local)
-	if err != nil {
-		return File{}, err
-	}
-	if name == "" || strings.HasSuffix(name, "/") {
-		name += filepath.Base(source.path)
-	}
-	if err := l.checkFree(ctx, name); err != nil {
-		return File{}, err
-	}
-	if !replace {
-		if err := l.checkDropsNothing(ctx, source, name); err != nil {
-			return File{}, err
-		}
-	}
-	version, err := l.addVersion(ctx, storageName(name), source.path, nil, func(upload *artifact.Upload) (artifact.Contents, error) {
-		contents, err := source.addTo(ctx, upload, name)
-		if err == nil && contents.Single {
-			contents = contents.As(path.Base(name))
-		}
-		return contents, err
-	})
-	if err != nil {
-		return File{}, err
-	}
-	if older := l.versionsBefore(ctx, version); len(older) > 0 {
-		if err := l.delete(ctx, older...); err != nil {
-			l.Runner.Warn(nil, "%s is stored, but what it had before takes up room until its next put: %v", name, err)
-		}
-	}
-	return fileOf(version), nil
-}
-
-func (l Library) checkFree(ctx context.Context, name string) error {
-	if err := artifact.CheckName(storageName(name)); err != nil {
-		return err
-	}
-	if within(runsName, name) {
-		return errs.Invalid("%q is under %q, where runs keep their outputs", name, runsName).Hint("choose another name")
-	}
-	names, err := l.store().Names(ctx, artifact.Storage)
-	for _, other := range names {
-		switch {
-		case other == name:
-		case within(other, name):
-			return errs.Invalid("%q would lie inside %q, which is stored as a whole", name, other).Hint("put all of that again, which sends only what is new")
-		case within(name, other):
-			return errs.Invalid("%q would lie above %q", name, other).Hint("choose another name, or delete that first")
-		}
-	}
-	return err
-}
-
-// checkDropsNothing keeps one folder from silently taking the place of another with the same name, such as a teammate's.
-func (l Library) checkDropsNothing(ctx context.Context, source *source, name string) error {
-	had, found, err := l.findStored(ctx, name)
-	if errors.Is(err, store.ErrDamaged) {
-		return errs.Errorf("%w", err).Hint("{PutOptions.Replace} puts %s in its place", source.path)
-	}
-	if !found || had.Single && !source.isDir {
-		return err
-	}
-	var dropped []string
-	for _, file := range filesOf(had, "") {
-		if had.Single || !source.has(file.Name) {
-			dropped = append(dropped, file.Name)
-		}
-	}
-	if len(dropped) == 0 {
-		return nil
-	}
-	return errs.Invalid("%q would lose %s that %s lacks: %s", name, human.Count(len(dropped), "file"), source.path, snapshot.List(dropped)).
-		Hint("choose another name, or set {PutOptions.Replace}")
-}
-
-// versionsBefore returns those that can be read, oldest first.
-func (l Library) versionsBefore(ctx context.Context, newest artifact.Version) []artifact.Version {
-	if newest.Number == 1 {
-		return nil
-	}
-	versions, _ := l.store().Versions(ctx, newest.Name) // Remove comes back for the others
-	return slices.DeleteFunc(versions, func(v artifact.Version) bool { return v.Number >= newest.Number })
-}
 
 // namesUnder is errs.ErrNotFound if there is none, unless the prefix is "".
 func (l Library) namesUnder(ctx context.Context, prefix string) ([]string, error) {
@@ -280,17 +193,23 @@ func (l Library) Remove(ctx context.Context, name string) error {
 		return errs.Invalid("%q lies inside %q, which is stored as a whole", name, newest.Name.Name).Hint("put that again without it, or delete all of it")
 	}
 	// The newest goes last, so that an interruption does not bring an older one back.
-	for {
-		if err := l.delete(ctx, append(l.versionsBefore(ctx, newest), newest)...); err != nil {
-			return err
-		}
-		left, err := l.store().Find(ctx, newest.Name, 0)
-		if errors.Is(err, errs.ErrNotFound) || left.Number >= newest.Number {
-			l.tidy(ctx, artifact.Storage)
-			return nil
-		} else if err != nil && !errors.Is(err, store.ErrDamaged) {
-			return err
-		}
-		newest = left
+	older, err := l.versionsBefore(ctx, newest.Name, newest.Number)
+	if err == nil {
+		err = l.delete(ctx, append(older, newest)...)
 	}
+	if err == nil {
+		l.tidy(ctx, artifact.Storage)
+	}
+	return err
+}
+
+// versionsBefore gives only names and numbers, oldest first, which is enough to delete them.
+func (l Library) versionsBefore(ctx context.Context, name artifact.Name, end int) (versions []artifact.Version, _ error) {
+	numbers, err := l.store().Numbers(ctx, name)
+	for _, number := range numbers {
+		if number < end {
+			versions = append(versions, artifact.Version{Name: name, Number: number})
+		}
+	}
+	return versions, err
 }

@@ -14,9 +14,13 @@ import (
 func (r *Run) Origin() *artifact.Origin {
 	info := r.Info()
 	record, plan, on := info.Record, info.Record.Plan, info.Hardware
+	args := hidePrivateInArgs(&record, plan.Args)
+	for name := range record.Params {
+		delete(args, name) // a trial's variable wins, so this value was never used
+	}
 	return &artifact.Origin{
 		Run: record.ID, RunName: record.Name, Sweep: record.Sweep, Snapshot: plan.Code.Snapshot, Commit: plan.Code.Commit, Dirty: plan.Code.Dirty,
-		Command: cmp.Or(plan.Entry, HidePrivate(&record, plan.Command)), Params: maps.Clone(record.Params), Args: hidePrivateInArgs(&record, plan.Args),
+		Command: cmp.Or(plan.Entry, HidePrivate(&record, plan.Command)), Params: maps.Clone(record.Params), Args: args,
 		Provider: on.Provider, GPU: on.GPU, GPUCount: on.GPUCount, Spent: info.Spent, Metrics: finiteMetrics(r.Result()), Failure: failureOf(record.Outcome),
 	}
 }

@@ -7,7 +7,9 @@
 //	pins/<kind>/<name>/<holder>              spares an upload's objects, and a version's
 //	notes/<kind>/<name>/<number>/<key>       what was added to a version later
 //
-// Objects belong to one name, and a key never gets other content.
+// Objects belong to one name, and a key never gets other content. Files are cut into pieces of 8 MiB, each with
+// its SHA-256, and small ones are packed together. A version shares pieces only with the one that was its name's newest.
+// An object is freed once no version or pin names it, and a dead client's pin expires after a week.
 package artifact
 
 import (

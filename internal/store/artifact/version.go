@@ -120,6 +120,15 @@ func (s *Store) Names(ctx context.Context, kind Kind) (names []string, _ error) 
 	return slices.Compact(names), err
 }
 
+// Numbers lists those of a name's versions, lowest first. It reads no record, so damaged ones are among them.
+func (s *Store) Numbers(ctx context.Context, name Name) (numbers []int, _ error) {
+	records, err := s.list(ctx, name)
+	for _, record := range live(records) {
+		numbers = append(numbers, record.number)
+	}
+	return numbers, err
+}
+
 // Versions lists a name's, oldest first. One that cannot be read is reported beside the others.
 func (s *Store) Versions(ctx context.Context, name Name) ([]Version, error) {
 	records, err := s.list(ctx, name)

@@ -2,6 +2,10 @@
 //
 // A Python script does the work. It reads itself, and then its order, from stdin,
 // so no URL is in a command line or a file. Nothing that it says is trusted.
+//
+// The machine needs python3, 3.6 or later, and uses the proxy variables of its login environment. Its URLs read the
+// objects that hold its files, which may hold other small files of the same name, and write only new objects of its
+// own upload. A URL shows the key's id and session token, never the secret, and ends when temporary keys do.
 package direct
 
 import (
