@@ -15,36 +15,41 @@ import (
 
 // SweepSpec describes many runs of one template. Set Trials, Sampler or both.
 type SweepSpec struct {
-	// Run is the template. Each machine gets a clone of its Spec.Disk, and a trial's
-	// outputs go to OutputDir/<trial name>. Each line of output is whole, and
-	// begins with "[trial name] ". Spec.Duration and Spec.MaxSpend limit each trial.
+	// Run is the template, without Key, Resume or Rerun. Each machine gets a clone of its Spec.Disk, and a trial's outputs go
+	// to OutputDir/<trial name>, so OutputDir cannot be Dir. Each line of output is whole, and begins with "[trial name] ".
+	// Spec.Duration and Spec.MaxSpend limit each trial, restarts included; with Reuse they count only its own time, at its
+	// share of the price. Trials that find no capacity wait in line, each for up to Spec.ReadyTimeout at its head.
 	Run RunSpec
 	// Trials are the runs to make, up to 100,000: see Grid.
 	Trials []Trial
 	// Parallel is how many run at once. 0 means four, rounded with TrialGPUs to fill whole machines.
 	Parallel int
-	// MaxSpend bounds the whole bill, even if this process dies; 0 means no limit.
-	// Machines get the money as they need it. Without Reuse, a trial that has a
-	// limit of its own starts only if all of that still fits.
-	// It counts traffic and clones, but only a client can delete a clone.
+	// MaxSpend bounds the whole bill, even if this process dies; 0 means no limit. It counts boots, idle time, traffic, clones
+	// and earlier calls, and a release that is not confirmed at its worst case. Only a client or the attendant can delete a
+	// clone. Machines get the money as they need it, and no trial starts beside others unless all can finish at the usual pace.
+	// Without Reuse, a trial that has a limit of its own starts only if all of that still fits. Under a limit for the day or
+	// the month, set this or Spec.Duration on RunPod and OSDC, where deadlines cannot be moved, or trials may run one at a time.
 	MaxSpend USD
-	// Name makes the sweep resumable. Run again under the same name, it skips the
-	// trials whose command has exited or that the Stopper ended, picks up those that are running,
-	// starts the others from their checkpoints, and counts all that was spent before.
-	// It keeps the code that it began with. Another command, or other variables,
-	// arguments or outputs, are [ErrInvalid].
+	// Name makes the sweep resumable, by one process at a time. Run again under the same name, it skips the trials whose command
+	// has exited or that the Stopper ended, picks up those that are running, and starts the others as new runs from their
+	// checkpoints; delete a trial's copies of the checkpoint to start it afresh. It keeps the code that it began with. Another
+	// command, Setup, Inputs, Env, Args, Secrets, Outputs or Checkpoint is [ErrInvalid], and so are other code in another folder
+	// and a lower MaxSpend than its live machines may still cost.
 	Name string
 	// RetryFailed also starts again the trials that failed in earlier calls.
 	RetryFailed bool
-	// KeepDisks keeps the clones: see RunResult.Disk. Otherwise each is deleted
-	// once its trials' outputs are safe.
+	// KeepDisks keeps the clones, which are billed until deleted: see RunResult.Disk. Otherwise each is deleted once its trials'
+	// outputs are safe, or kept with a warning if its machine went before they were fetched.
 	KeepDisks bool
 
-	// Reuse keeps machines from trial to trial. Each trial gets a folder of its
-	// own, which starts as Run.Setup and Run.Inputs left it.
+	// Reuse keeps machines from trial to trial. Each trial gets a folder of its own, which starts as Run.Setup and Run.Inputs
+	// left it, and what it leaves running is killed. Without Run.Dir that folder is made from the home folder, less .cache,
+	// .local and .ssh. Large files are hard links: a write into one is noticed, and the trials beside it are run again. Small
+	// text files that name the set-up's folder get the trial's path instead; a path in a binary file still leads to the former.
+	// Setup's output goes only to the writers, behind "[setup ID]". The first trials on a machine pay for its boot.
 	Reuse bool
-	// TrialGPUs is each trial's part of Run.Spec.GPUCount: a whole number, or a
-	// share of one GPU such as 0.25. It implies Reuse. 0 means the whole machine.
+	// TrialGPUs is each trial's part of Run.Spec.GPUCount: a whole number, or a share of one GPU from 0.01. It implies Reuse.
+	// 0 means the whole machine. A trial that logs an out-of-memory error on a shared GPU is started again with twice the room.
 	TrialGPUs float64
 
 	// Metric is the objective, and Order says which end of it is best. "" means
@@ -58,14 +63,14 @@ type SweepSpec struct {
 	Stopper search.Stopper
 	// MaxTrials counts listed and sampled trials together. 0 means 100,000.
 	MaxTrials int
-	// MaxFailures is how many trials may fail in this call before no more are
-	// started. 0 ends a sweep whose first five all fail; negative, none.
+	// MaxFailures is how many trials may fail in this call, at a limit of their own too, before no more are started. 0 ends a
+	// sweep whose first five all fail; negative, none. A sweep also ends once Parallel trials, at least two, cannot be collected.
 	MaxFailures int
 
 	// OnTrial, if set, is called whenever a trial's status changes, and OnProgress
 	// about once a second, after each change and at the end. They are called one
 	// at a time, and never during a write to Run.Stdout or Run.Stderr. To end the
-	// sweep from one of them, cancel its context.
+	// sweep from one of them, cancel its context. A slow one delays the next trial and the Stopper.
 	OnTrial    func(RunInfo)
 	OnProgress func(SweepInfo)
 }
@@ -96,7 +101,8 @@ func (spec SweepSpec) checkLimits() error {
 // has [ErrSpendLimit]; for a Sampler, running out of money is a good end. When ctx
 // ends, running trials are stopped and collected.
 //
-// A spec that is refused as a whole gives no results.
+// A result's Spent, Took and Attempts cover all of its trial's runs. Its Metrics are thinned to 256 KiB, or less past 256
+// trials, and [RunResult.Series] reads them whole. A spec that is refused as a whole gives no results.
 func (c *Client) Sweep(ctx context.Context, spec SweepSpec) ([]RunResult, error) {
 	return c.sweepResults(ctx, func(ctx context.Context) ([]runner.Result, error) {
 		if err := spec.checkLimits(); err != nil {
@@ -234,15 +240,15 @@ type Trial struct {
 	// Name is unique in its sweep, and names its folder of outputs, so it holds
 	// none of / \ : * ? " < > |. "" means "trial-N", counted from 1.
 	Name string
-	// Env is added to the template's, and fills an Entry's parameters by name. A
-	// name such as "model.lr" is exported as model_lr. It is kept with the results,
-	// and shown in their tables: secrets belong in RunSpec.Secrets.
+	// Env is added to the template's, and fills an Entry's parameters by name. A name such as "model.lr" is exported as
+	// model_lr. It is kept with the results, and shown in their tables: secrets belong in RunSpec.Secrets.
 	Env map[string]string
 }
 
 // Grid returns a trial for every combination of the variables' values, named
 // like "BATCH=32,LR=0.01". Variables are taken in alphabetical order, and the
 // last varies fastest. An empty axis, or over 100,000 combinations, gives nil.
+// A name is cut to 112 bytes, and one that would share a folder with another ends in "~" and a number.
 func Grid(axes map[string][]string) []Trial {
 	return convertAll(sweep.Grid(axes), func(t sweep.Trial) Trial { return Trial(t) })
 }
@@ -272,7 +278,7 @@ func WriteTable(w io.Writer, results []RunResult, metrics ...string) error {
 
 // WriteCSV writes a header and a row for each result, with its Params and the
 // metrics as in [WriteTable]. Text that a spreadsheet would take for a formula
-// gets an apostrophe before it; numbers stay numbers.
+// gets an apostrophe before it; numbers stay numbers. A column whose name is taken gets "params." or "metrics." before it.
 func WriteCSV(w io.Writer, results []RunResult, metrics ...string) error {
 	return report.WriteCSV(w, convertAll(results, RunResult.engine), metrics)
 }

@@ -6,6 +6,14 @@ import "math"
 // by gaining half as much again as the best trials did from the same step. Some trials run on regardless, so that it
 // notices when slow starters win. The best trial so far is stopped only if it turns to NaN or +Inf.
 //
+// A trial is compared with the 64 before it and the 32 after. None is judged before its third report, or before 2% of
+// the longest curve; those known to have fewer than nine reports are judged after a third of them. Every 4th trial gets 4
+// times that long, every 16th 16 times, and so on, unless it gets worse. A noisy curve gets the benefit of its noise.
+//
+// The nth report must mean the same amount of training in every trial, so report by epoch if the batch size varies.
+// Until a trial has finished its length is unknown, so a few of the first may be stopped on noise. A stopped point is not
+// tried again: do without a Stopper if the best trials look hopeless for most of their length.
+//
 // It needs no settings, and all the values that it returns are equal.
 func Adaptive() Stopper { return adaptive{} }
 

@@ -10,6 +10,14 @@ import (
 // Bayes fits a Gaussian process to the ranks of the trials so far, and proposes a point that it expects to be good or
 // knows little about. It learns from running and stopped trials too, ranks failed ones last, keeps away from trials that
 // have yet to report, and proposes no point that is among the trials. Until three have reported, it is Random.
+//
+// The metric's scale does not matter. A running trial is compared with others at its own step, and short curves count
+// for less when early ranks prove a poor guide. Trials whose parameters are not a point of the space are ignored. Most
+// proposals explore; after 16 trials, every third refines the best region. The same trials and seed give the same proposal.
+//
+// It models at most 48 trials: the best, the latest and a sample of the rest. That bounds its cost, and suits up to
+// about ten parameters that matter. It tries the ends of the ranges early, so if the best values lie in the middle of
+// many ranges, it needs some dozens of trials to beat Random.
 func Bayes(space Space, seed uint64) Sampler {
 	return &sampler{domain: newDomain(space), method: methodBayes, seed: seed}
 }

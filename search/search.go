@@ -3,6 +3,11 @@
 // Lower is better throughout, and a trial's value is the lowest of its curve. The samplers and the stopper here are
 // functions of the trials so far and a seed, so a resumed sweep needs no other state. They are safe for concurrent use,
 // and never change their arguments.
+//
+// Start with [Bayes] and [Adaptive]. A search has one objective, and no parameter can depend on another.
+//
+// A [Sampler] or [Stopper] of your own should also decide from the trials alone, and change none of them. It must expect
+// empty curves, NaN, and parameters that were given by hand. Only those of this package can be used in a detached sweep.
 package search
 
 import "strconv"
@@ -12,7 +17,8 @@ type Trial struct {
 	// Params may lie outside the space, or lack some of its names. Do not change the map once a Sampler has seen it.
 	Params map[string]string
 	// Curve is the objective at each report so far. An index means the same amount of training in every trial.
-	// NaN is worst.
+	// NaN is worst. In a sweep, the result's own value comes last, values are negated if the highest is best, and once
+	// any curve passes 1,024 points all are halved, keeping the better of each pair.
 	Curve []float64
 	State State
 }

@@ -29,7 +29,7 @@ const (
 	kindLog     kind = "log"
 )
 
-// Choice is one of the values. Their order means nothing.
+// Choice is one of the values. Their order means nothing: use Int for values that have one.
 func Choice(values ...string) Range {
 	return Range{kind: kindChoice, high: int64(len(values)) - 1, choices: slices.Clone(values)}
 }
