@@ -22,7 +22,7 @@ func TestGPUListShowsOffersOrTypes(t *testing.T) {
 	u := newUser(t)
 	require.Subset(t, u.only("gpu", "list"), record{"gpu": "cpu", "provider": "local", "hourly_usd": 0.0})
 	require.Regexp(t, `^GPU .*\ncpu +- +local +- +\$4.95/h`, u.ok("catalog", "--price", "local=4.95").stdout)
-	require.Regexp(t, `\nH100-SXM +80 GB +NVIDIA`, u.ok("gpu", "catalog", "--types").stdout)
+	require.Regexp(t, `\nH100-SXM +80 GB +989 +3350 +1.00 +NVIDIA`, u.ok("gpu", "catalog", "--types").stdout)
 	require.Contains(t, u.records("catalog", "--types")[0], "aliases")
 }
 

@@ -19,7 +19,8 @@ given here; --dir takes a folder as it is now. The limits count anew, and the
 outputs get a new folder.
 
 A run's variables are deleted when it ends. Give them again with --env or
---env-file, or type them when asked.`
+--env-file, or type them when asked. A value that gpudev.toml or its env file
+still has is taken from there.`
 
 func (a *app) resumeCommand() *cobra.Command {
 	return a.repeatCommand(&cobra.Command{

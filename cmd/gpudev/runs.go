@@ -86,6 +86,8 @@ type runRow struct {
 	Snapshot  string           `json:"snapshot,omitempty"`
 	Commit    string           `json:"commit,omitempty"`
 	Dirty     bool             `json:"dirty"`
+
+	took time.Duration
 }
 
 func newRunRow(info gpudev.RunInfo) runRow {
@@ -93,18 +95,14 @@ func newRunRow(info gpudev.RunInfo) runRow {
 		ID: info.ID, Name: info.Name, Sweep: info.Sweep, Status: info.Status, Command: info.Command, OutputDir: info.OutputDir, Stored: info.Stored,
 		SandboxID: info.SandboxID, Provider: info.Provider, GPU: info.GPU, GPUCount: info.GPUCount, Attempts: info.Attempts,
 		CreatedAt: info.CreatedAt, EndedAt: info.EndedAt, Spent: info.Spent, MaxSpend: info.MaxSpend,
-		Snapshot: info.Code.Snapshot, Commit: info.Code.Commit, Dirty: info.Code.Dirty,
+		Snapshot: info.Code.Snapshot, Commit: info.Code.Commit, Dirty: info.Code.Dirty, took: info.Took,
 	}
 }
 
 func (r runRow) cells() []string {
-	took := time.Since(r.CreatedAt)
-	if !r.EndedAt.IsZero() {
-		took = r.EndedAt.Sub(r.CreatedAt)
-	}
 	return []string{
 		r.ID, r.Name, string(r.Status), r.Provider, formatGPUs(r.GPU, r.GPUCount, false), formatAge(r.CreatedAt),
-		formatDuration(took), formatSpent(r.Spent, r.MaxSpend), human.Shorten(r.Command, 40),
+		formatDuration(r.took), formatSpent(r.Spent, r.MaxSpend), human.Shorten(r.Command, 40),
 	}
 }
 

@@ -30,6 +30,7 @@ func (a *app) secretsSetCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "set NAME",
 		Short:   "Store a secret, from a hidden prompt or from stdin",
+		Long:    "Store a secret, from a hidden prompt or from stdin. A single line loses its line end;\na value of several lines is kept as it is.",
 		Example: "  gpudev secrets set HF_TOKEN\n  gpudev secrets set GCP_KEY <key.json",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) != 1 || !variableName.MatchString(args[0]) {

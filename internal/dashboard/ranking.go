@@ -115,7 +115,7 @@ func (h hider) progress(sweep storedSweep) []Progress {
 	var changes []change
 	for _, t := range sweep.trials {
 		record := &t.info.Record
-		length := max(took(record), time.Millisecond)
+		length := max(record.Took(), time.Millisecond)
 		hourly := t.spent.Dollars() / length.Hours()
 		changes = append(changes, change{record.CreatedAt, hourly, nil}, change{record.CreatedAt.Add(length), -hourly, t})
 	}

@@ -6,7 +6,6 @@ import (
 	"math"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/gpudev-go/gpudev/internal/runner"
 	"github.com/gpudev-go/gpudev/internal/state/runstore"
@@ -31,19 +30,12 @@ var (
 		"gpu": func(a, b *runner.Info) int {
 			return cmp.Or(strings.Compare(a.Hardware.GPU, b.Hardware.GPU), a.Hardware.GPUCount-b.Hardware.GPUCount)
 		},
-		"seconds": func(a, b *runner.Info) int { return cmp.Compare(took(&a.Record), took(&b.Record)) },
+		"seconds": func(a, b *runner.Info) int { return cmp.Compare(a.Took, b.Took) },
 		"spent":   func(a, b *runner.Info) int { return cmp.Compare(a.Spent, b.Spent) },
 	}
 )
 
 func sortName(record *runstore.Record) string { return strings.ToLower(cmp.Or(record.Name, record.ID)) }
-
-func took(record *runstore.Record) time.Duration {
-	if record.Ended() {
-		return max(record.EndedAt.Sub(record.CreatedAt), 0)
-	}
-	return max(time.Since(record.CreatedAt), 0)
-}
 
 func (r request) runList() (RunList, error) {
 	words, sweep, wanted := strings.Fields(strings.ToLower(r.param("q"))), r.param("sweep"), r.statusFilter()
@@ -125,6 +117,6 @@ func (h hider) runRow(info *runner.Info) RunRow {
 	return RunRow{
 		ID: record.ID, Name: h.name(record), Status: string(info.Status), Sweep: record.Sweep, SweepKey: record.SweepKey(),
 		Params: h.texts(record, record.Params), Provider: info.Hardware.Provider, GPU: info.Hardware.GPU, GPUCount: info.Hardware.GPUCount,
-		CreatedAt: record.CreatedAt, EndedAt: record.EndedAt, Seconds: took(record).Seconds(), Spent: info.Spent.Dollars(),
+		CreatedAt: record.CreatedAt, EndedAt: record.EndedAt, Seconds: info.Took.Seconds(), Spent: info.Spent.Dollars(),
 	}
 }
