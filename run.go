@@ -20,10 +20,12 @@ type RunSpec struct {
 	// attempts together, and its Name names the run. NoWait and Detach are
 	// refused: see Client.StartRun.
 	Spec Spec
-	// Dir is a local folder. A snapshot of it is stored when the run is made, and every attempt gets that in ~/gpudev-runs/<run
-	// id>, which stays on a disk. It has what GitIgnore would upload, less OutputDir and untracked credentials and virtual
-	// environments; the entry's file, and a script that Command runs by its path, are always sent. "" uploads nothing and works
-	// in the home folder, except that Entry without a disk takes the current folder.
+	// Dir is the folder of code. A snapshot of it is stored when the run is made, and every attempt gets that in
+	// ~/gpudev-runs/RUN. On a disk that folder stays until you remove it. The snapshot leaves out what [GitIgnore] does,
+	// OutputDir, and untracked credentials and virtual environments, but never the entry's file or a script that Command runs by
+	// its path. A folder that holds your home folder is refused.
+	//
+	// "" uploads nothing and works in the home folder, except that Entry without a disk takes the current folder.
 	Dir string
 	// Withhold names local files that stay out of a new snapshot, even if git
 	// tracks them, such as the one that Env was read from. Each must exist.
@@ -31,42 +33,51 @@ type RunSpec struct {
 	// Command is a shell line. It may write its result to the file $GPUDEV_RESULT, and append JSON objects to $GPUDEV_METRICS.
 	// It also gets GPUDEV_RUN_ID, GPUDEV_ATTEMPT (from 1), PYTHONUNBUFFERED=1, and the gpudev module at the end of PYTHONPATH.
 	Command string
-	// Entry is a Python function, as "train.py::run". What it returns is the
-	// result. What it declares fills the zero fields of Spec: see [Client.DeclaredSpec].
+	// Entry is a Python function, as "train.py::run". What it returns is the result, with tensors, arrays and dataclasses
+	// converted to JSON. Under @hydra.main that needs Hydra 1.2. A file in a package is imported as by "python -m". What the
+	// entry declares fills the zero fields of Spec: see [Client.DeclaredSpec].
 	Entry string
 	// Setup is a shell line that is run in the working folder before the command,
 	// once for each machine. It gets Env and Secrets. Its files last, but not its variables.
 	Setup string
-	// Inputs maps a path in the working folder to a local file or folder, which
-	// is sent once for each machine, before Setup. Unlike Dir it is not stored,
-	// so it must stay as it is until the run has ended. A value "model:NAME[@3]" or
-	// "storage:NAME[/path]" takes it from the store, as it is when the run or sweep
-	// begins; a model always arrives as a folder. "./model:x" is a local file.
+	// Inputs maps a path in the working folder to a local file or folder. That is sent once for each machine, before Setup, with
+	// links followed and nothing ignored, and replaces any code at its path. Unlike Dir it is not stored, so it must stay as it
+	// is until the run has ended.
+	//
+	// A value "model:NAME[@3]" or "storage:NAME[/path]" takes it from the store instead, as it is when the run or sweep begins. A
+	// rerun gets that version too, unless you give Inputs again. "storage:runs/RUN/path" is an output in a bucket, and
+	// "./model:x" is a local file.
 	Inputs map[string]string
-	// Args fills Entry's parameters by name, or else ignoring case and with "." and "-" as "_". Each is converted by its
-	// annotation or default. One that fits no parameter is an error, and a trial's variable wins. They are stored with the run.
+	// Args fills Entry's parameters by name, or else ignoring case and with "." and "-" as "_". Each value is converted by the
+	// parameter's annotation or default. An arg that fits no parameter is an error, unless there is a **kwargs. A trial's
+	// variable of the same name wins. Args are stored with the run.
 	Args map[string]string
 	// Env is added to the sandbox's variables. It is kept in the state folder
 	// until the run ends, and after that only names and salted hashes are.
 	Env map[string]string
 	// Secrets names more variables, whose values [Client.SetSecret] has stored. They are read at each start, and masked in the
-	// stored log, though not in the machine's own copy. In the result and metrics, numbers and values under 6 bytes are not
-	// masked.
+	// stored log, though not in the machine's own copy. They are masked in the result and metrics too, unless they are numbers or
+	// shorter than 6 bytes.
 	Secrets []string
 	// Outputs are paths under the working folder, or patterns such as "out/*.pt" and "**/best.*", which match hidden names too.
 	// They are fetched to the same paths under OutputDir before the release, after a failure or a stop too. A link to something
 	// that is not fetched arrives as what it leads to. If one matches nothing, the error is [io/fs.ErrNotExist], and names a
 	// folder with the newest 10 GiB and 10,000 files that the command wrote.
 	Outputs []string
-	// OutputDir is a local folder. "" means one in the state folder: see RunResult.OutputDir. With a bucket in Config.Store,
-	// the outputs and the checkpoint go there instead: see RunResult.Stored. If this is set, they are also downloaded after the
-	// release, and the run fails if they cannot be. A run keeps the bucket that it was made with, whichever client collects it.
+	// OutputDir is a local folder. "" means one in the state folder: see RunResult.OutputDir.
+	//
+	// With a bucket in Config.Store, the outputs and the checkpoint go there: see RunResult.Stored. They are then downloaded only
+	// if this is set, after the release, and the run fails if that does. A run keeps the bucket that it was made with, and is
+	// refused at the start if that cannot be written.
 	OutputDir string
 
-	// Checkpoint is a folder under the working folder. Its whole saves are copied to the same path under OutputDir, and put
-	// back after a preemption. A save is a step's folder, another top-level folder, or all the top-level files. Other files at
-	// that path move to <Checkpoint>.before-<run id>. Until the run ends, a restart depends on the copies, so do not edit them
-	// in place.
+	// Checkpoint is a folder under the working folder. Its whole saves are copied to the same path under OutputDir, and put back
+	// after a preemption. A save is a step's folder, another top-level folder, or all the top-level files. A "latest" link or
+	// file follows the save that it names, and a save that the trainer deletes is dropped once there is a newer one. A file that
+	// is rewritten faster than it can be copied gets a warning instead of a copy.
+	//
+	// Files that already lay at that local path move to <Checkpoint>.before-<run id>. A restart depends on the copies, so do not
+	// edit them in place until the run has ended.
 	Checkpoint string
 	// CheckpointEvery is how long a save must be at rest to count as whole, and
 	// so about how often the checkpoint is copied. 0 means 10 seconds.
@@ -74,29 +85,30 @@ type RunSpec struct {
 	// Restarts is how many replacements may follow preemptions, each waited for up to Spec.ReadyTimeout. 0 means three;
 	// negative, none. A command that succeeded just before its outputs were lost is run again too.
 	Restarts int
-	// Resume is the id or name of an ended run, whose checkpoint this one starts from, be it in a bucket or on this computer.
-	// Saves that have been changed since are left out, with a warning. Otherwise it is as Rerun.
+	// Resume is like Rerun, but starts from the checkpoint of that run, which must have ended. The run must be in this state
+	// folder, even if its checkpoint is in a bucket. Saves that have been changed since are left out, with a warning.
 	Resume string
 	// Rerun is the id or name of a run to repeat, with its stored code unless Dir is set. Fields that are zero here are taken
-	// from that run, except OutputDir, and Spot if GPU is set; Args and Secrets add to its own. The limits count anew. Env must
-	// name its variables again: see [Run.EnvNames]. A trial keeps its variables, unless Args replaces one, and gets a new clone
-	// of its sweep's disk.
+	// from that run, and Args and Secrets add to its own. OutputDir is not taken over, and neither is Spot if you name a GPU. The
+	// limits count anew, and Env must be given again: see [Run.EnvNames]. A trial keeps its variables, unless Args replaces one,
+	// and gets a new clone of its sweep's disk.
 	Rerun string
 
-	// StopGrace is how long a command has to save between TERM and KILL. 0 means 30 seconds. It never gets more than half of
-	// the time that its sandbox has left. TERM goes to its topmost programs that are not shells, and to a shell with a trap for
-	// it, so workers and a "| tee" live on meanwhile. A save that is made on TERM counts if the program exits with 0, or if it
-	// looks whole.
+	// StopGrace is how long a command has to save between TERM and KILL. 0 means 30 seconds, and it never gets more than half of
+	// the time that its sandbox has left. TERM goes to the command's topmost programs, so their workers and a "| tee" live on
+	// meanwhile. A shell gets it only if it has a trap for it. A save that is made on TERM counts if the program exits with 0, or
+	// if it looks whole.
 	StopGrace time.Duration
 	// FetchMargin is how long before a limit the command is stopped, to fetch the outputs or send them to a bucket. 0 means a
-	// twelfth of the sandbox's lifetime, from 15 seconds to 5 minutes. It takes at most half of the time that is left, or 9/10
-	// if it is set.
+	// twelfth of the sandbox's lifetime, from 15 seconds to 5 minutes. The margin takes at most half of the time that is left
+	// when the command starts, or nine tenths if you set it. [Sandbox.Extend] moves the stop too.
 	FetchMargin time.Duration
-	// CollectWithin is how long the sandbox of a run that has ended waits to be collected, within its limit; negative, until
-	// that. 0 means as long as it ran and at least an hour, or up to 5 minutes where the outputs outlive the sandbox: on a
-	// disk, on this computer and on your own hosts. A later collection from a disk reserves another machine, without GPUs if it
-	// can, within MaxSpend. Keep it above a minute, since an attached client needs a moment too. It does not cut an upload to a
-	// bucket short.
+	// CollectWithin is how long the sandbox of an ended run waits to be collected, within its limit. 0 means as long as it ran
+	// and at least an hour; negative, until the limit. Keep it above a minute, since an attached client needs a moment too. It
+	// does not cut an upload to a bucket short.
+	//
+	// On a disk, on this computer and on your own hosts the outputs outlive the sandbox, so 0 means up to 5 minutes. A later
+	// collection from a disk reserves another machine within MaxSpend, without GPUs if it can.
 	CollectWithin time.Duration
 
 	// Key is an idempotency key, of up to 1,024 bytes. While the state folder has
@@ -128,18 +140,16 @@ func (c *Client) DeclaredSpec(dir, entry string) (Spec, error) {
 	return Spec{GPU: declared.GPU, GPUCount: declared.GPUCount, Image: declared.Image, Duration: declared.Timeout}, c.names.public(err)
 }
 
-// Run uploads a folder, runs a command in it, fetches the outputs and releases
-// the sandbox. After a preemption it starts again on a replacement, within the
-// same limits.
+// Run uploads a folder, runs a command in it, fetches the outputs and releases the sandbox. After a preemption it starts again on
+// a replacement, within the same limits.
 //
-// When ctx ends or the client is closed, the command is stopped, and Run
-// returns once the outputs are fetched. If this process dies, the command goes
-// on within its limits: see [Client.GetRun].
+// When ctx ends or the client is closed, the command is stopped, and Run returns once the outputs are fetched. If this process
+// dies, the command goes on within its limits: see [Client.GetRun].
 //
-// The error is the result's Err: an [*ExitError], [ErrSpendLimit], [ErrExpired],
-// [ErrCancelled], [ErrPreempted] once the restarts are used up, or one of
-// [Client.Reserve]. If the outputs cannot be fetched, the sandbox is kept until
-// its deadline, unless they outlive it, and the error says how to collect them.
+// The error is the result's Err: an [*ExitError], [ErrSpendLimit], [ErrExpired], [ErrCancelled], [ErrPreempted] once the restarts
+// are used up, or one of [Client.Reserve]. A release that is not confirmed adds [ErrUnconfirmed], until [Client.Reap] or a cancel
+// confirms it. If the outputs cannot be fetched, a sandbox with the only copy is kept until its deadline, and the error says how
+// to collect them.
 func (c *Client) Run(ctx context.Context, spec RunSpec) (RunResult, error) {
 	return c.runWith(ctx, spec, c.runs.Run)
 }
@@ -156,10 +166,12 @@ func (c *Client) runWith(ctx context.Context, spec RunSpec, run func(context.Con
 	return c.outcome(run(ctx, spec.engine(c.names)))
 }
 
-// Run is [Client.Run] on this sandbox, which stays. Of RunSpec.Spec it takes only
-// Name, Duration and MaxSpend, which limit the run alone. Setup and Inputs are
-// not done again while they, Env and the code are the same. Runs may overlap.
-// What the command leaves running is ended, and its working folder is kept.
+// Run is [Client.Run] on this sandbox, which stays, so nothing is restarted. Of RunSpec.Spec it takes only Name, Duration and
+// MaxSpend, which limit the run alone. Setup and Inputs are not done again while they, Env and the code are the same. What the
+// command leaves running is ended, and its working folder is kept.
+//
+// Runs may overlap. Those with Dir share large files as hard links, as in SweepSpec.Reuse. After a write into one, the next run
+// is set up anew, and this client's runs that overlapped fail with [ErrFailed].
 func (s *Sandbox) Run(ctx context.Context, spec RunSpec) (RunResult, error) {
 	return s.client.runWith(ctx, spec, func(ctx context.Context, spec runner.Spec) runner.Result {
 		return s.client.runs.RunOn(ctx, runner.MachineOf(s.engine), spec)
@@ -393,11 +405,13 @@ type RunResult struct {
 	// Infinity become null. Text that is not JSON becomes a JSON string, and so
 	// does what is nested more than 100 deep.
 	Value json.RawMessage
-	// Metrics are the JSON objects that were appended to $GPUDEV_METRICS, with null as in Value, and then the other scalars of
-	// the TensorBoard files that the command created, up to seven folders deep and outside hidden ones. Keras's are named as
-	// "validation/epoch_loss", add_scalars' as "loss/a", and a tag in a second folder as "version_1/loss". An object that is
-	// broken or over 4 MiB is left out. Past 64 MiB, or in a sweep's results past 256 KiB at most, the middle is thinned, as
-	// MetricsThinned says, and each name keeps its last value.
+	// Metrics are the JSON objects that were appended to $GPUDEV_METRICS, with null as in Value. One that is broken or over 4 MiB
+	// is left out. Past 64 MiB the middle is thinned, as MetricsThinned says, and each name keeps its last value. A sweep thins
+	// them sooner: see [Client.Sweep].
+	//
+	// They are followed by the other scalars in the TensorBoard files that the command created, up to seven folders deep and
+	// outside hidden ones. Those from Keras have names like "validation/epoch_loss", those from add_scalars "loss/a", and a tag
+	// that a second folder repeats "version_1/loss".
 	Metrics        []json.RawMessage
 	MetricsThinned bool
 

@@ -50,7 +50,8 @@ func (c *Client) Secrets() ([]SecretInfo, error) {
 	return convertAll(all, func(info secrets.Info) SecretInfo { return SecretInfo(info) }), c.names.public(err)
 }
 
-// DeleteSecret removes a secret, or returns [ErrNotFound]. A run that names it cannot start again.
+// DeleteSecret removes a secret, or returns [ErrNotFound]. A run that names it cannot start again. One that has been given the
+// value keeps a copy in the state folder until it ends, to mask its log.
 func (c *Client) DeleteSecret(name string) error { return c.names.public(c.secrets().Delete(name)) }
 
 // PruneSpec says which runs [Client.PruneRuns] deletes.
@@ -126,14 +127,14 @@ func (c *Client) version(ctx context.Context, get func(context.Context) (artifac
 // String gives "NAME@3".
 func (m Model) String() string { return fmt.Sprintf("%s@%d", m.Name, m.Version) }
 
-// Origin describes the run that made or scored a model. It holds no value of RunSpec.Env or Secrets: in Command and Args
-// one reads "$NAME", unless it is a number or so short that a text may have it by chance.
+// Origin describes the run that made or scored a model. It holds no value of RunSpec.Env or Secrets. Where one stood in the
+// command or an argument, it is replaced by "$NAME", unless it is a number or under 6 bytes.
 type Origin struct {
 	Run, RunName, Sweep string
 	Code                Code
 	Command             string            // RunSpec.Command or Entry
 	Failure             string            // such as "exit status 3", if the command is known not to have succeeded
-	Params, Args        map[string]string // Trial.Env, and RunSpec.Args, over which it wins
+	Params, Args        map[string]string // Trial.Env and RunSpec.Args; where both have a name, the run used Params
 	Provider, GPU       string
 	GPUCount            int
 	Spent               USD
@@ -364,10 +365,12 @@ func (c *Client) ListStorage(ctx context.Context, prefix string) ([]StoredFile, 
 	return convertAll(files, newStoredFile), err
 }
 
-// GetStorage copies a name, a path inside one, or all names under a prefix, with
-// the checks of [Client.GetModel]. A folder's contents land in local. A file
-// lands at local, or inside it if that ends in a slash or is a folder. "" means
-// the last part of name, in the current folder.
+// GetStorage copies a name, a path inside one, or all names under a prefix, with the checks of [Client.GetModel]. A folder's
+// contents land in local. A file lands at local, or inside it if that ends in a slash or is a folder. "" means the last part of
+// name, in the current folder.
+//
+// If a machine has uploaded "runs/RUN" with no client attached, the first call to read it moves the files into place, and so
+// needs the right to write to the bucket.
 func (c *Client) GetStorage(ctx context.Context, name, local string, options GetOptions) error {
 	_, err := call(ctx, c, func(ctx context.Context) (struct{}, error) {
 		return struct{}{}, c.library().GetStored(ctx, name, local, options.Overwrite)
@@ -375,8 +378,9 @@ func (c *Client) GetStorage(ctx context.Context, name, local string, options Get
 	return err
 }
 
-// DeleteStorage deletes a name that was put, or "runs/RUN" with any logs that wait there for their client. A prefix of names,
-// or a path inside one, is [ErrInvalid].
+// DeleteStorage deletes a name that was put, or "runs/RUN" with any logs that wait there for their client. A prefix of names, or
+// a path inside one, is [ErrInvalid]. So is a run that has not ended, which it can tell only for this state folder's. A delete
+// begins with a small write, so a bucket that refuses every write for its quota refuses it too.
 func (c *Client) DeleteStorage(ctx context.Context, name string) error {
 	_, err := call(ctx, c, func(ctx context.Context) (struct{}, error) { return struct{}{}, c.library().Remove(ctx, name) })
 	return err

@@ -24,17 +24,21 @@ type SweepSpec struct {
 	Trials []Trial
 	// Parallel is how many run at once. 0 means four, rounded with TrialGPUs to fill whole machines.
 	Parallel int
-	// MaxSpend bounds the whole bill, even if this process dies; 0 means no limit. It counts boots, idle time, traffic, clones
-	// and earlier calls, and a release that is not confirmed at its worst case. Only a client or the attendant can delete a
-	// clone. Machines get the money as they need it, and no trial starts beside others unless all can finish at the usual pace.
-	// Without Reuse, a trial that has a limit of its own starts only if all of that still fits. Under a limit for the day or
-	// the month, set this or Spec.Duration on RunPod and OSDC, where deadlines cannot be moved, or trials may run one at a time.
+	// MaxSpend bounds the whole bill, even if this process dies; 0 means no limit. It counts boots, idle time, traffic, earlier
+	// calls, and clones with their storage on RunPod. A release that is not confirmed counts at its worst case. Without Reuse, a
+	// trial that has a limit of its own starts only if all of that still fits.
+	//
+	// Machines get the money as they need it, by having their deadlines moved. RunPod and OSDC cannot move one, so there a trial
+	// that meets it goes on from its checkpoint as a new run, up to Run.Restarts times. Under a limit for the day or the month,
+	// set this or Spec.Duration on those two, or trials may run one at a time.
 	MaxSpend USD
 	// Name makes the sweep resumable, by one process at a time. Run again under the same name, it skips the trials whose command
-	// has exited or that the Stopper ended, picks up those that are running, and starts the others as new runs from their
-	// checkpoints; delete a trial's copies of the checkpoint to start it afresh. It keeps the code that it began with. Another
-	// command, Setup, Inputs, Env, Args, Secrets, Outputs or Checkpoint is [ErrInvalid], and so are other code in another folder
-	// and a lower MaxSpend than its live machines may still cost.
+	// has exited or that the Stopper ended, and picks up those that are running. The others start as new runs from their
+	// checkpoints, even if OutputDir is now another; delete a trial's copies of the checkpoint to start it afresh.
+	//
+	// The sweep keeps the code that it began with, so changing the command, Setup, Inputs, Env, Args, Secrets, Outputs or
+	// Checkpoint is [ErrInvalid]. So is a MaxSpend below what its live machines may still cost. Names are shared by all projects
+	// of the state folder, so other code in another folder is refused too.
 	Name string
 	// RetryFailed also starts again the trials that failed in earlier calls.
 	RetryFailed bool
@@ -44,9 +48,13 @@ type SweepSpec struct {
 
 	// Reuse keeps machines from trial to trial. Each trial gets a folder of its own, which starts as Run.Setup and Run.Inputs
 	// left it, and what it leaves running is killed. Without Run.Dir that folder is made from the home folder, less .cache,
-	// .local and .ssh. Large files are hard links: a write into one is noticed, and the trials beside it are run again. Small
-	// text files that name the set-up's folder get the trial's path instead; a path in a binary file still leads to the former.
-	// Setup's output goes only to the writers, behind "[setup ID]". The first trials on a machine pay for its boot.
+	// .local and .ssh. The first trials on a machine pay for its boot.
+	//
+	// Files of 1 MiB or more are hard links, as are most small ones in a large virtual environment. A write into one is noticed,
+	// and the trials beside it are run again. Where a small text file names the set-up's folder, it gets the trial's path
+	// instead, but a binary file does not.
+	//
+	// Setup's output goes only to the writers, behind "[setup ID]". If it fails on all of the first machines, the sweep ends.
 	Reuse bool
 	// TrialGPUs is each trial's part of Run.Spec.GPUCount: a whole number, or a share of one GPU from 0.01. It implies Reuse.
 	// 0 means the whole machine. A trial that logs an out-of-memory error on a shared GPU is started again with twice the room.
@@ -56,15 +64,18 @@ type SweepSpec struct {
 	// "loss". If it is set or a search needs it, and no trial has it, that is [ErrInvalid].
 	Metric string
 	Order  Order
-	// Sampler proposes trials after those in Trials, until MaxTrials, MaxSpend or
-	// its space runs out. It and Stopper are called one at a time, and should be quick.
+	// Sampler proposes trials after those in Trials, until MaxTrials, MaxSpend or its space runs out. One that the limit cuts
+	// short is Stopped, and goes on in a resume with more money. The Sampler and the Stopper are called one at a time, and should
+	// be quick.
 	Sampler search.Sampler
-	// Stopper ends trials early: see RunResult.Stopped.
+	// Stopper ends trials early: see RunResult.Stopped. Metrics arrive once a second, so a trial may take a few more steps first.
+	// After a restart, a report replaces those from the same "step", "global_step" or "epoch" on.
 	Stopper search.Stopper
 	// MaxTrials counts listed and sampled trials together. 0 means 100,000.
 	MaxTrials int
-	// MaxFailures is how many trials may fail in this call, at a limit of their own too, before no more are started. 0 ends a
-	// sweep whose first five all fail; negative, none. A sweep also ends once Parallel trials, at least two, cannot be collected.
+	// MaxFailures is how many trials may fail in this call before no more are started. Meeting a limit of its own counts as a
+	// failure. 0 ends a sweep whose first five all fail, and a negative number never does. Either way a sweep ends once Parallel
+	// trials, and at least two, have kept their machines because their outputs could not be fetched.
 	MaxFailures int
 
 	// OnTrial, if set, is called whenever a trial's status changes, and OnProgress
