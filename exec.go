@@ -40,13 +40,16 @@ func (s *Sandbox) Exec(ctx context.Context, script string) (Result, error) {
 	return result, err
 }
 
-// Shell prepares a script of up to 16 MiB, to run under bash (else sh) in the
-// home folder with the login environment. When ctx ends, the command and all
-// that it started get TERM, and KILL 5 seconds later. Children are found by $GPUDEV_COMMAND, so one escapes
-// only as another user, or by dropping that variable, its session and its parent.
+// Shell prepares a script of up to 16 MiB, to run under bash (else sh) in the home folder.
+// With TTY, or without GNU head, a script of over a few hundred KiB is slow to start: upload it as a file.
 //
-// Shells log in ahead of need, and anew after a login file changes, so what those files compute may be
-// older than the command. An "exec zsh" or an "exit" in one ends that file, and the command still runs.
+// The shell first reads /etc/profile, then the first of ~/.bash_profile, ~/.bash_login and ~/.profile, and ~/.bashrc if
+// none of those did. What they print is dropped. An "exec zsh" or an "exit" in one ends only that file. To save time,
+// shells log in ahead of need, and again after such a file changes, so a value computed there may be older than the command.
+//
+// When ctx ends, the command and all that it started get TERM, and KILL 5 seconds later. If that cannot be confirmed, the
+// error says so, and the client keeps trying for two minutes. A child escapes only if it belongs to another user, or has
+// left its parent and its session and dropped the variable GPUDEV_COMMAND.
 func (s *Sandbox) Shell(ctx context.Context, script string) *Cmd {
 	return &Cmd{sandbox: s, ctx: ctx, script: script}
 }
@@ -62,9 +65,9 @@ func (s *Sandbox) Command(ctx context.Context, name string, args ...string) *Cmd
 type Cmd struct {
 	// Dir is the working folder. "", "~" and relative paths start at the home folder.
 	Dir string
-	// Env holds KEY=value entries, added to the sandbox's own. The last of a
-	// name wins. Values appear in no command line, log, event or error. An entry, like an argument, must be under
-	// 128 KiB. GPUDEV_COMMAND, gpudev_* and the shell's own names, such as UID and SHLVL, cannot be set.
+	// Env holds KEY=value entries, added to the sandbox's own. The last of a name wins. Values appear in no command line,
+	// log, event or error, and sshd's AcceptEnv does not matter. An entry, like an argument, must be under 128 KiB.
+	// GPUDEV_COMMAND, gpudev_* and the shell's own names, such as UID and SHLVL, cannot be set.
 	Env []string
 	// Stdin is the command's input; nil is empty. Wait does not wait for a Read
 	// that is blocked when the command ends, and drops what that Read gets.
@@ -72,10 +75,9 @@ type Cmd struct {
 	// Stdout and Stderr get the output as it comes; nil discards it. If they are
 	// the same writer, it gets both in the order written, from one goroutine.
 	Stdout, Stderr io.Writer
-	// TTY gives the command a terminal, whose output all goes to Stdout. If
-	// Stdout or Stdin is a terminal here, its size and $TERM are used, and changes
-	// of size are followed; else it is an xterm of 80 by 24. Putting the local
-	// terminal in raw mode (x/term's MakeRaw) is left to the caller. Background children get SIGHUP at the end.
+	// TTY gives the command a terminal, whose output all goes to Stdout. Background children get SIGHUP at the end.
+	// If Stdout or Stdin is a terminal here, its size and $TERM are used, and changes of size are followed; else it is an
+	// xterm of 80 by 24. Put your terminal in raw mode (x/term's MakeRaw), so that Ctrl-C and Ctrl-Z reach the sandbox.
 	TTY bool
 
 	sandbox *Sandbox
@@ -124,9 +126,11 @@ func (c *Cmd) Start() error {
 	return c.sandbox.public(err)
 }
 
-// Wait returns once the command has ended and its output is written, even if
-// it left children in the background. What those write is taken for up to a second more; later it is
-// discarded, and once the connection or 64 such commands have passed, a write gets SIGPIPE. Its errors:
+// Wait returns once the command has ended and its output is written. Children that it left in the background keep
+// running, and their output is copied for up to a second more. After that it is discarded, until the connection closes
+// or 64 later commands have left children too; a write then gets SIGPIPE.
+//
+// The error is one of these:
 //   - an *ExitError, for a status other than 0 or a signal
 //   - the context's, once the command has been stopped
 //   - that of Stdin, Stdout or Stderr, which stops the command too
@@ -164,13 +168,12 @@ func sameWriter(a, b io.Writer) bool {
 	return a != nil && reflect.ValueOf(a).Comparable() && a == b
 }
 
-// Job is a command that runs on without this connection or this process. Its
-// output and exit status stay on the sandbox. Until Follow or Wait has seen its
-// end, or Kill has ended it, the sandbox is not released for having lost its
-// owner. If the owner is dead by then, the client that sees the last job end becomes the
-// owner, so that the files stay until it is closed. A Job is safe for concurrent use.
+// Job is a command that runs on without this connection or this process. It is safe for concurrent use.
+// Its output and exit status last as long as the sandbox, and are not on its disk. On a Connect handle they stay in
+// ~/.gpudev-run/jobs until you delete them. Env is never written there.
 //
-// On a Connect handle its files stay in ~/.gpudev-run/jobs until you delete them. Env is never written there.
+// A sandbox whose owner has died is not released while it has a job that Follow, Wait or Kill has not seen to its end.
+// The client that sees the last such job end becomes the owner, so the files stay until that client is closed.
 type Job struct {
 	sandbox *Sandbox
 	engine  sandbox.Job
@@ -222,6 +225,7 @@ func (j *Job) Follow(ctx context.Context, stdout, stderr io.Writer) error {
 // Wait returns once the job has ended: nil, or an *ExitError. It reconnects for
 // as long as the sandbox lives; on a Connect handle it returns ErrConnectionLost
 // after three minutes without contact. When ctx ends, the job runs on.
+// If the machine has restarted under the job, the error says that its outcome is unknown.
 func (j *Job) Wait(ctx context.Context) error { return j.Follow(ctx, nil, nil) }
 
 // Kill sends TERM to the job and all that it started, and KILL 5 seconds later.

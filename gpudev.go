@@ -53,29 +53,27 @@ type Config struct {
 	// $GPUDEV_HOSTS; else OSDC, if the gpu-dev CLI is set up; else this computer.
 	// Without a list, a Spec.GPU such as "vastai/H100" may name another.
 	Providers []Provider
-	// Standby configures providers without enabling them, where Providers is
-	// nil. Each is used once the default, $GPUDEV_PROVIDER, a Spec or a record
-	// in StateDir names it. With kube.Provider here, "kubernetes" is such a name.
+	// Standby configures providers without enabling them, such as OSDC with prices, or kube.Provider. Each is used once
+	// the default, $GPUDEV_PROVIDER, a Spec or a record in StateDir names it. It cannot be set together with Providers.
 	Standby []Provider
-	// StateDir holds the journal, runs and local disks, with mode 0700. ""
-	// means $GPUDEV_STATE_DIR, else gpudev in $XDG_STATE_HOME, %LocalAppData% or ~/.local/state.
+	// StateDir holds the journal, runs and local disks, and never a provider's API key. A new or empty folder gets
+	// mode 0700. "" means $GPUDEV_STATE_DIR, else gpudev in $XDG_STATE_HOME, %LocalAppData% or ~/.local/state.
 	StateDir string
 	// Store is a bucket for models, stored files, and the outputs and checkpoints of
 	// runs, as "s3://bucket/prefix". It is reached with the usual AWS settings, and a
 	// team can share it. "" means $GPUDEV_STORE, else a folder in StateDir.
 	Store string
-	// Signers are the SSH keys to log in with. Nil means those of ssh-agent
-	// and ~/.ssh, and one that is made in StateDir. A provider that installs keys gets that
-	// one and up to four of yours. Keys that ssh_config names are used either way.
+	// Signers are the SSH keys to log in with, besides any that ssh_config names. Nil means those of ssh-agent and ~/.ssh,
+	// and one that gpudev makes in StateDir. A provider that installs keys then gets that one and up to four of yours.
 	Signers []ssh.Signer
-	// OnEvent is called in order from one goroutine. It may call Cancel, and may block, which drops only
-	// a transfer's older byte counts. Close gives it 5 seconds to catch up. Nil means silence; see [Progress].
+	// OnEvent is called in order, from one goroutine, and may call Cancel. If it blocks, events wait for it, and only a
+	// transfer's older byte counts are dropped. Close gives it 5 seconds to catch up. Nil means silence; see [Progress].
 	OnEvent func(Event)
 	// Logger gets details for debugging, and never a key. Nil discards them.
 	Logger *slog.Logger
-	// Names is for a tool with its own words for the fields and methods that
-	// errors and events mention: {"Spec.GPU": "--gpu", "Client.Reap": "mytool reap"}.
-	// "" drops a name where it follows "or". Others stay as they are: see [Error].
+	// Names puts your tool's own words in place of the fields and methods that errors, events and Info.EndReason mention:
+	// {"Spec.GPU": "--gpu", "Client.Reap": "mytool reap"}. cmd/gpudev/names.go shows which ones occur.
+	// A name that is mapped to "" is dropped where it follows "or". Error.Field keeps the Go name.
 	Names map[string]string
 
 	// NoAttendant keeps the client from starting the process that guards its
@@ -99,6 +97,7 @@ type Client struct {
 
 // New makes a client, and its state folder if need be. It touches no network.
 // An unknown provider, a nil signer or a Store that is no bucket is [ErrInvalid].
+// It upgrades a state folder from an older release, and refuses one in a newer format.
 func New(config Config) (*Client, error) {
 	names := names(maps.Clone(config.Names))
 	group := lifecycle.New(names.listener(config.OnEvent))
@@ -151,10 +150,9 @@ func (config Config) engine() sandbox.Config {
 	}
 }
 
-// Close cancels the sandboxes that the client still owns, waits for them, and
-// disconnects from all others. It returns [ErrUnconfirmed] for a release that
-// is not confirmed within 30 seconds, which a later [Client.Reap] takes up.
-// A flush is waited for first, as in [Sandbox.Cancel]. It is safe on nil, and to call again.
+// Close cancels the sandboxes that the client still owns, even those with a job, and disconnects from all others.
+// It waits as [Sandbox.Cancel] does, and returns [ErrUnconfirmed] for a release that is not confirmed in time,
+// which a later [Client.Reap] takes up. It is safe on nil, and to call again.
 func (c *Client) Close() error {
 	if c == nil {
 		return nil
@@ -162,14 +160,14 @@ func (c *Client) Close() error {
 	return c.close()
 }
 
-// Reap ends the sandboxes in this state folder's journal whose owner is dead,
-// whose time is up, or whose release was never confirmed, and returns them.
-// Until its time is up it spares one that is detached, has OrphanTimeout off,
-// or has a [Job] that nobody has waited for. That much also runs behind
-// Reserve. Called directly, it first collects the runs that have ended with
-// nobody attached: it fetches their outputs and releases their sandboxes. It
-// also ends those whose program died before their command started, and clears
-// away the machines and clones of sweeps that have lost theirs.
+// Reap ends the sandboxes whose owner is dead, whose time is up, or whose release was never confirmed, and returns them.
+// One that is detached, has OrphanTimeout off, or has a [Job] that nobody has waited for is spared until its time is up.
+// Reap touches only what this state folder's journal names, and passes over what was reserved under another account
+// or on a provider that the client lacks. Reserve does this much in the background, at most once a minute.
+//
+// Called directly, Reap first collects the runs that have ended with nobody attached: it fetches their outputs and
+// releases their sandboxes. It also ends runs whose program died before their command started, and clears away the
+// machines and clones of sweeps whose program has died.
 //
 // A release that is not confirmed is [ErrUnconfirmed], beside the others' Info.
 func (c *Client) Reap(ctx context.Context) ([]Info, error) {
@@ -225,8 +223,8 @@ type StoredKey struct {
 }
 
 // Login checks the API key of [RunPod], [VastAI] or [HotAisle] with one call
-// that costs nothing, and stores it in ~/.config/gpudev/keys with mode 0600,
-// where later clients find it. A refused key is [ErrAuth], and replaces nothing.
+// that costs nothing. It stores the key with mode 0600 in gpudev/keys/PROVIDER, under $XDG_CONFIG_HOME or ~/.config,
+// where later clients find it. Delete that file to log out. A refused key is [ErrAuth], and replaces nothing.
 // The provider need not be one of the client's. Others are [errors.ErrUnsupported].
 func (c *Client) Login(ctx context.Context, p Provider) (StoredKey, error) {
 	return call(ctx, c, func(ctx context.Context) (StoredKey, error) {
@@ -290,7 +288,7 @@ func convertAll[From, To any](items []From, convert func(From) To) []To {
 // Match these with [errors.Is]. What a provider cannot do is
 // [errors.ErrUnsupported], and a missing file is [io/fs.ErrNotExist].
 var (
-	// ErrInvalid means that a request was refused as written, before anything was done.
+	// ErrInvalid means that a request was refused as written, before anything was done, or that the client is closed.
 	ErrInvalid = errs.ErrInvalid
 	// ErrAuth means that an API key, a credential or an SSH key is missing or was refused.
 	ErrAuth = errs.ErrAuth
@@ -324,9 +322,11 @@ var (
 	ErrDamaged = store.ErrDamaged
 )
 
-// Error is a failure of a [Client], or of a handle from one. A call that fails
-// in several ways returns several, joined as by [errors.Join]. One that its context ended matches the context's
-// error and cause; a cause that is another sandbox's failure, as in an errgroup, shows in the message only.
+// Error is a failure of a [Client], or of a handle from one. A call that fails in several ways returns several,
+// joined as by [errors.Join]. A stored failure matches the same errors when a later process reads it.
+//
+// A call that its context ended matches the context's error and cause. In an errgroup, that cause may be another
+// sandbox's failure. It then shows only in the message, so that one task's preemption is never taken for another's.
 type Error struct {
 	// Field is the setting at fault, or the one to change, such as "Spec.GPU". "" means none.
 	Field string

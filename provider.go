@@ -86,6 +86,8 @@ type LocalConfig struct {
 //
 // It rehearses any [Spec] on what the computer has; events and [Info] say what that is. On systems other than Linux
 // and macOS, calls return [errors.ErrUnsupported]. A negative price makes [New] return [ErrInvalid].
+// GPUs are handed out through CUDA_VISIBLE_DEVICES, and your own value of it limits the choice. AMD and Apple GPUs are
+// neither counted nor hidden. The first python or pip in a sandbox makes a virtual environment in ~/.gpudev-python.
 //
 // Each sandbox is kept by a copy of the running program, which stops before main. The init functions of packages
 // that are initialised before gpudev run in it too. Info.Instance is its process id.
@@ -102,7 +104,7 @@ func Local(config LocalConfig) Provider {
 // HostsConfig configures [Hosts].
 type HostsConfig struct {
 	// Targets are written as for [Client.Connect]: "dev@host:port", or a Host
-	// from ~/.ssh/config. Empty: $GPUDEV_HOSTS, parted by commas or spaces.
+	// from ~/.ssh/config. Empty: $GPUDEV_HOSTS, separated by commas or spaces.
 	Targets []string
 	// Dir is the folder on each host for disks and sandboxes' homes. A relative
 	// one starts at the home folder. "": $GPUDEV_HOSTS_DIR, else ~/.gpudev-hosts.
@@ -121,6 +123,10 @@ type HostsConfig struct {
 // a shell. Each sandbox gets NVIDIA GPUs that nobody else is using, and a
 // request waits its turn for them. Disks are folders. Commands run as the user
 // who logs in: it is not a security boundary.
+//
+// A GPU counts as in use while nvidia-smi lists a compute process on it, or over 2 GiB of its memory is taken (over half,
+// if it drives a display). A host on which nvidia-smi fails serves only "cpu". In "location/name", a host is its target
+// without the user, and with "-" for ":". While any host is down, a new disk needs that form, since the name may exist there.
 //
 // [New] returns [ErrInvalid] for a bad target or setting. Hosts are checked
 // against known_hosts, and reached with your own SSH keys.
@@ -160,7 +166,10 @@ type OSDCConfig struct {
 // OSDC reserves pods on an OSDC deployment, and shares its reservations and
 // disks with the gpu-dev CLI. [New] returns [ErrInvalid] for a bad setting or
 // a broken config file. Missing credentials are [ErrAuth], from the first call
-// that needs them.
+// that needs them. Expired ones are read again, so "aws sso login --profile gpu-dev" rescues a running program.
+//
+// Spec.GPUCount is 1, 2, 4, 8 or 16, within one node, and Spec.Duration is at most 240 hours for GPUs. A type that has no
+// nodes is [ErrNoCapacity], unless it is a spot type. The CLI shows Spec.Name with part of the id after it.
 func OSDC(c OSDCConfig) Provider {
 	return rebuildable(c, osdc.Handle(osdc.Config{
 		GitHubUser: c.GitHubUser, Environment: c.Environment, Region: c.Region, TunnelURL: c.TunnelURL, Prices: dollars(c.Prices),
@@ -179,7 +188,8 @@ type RunPodConfig struct {
 }
 
 // RunPod rents pods in RunPod's Secure Cloud. It has disks, which it clones by
-// copying. It has no spot machines, and cannot extend a sandbox.
+// copying. It has no spot machines, and cannot extend a sandbox. The home folder is /root, or the disk at /workspace.
+// Any network volume can serve as a disk, but RunPod has no lock, so two computers that ask at once can both get it.
 //
 // The key must be allowed to read and write pods and volumes. A missing or refused one is [ErrAuth], at its first use.
 func RunPod(config RunPodConfig) Provider {
@@ -198,8 +208,9 @@ type VastAIConfig struct {
 }
 
 // VastAI rents containers from Vast.ai's verified hosts: on demand, or with
-// Spec.Spot by a bid. One that is outbid or stopped ends with [ErrPreempted],
-// and is destroyed. It has no disks.
+// Spec.Spot by bidding 15% above the least bid. One that is outbid or stopped ends with [ErrPreempted], and is destroyed.
+// It has no disks, and the home folder is /root. Vast.ai limits the rate of calls, so cancelling more than about eight
+// sandboxes at once gives [ErrUnconfirmed] while the client works through them.
 //
 // The key needs misc, instance_read and instance_write; with billing_read, Vast.ai's charges correct the count of traffic.
 // A missing or refused one is [ErrAuth], at its first use.
@@ -211,7 +222,7 @@ func VastAI(config VastAIConfig) Provider {
 
 // HotAisleConfig configures [HotAisle].
 type HotAisleConfig struct {
-	APIKey  string // "": $HOTAISLE_API_TOKEN, else $HOTAISLE_API_KEY, else Client.Login's, else api_token in ~/.hotaisle/config.json
+	APIKey  string // "": $HOTAISLE_API_TOKEN, else $HOTAISLE_API_KEY, else Client.Login's, else api_token in the CLI's file
 	BaseURL string // "": $GPUDEV_HOTAISLE_URL, else Hot Aisle itself
 	Team    string // "": $HOTAISLE_TEAM_HANDLE, else default_team in that file, else your only team
 	// KeyOnMachine lets each machine end itself, with a key that is made for
@@ -224,10 +235,11 @@ type HotAisleConfig struct {
 }
 
 // HotAisle rents Hot Aisle's virtual machines, with 1, 2 or 4 AMD MI300X. It
-// has neither disks nor spot machines, and no image but [ImageROCmPyTorch].
-// It adds the client's public SSH key to the user's account, where it stays and opens every machine of their teams.
-// A request is [errors.ErrUnsupported] unless KeyOnMachine or NoWatchdog is set.
+// has neither disks nor spot machines. Its only image, [ImageROCmPyTorch], takes some billed minutes to install.
+// A request is [errors.ErrUnsupported] unless KeyOnMachine or NoWatchdog is set, and so is Spec.Detach with Spec.NoWait.
 //
+// It adds the client's public SSH key to your account, where it stays and opens every machine of your teams.
+// The file of Hot Aisle's CLI is $HOTAISLE_CONFIG_FILE, else ~/.hotaisle/config.json.
 // The key needs the team roles operator (or owner) and user, and the user role owner to add keys.
 // A missing or refused one is [ErrAuth], at its first use.
 func HotAisle(config HotAisleConfig) Provider {
@@ -237,7 +249,8 @@ func HotAisle(config HotAisleConfig) Provider {
 	}))
 }
 
-// GPUType is a kind of machine that [Spec.GPU] can name, on any provider that has it.
+// GPUType is a kind of machine that [Spec.GPU] can name, on any provider that has it. Its figures are published ones,
+// not measurements, and a driver leaves somewhat less memory. A card that is sold in two sizes has the smaller.
 type GPUType struct {
 	Name     string
 	Aliases  []string

@@ -19,12 +19,15 @@ const (
 
 // Spec describes the sandbox to reserve.
 type Spec struct {
-	// GPU is a name from [Catalog] in any letter case, such as "h100" or "cpu";
-	// or "cheapest", "fastest" or "auto", which choose among the offers. A
-	// provider may stand before it and a count after it: "vastai/RTX-4090:2".
-	// A list, such as "H100:4,A100:8", takes the first that can be had without
-	// queueing, skipping what no enabled provider has; "{H100:4,A100:8}" takes the
-	// lowest hourly price. "" is the first provider's default.
+	// GPU is a name from [Catalog] in any letter case, such as "h100" or "cpu". A provider may stand before it
+	// and a count after it: "vastai/RTX-4090:2". "" is the first provider's default.
+	//
+	// "cheapest", "fastest" and "auto" choose among the offers, and settle a tie by the lower price.
+	// For "cheapest" and "auto", a free offer ranks first and one without a price last.
+	//
+	// A list, written "H100:4,A100:8" or "['H100:4', 'A100:8']", takes the first entry that can be had without queueing.
+	// "{H100:4,A100:8}" takes the lowest hourly price. An entry that no enabled provider has is skipped, and one that
+	// several have is tried on each, the lowest price first. A run keeps the whole list, so a restart may get another entry.
 	GPU string
 	// GPUCount is how many GPUs the one machine has. 0 means the count in GPU,
 	// or else one, or none for a CPU type. A count in GPU must not differ.
@@ -34,9 +37,8 @@ type Spec struct {
 	// Duration is the time until the sandbox ends by itself, not counting a
 	// wait in a queue. 0 means 8 hours, and the most is a year.
 	Duration time.Duration
-	// Disk names the persistent disk that is the home folder, and is created on
-	// first use: up to 128 letters, digits, _ and -, with "location/" before them where a
-	// name is ambiguous. "" means no disk.
+	// Disk names the persistent disk that is the home folder, and is created on first use. A name has up to 128 letters,
+	// digits, _ and -. Write "location/name" to choose a provider, region or host. "" means no disk.
 	Disk string
 	// RequireDisk gives ErrNotFound rather than a new, empty disk.
 	RequireDisk bool
@@ -49,28 +51,32 @@ type Spec struct {
 	// reference. "" is the provider's default. A name that says "rocm" is ErrInvalid
 	// on an NVIDIA card, and one that says "cuda", "nvidia" or "cu128" on an AMD one.
 	Image string
-	// Ref is the PyTorch branch, tag, commit or "pr/N" that OSDC stages in ~/pytorch.
+	// Ref is the PyTorch branch, tag, commit or "pr/N" that OSDC stages in ~/pytorch before the sandbox is ready.
+	// "main" is the server's prebuilt tree, and "none" stages nothing. It cannot be set together with Disk.
 	Ref string
 	// Jupyter starts JupyterLab on OSDC: see Info.JupyterURL.
 	Jupyter bool
-	// MaxSpend bounds the cost of time and traffic, by a deadline that holds
-	// without this process, and allows for the billing step, minimum charge and shutdown.
-	// What a failed attempt may have cost comes off it, and Extend cannot pass it. It is
-	// refused where the price is unknown, or only a client can end the machine. 0 means no limit.
+	// MaxSpend bounds the cost of time and traffic, failed attempts included. 0 means no limit.
 	//
-	// Billed traffic brings the end forward, though not Info.ExpiresAt. A run's command is
-	// stopped while money is left for its outputs: 20 GB's worth, at most a tenth of the limit.
+	// It becomes a deadline that holds without this process, and leaves room for the provider's billing step and shutdown.
+	// An amount below the minimum charge is ErrSpendLimit. Where the price is unknown, or only a client can end the
+	// machine, the request is errors.ErrUnsupported.
+	//
+	// Billed traffic brings the end forward, though Info.ExpiresAt does not move. A run's command is stopped early
+	// enough to pay for fetching its outputs: the price of 20 GB is kept back, up to a tenth of the limit.
 	MaxSpend USD
-	// MaxHourlyPrice is the most that the whole sandbox may cost an hour. Set
-	// it to a Quote's HourlyPrice to hold Reserve to that quote. 0 means any.
+	// MaxHourlyPrice is the most that the whole sandbox may cost an hour. If no offer is that cheap, the error is
+	// ErrNoCapacity. A Quote's HourlyPrice here holds Reserve to that rate, but not to that card. 0 means any.
 	MaxHourlyPrice USD
 	// ReadyTimeout bounds the wait for the first command, over all attempts. 0 means 30 minutes.
-	// On a GPU cloud, up to eight hosts are left for another: for taking a quarter of it to
-	// start (only one, with your own image), or a sixth to admit a login. NoWait leaves none.
+	//
+	// On a GPU cloud, Reserve gives a host up for another if it takes a quarter of this time to start, or a sixth to admit
+	// a login. An image of your own may be slow everywhere, so with one, only the first slow host is given up.
+	// With NoWait none is replaced, and a failure ends the sandbox.
 	ReadyTimeout time.Duration
-	// OrphanTimeout is how long the sandbox outlives contact with this process.
-	// 0 means 10 minutes, or until the attendant sees that the process has died.
-	// A warning comes after half of it. Negative turns that guard off.
+	// OrphanTimeout is how long the machine waits to hear from this process before it ends itself. After half of it,
+	// the process gets a warning. 0 means 10 minutes, and lets the attendant end the sandbox as soon as the process has
+	// died. If you set a time, the attendant waits that long too. A negative one turns both guards off.
 	OrphanTimeout time.Duration
 	// NoWait returns as soon as the request is made. The first use waits.
 	NoWait bool
@@ -112,6 +118,7 @@ const (
 )
 
 // Info describes a sandbox. What a provider does not tell is left zero.
+// If the clock is set back, its times stay on the clock as it was when the sandbox started.
 type Info struct {
 	ID, Provider, Name string
 	GPU                string // what the machine really has, by its name in Catalog
@@ -219,8 +226,8 @@ func (c *Client) ReserveUnique(ctx context.Context, spec Spec) (*Sandbox, error)
 // machine. That machine bills until [Sandbox.Cancel] or its deadline, which a
 // later call does not move. Calls at once on one state folder get the same one.
 //
-// It returns [ErrInvalid] without a name, or if the live sandbox has another provider, GPU, count, disk,
-// image or ref than spec asks for, is a spot machine unasked, or is not within spec's limits on money.
+// It returns [ErrInvalid] without a name, or if the live sandbox does not fit spec: in its provider, GPUs, disk,
+// image or ref, in its limits on money, or by being a spot machine when spec does not ask for one.
 func (c *Client) GetOrReserve(ctx context.Context, spec Spec) (*Sandbox, error) {
 	return c.reserve(ctx, spec, c.sandboxes.GetOrReserve)
 }
@@ -247,10 +254,11 @@ func (c *Client) List(ctx context.Context, statuses ...Status) ([]*Sandbox, erro
 // transfers. The target is user@host:port, with the user and port optional, or
 // an alias from ~/.ssh/config. The machine needs sshd and a POSIX sh.
 //
-// ssh_config is read as ssh reads it, with Include, Match, ProxyJump, ProxyCommand, certificates and the
-// settings for identities and known hosts. ProxyUseFdpass, RefuseConnection, a binary revocation list and a
-// mistyped keyword are errors; ControlMaster, ForwardAgent and RemoteCommand are ignored. The host key must be
-// known, unless StrictHostKeyChecking is "accept-new" or "no". A changed or revoked key is always refused.
+// ~/.ssh/config and /etc/ssh/ssh_config are read as ssh reads them, for all that decides where to connect and whom to trust:
+// Include, Match, ProxyJump, ProxyCommand, identities, certificates and known hosts. Other settings, such as ControlMaster
+// and ForwardAgent, are ignored. A mistyped keyword is an error, and so are ProxyUseFdpass, RefuseConnection and a binary
+// revocation list. The host key must be known, unless StrictHostKeyChecking is "accept-new" or "no".
+// A changed or revoked key is always refused.
 //
 // ctx bounds the call alone, and nothing ever ends the machine. A refused key
 // is [ErrAuth], and a host that does not answer is [ErrConnectionLost].
@@ -285,15 +293,15 @@ func (s *Sandbox) Done() <-chan struct{} { return s.engine.Done() }
 // If the client was closed and left the sandbox running, it is [ErrInvalid].
 func (s *Sandbox) Err() error { return s.public(s.engine.Err()) }
 
-// Cancel ends the reservation, from any handle and in any state. It stops the
-// commands of this handle and flushes the disk first. On a machine from
-// [Client.Connect] it ends only its own commands and connections.
+// Cancel ends the reservation, from any handle and in any state. It is safe on nil, to call again, and from many goroutines.
+// On a machine from [Client.Connect] it ends only its own commands and connections.
 //
-// It returns nil once the provider confirms the end. After 30 seconds it
-// returns [ErrUnconfirmed], with an event, and the client keeps trying. It is
-// safe on nil, to call again, and from many goroutines. A large write that is
-// still reaching the disk is waited for first, for up to five minutes. On
-// one of your own [Hosts] that is down, nil may mean that the end is left to its return.
+// It first stops this handle's commands and flushes the disk, for up to five minutes. A flush that fails, or makes
+// no progress for 10 seconds, gives a warning event, and the release goes on.
+//
+// It returns nil once the provider confirms the end. After 30 seconds more it returns [ErrUnconfirmed], with a warning
+// event, and the client keeps trying until it is closed. If one of your own [Hosts] is down, Cancel may return nil
+// with a notice, and the sandbox there is ended when the host returns.
 func (s *Sandbox) Cancel() error {
 	if s == nil {
 		return nil
@@ -310,6 +318,7 @@ func (s *Sandbox) Detach() error { return s.public(s.engine.Detach()) }
 // Extend moves the sandbox's deadline later, and returns once the new one
 // holds. It gives [ErrSpendLimit] if Spec.MaxSpend does not pay for all of it,
 // and [errors.ErrUnsupported] where the provider could not keep the new deadline.
+// MaxSpend is recorded in the state folder, so it does not hold back an Extend from another computer.
 func (s *Sandbox) Extend(ctx context.Context, by time.Duration) error {
 	if err := s.engine.Extend(ctx, by); err != nil {
 		return s.public(err)
@@ -325,7 +334,7 @@ func (s *Sandbox) AddUser(ctx context.Context, githubUser string) error {
 }
 
 // BootLog returns what the machine printed as it started, or
-// [errors.ErrUnsupported] where the provider does not keep that.
+// [errors.ErrUnsupported] where the provider does not keep that. OSDC gives the last 50 lines, and none for a warm pod.
 func (s *Sandbox) BootLog(ctx context.Context) (string, error) {
 	text, err := s.engine.BootLog(ctx)
 	return text, s.public(err)

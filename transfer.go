@@ -52,18 +52,19 @@ func Exclude(patterns ...string) TransferOption {
 
 // GitIgnore leaves out .git, and what git ignores. It needs no git program.
 //
-// An upload sends what git tracks, and obeys .gitignore files of up to 1 MiB, .git/info/exclude and your global
-// ignore file. If the source is itself ignored, the rules above it do not apply. A submodule follows its own rules.
-// A .gpudevignore file leaves out more, or with "!" brings a file back. Unlike a run, it holds back no credentials.
+// An upload obeys .gitignore files of up to 1 MiB, .git/info/exclude and your global ignore file, and sends a tracked file
+// even if it matches them. A submodule follows its own rules. If the source folder is itself ignored, the rules above it
+// do not apply. A .gpudevignore file leaves out more, or with "!" brings a file back.
 //
-// A download reads only .gitignore files and .git/info/exclude, so it leaves
-// out a tracked file that matches a pattern.
+// A download reads only .gitignore files and .git/info/exclude. It therefore leaves out a tracked file that matches a
+// pattern, and applies the outer rules inside a submodule too.
 func GitIgnore() TransferOption {
 	return func(o *transferOptions) { o.GitIgnore = true }
 }
 
-// Mirror deletes from the destination folder what the source lacks, once all files have arrived, and lets a file
-// replace a folder. It spares what is excluded or skipped. A destination that is or holds a home folder is [ErrInvalid].
+// Mirror deletes from the destination folder what the source lacks, and lets a file replace a folder or the reverse.
+// It deletes only once all files have arrived, and spares what is excluded or skipped.
+// A destination that is or holds a home folder is [ErrInvalid].
 func Mirror() TransferOption {
 	return func(o *transferOptions) { o.Mirror = true }
 }
@@ -81,15 +82,16 @@ func FollowLinks() TransferOption {
 // are never patterns. A relative remote path starts at the home folder, which "~" and, except after
 // [Client.Connect], "/home/dev" name too. A local "~" is expanded.
 //
-// Modes, times, empty folders and links that stay inside the source are kept; other links are listed in Skipped.
-// An existing destination folder keeps its mode, and a link inside it is replaced, not written through.
-// Unchanged files are not sent. Each file appears whole or not at all. A transfer that is cut goes on from what
-// has arrived, in this call or a later one, and has no time limit but ctx.
+// Modes, times and empty folders are kept, though a destination folder that exists keeps its own mode. A link that is
+// given as the source is followed. Links within the source stay links, and point within the copy; others are listed in
+// Skipped. A link in the destination is replaced, not written through.
 //
-// A missing source is [fs.ErrNotExist], and an unreadable one
-// [fs.ErrPermission]. An empty path, or a folder where a file belongs, is
-// [ErrInvalid], as are over 2,000,000 entries, 200 levels, a path over 4,096 bytes or a file
-// over 16 TiB. A connection that stays down for a minute is [ErrConnectionLost].
+// Unchanged files are not sent. Each file appears whole or not at all, so a full disk leaves the old one intact.
+// A transfer that is cut goes on from what has arrived, in this call or a later one, and has no time limit but ctx.
+//
+// A missing source is [fs.ErrNotExist], and an unreadable file [fs.ErrPermission]. A connection that stays down for a
+// minute is [ErrConnectionLost]. An empty path, or a folder where a file belongs, is [ErrInvalid]. So is a source beyond
+// these limits: 2,000,000 entries, 200 levels, 4,096 bytes in a path and 16 TiB in a file.
 func (s *Sandbox) Upload(ctx context.Context, local, remote string, opts ...TransferOption) (Transfer, error) {
 	result, err := s.engine.Upload(ctx, local, remote, sandbox.TransferOptions{Options: applyAll(opts).Options})
 	return newTransfer(result), s.public(err)
@@ -100,10 +102,11 @@ func (s *Sandbox) Upload(ctx context.Context, local, remote string, opts ...Tran
 // since model caches are built so. Nothing is written outside the destination,
 // whatever the sandbox sends.
 //
-// A file that is open for writing is tried for 15 seconds, and then fails the call. A log is copied as far as
-// it goes instead: a name that ends in .log, .out, .err, .stdout, .stderr, .jsonl, .ndjson, .csv, .tsv or .wandb,
-// or holds "tfevents"; a .txt or bare name with the word log, logs, stdout or stderr; a file that begins with
-// its local copy; or a new one of up to 4 MiB. A growing log never replaces a longer copy of over 4 MiB.
+// A file that stays open for writing for 15 seconds fails the call. A log is instead copied as far as it goes, though
+// never over a longer copy of more than 4 MiB. These count as logs:
+//   - a name that ends in .log, .out, .err, .stdout, .stderr, .jsonl, .ndjson, .csv, .tsv or .wandb, or holds "tfevents"
+//   - a name with .txt or no extension that holds the word log, logs, stdout or stderr
+//   - a file that begins with all of its local copy, or has none and is no larger than 4 MiB
 func (s *Sandbox) Download(ctx context.Context, remote, local string, opts ...TransferOption) (Transfer, error) {
 	result, err := s.engine.Download(ctx, remote, local, sandbox.TransferOptions{Options: applyAll(opts).Options})
 	return newTransfer(result), s.public(err)
