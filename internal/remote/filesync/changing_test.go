@@ -264,7 +264,7 @@ func TestRoundTripsAreFew(t *testing.T) {
 		scripts := func() int64 {
 			time.Sleep(2 * clockTick) // a fresh file would be read twice
 			// A new process finds the ledger on the disk.
-			r.Syncer = &Syncer{config: r.config, tools: r.tools}
+			r.Syncer = &Syncer{config: r.config, tools: r.tools, streamTime: time.Hour}
 			before := r.direct().scripts.Load()
 			sync(Options{})
 			return r.direct().scripts.Load() - before

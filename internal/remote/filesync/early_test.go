@@ -1,6 +1,7 @@
 package filesync
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"testing"
@@ -25,4 +26,20 @@ func TestARepeatedTransferSeesFoldersThatTheLastOneLacked(t *testing.T) {
 			assert.Equal(t, folders.Read(t, w.from), folders.Read(t, w.to))
 		})
 	})
+}
+
+func TestAFirstLargeUploadSeesWhatTheDestinationHolds(t *testing.T) {
+	t.Parallel()
+	r := direct(t, false)
+	content := folders.Content{}
+	for i := range largeScan {
+		content[fmt.Sprint("sub/", i)] = ""
+	}
+	source := folders.New(t, content)
+	r.put(t, folders.Content{"used/sub/extra": "x"})
+	for _, dest := range []string{"used", "new"} {
+		_, err := r.Upload(t.Context(), source, dest, Options{Mirror: true})
+		require.NoError(t, err)
+		assert.Equal(t, content, folders.Read(t, r.path(dest)))
+	}
 }

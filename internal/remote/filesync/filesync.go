@@ -77,8 +77,9 @@ type Skip struct{ Path, Reason string }
 type Syncer struct {
 	config      Config
 	writerWait  time.Duration // how long Download waits for a file to be closed
-	fetching    sync.Map      // by remote folder: a channel that holds one value during a Fetch
-	writing     sync.Map      // the tokens of running attempts, whose temporary files are no leftovers
+	streamTime  time.Duration
+	fetching    sync.Map // by remote folder: a channel that holds one value during a Fetch
+	writing     sync.Map // the tokens of running attempts, whose temporary files are no leftovers
 	pruneLedger sync.Once
 	lastFolders atomic.Pointer[folderHint]
 
@@ -91,7 +92,7 @@ func New(config Config) *Syncer {
 	if config.Timeout == 0 {
 		config.Timeout = time.Minute
 	}
-	return &Syncer{config: config, writerWait: 15 * time.Second}
+	return &Syncer{config: config, writerWait: 15 * time.Second, streamTime: streamTime}
 }
 
 // Upload copies a local file or folder to the sandbox.

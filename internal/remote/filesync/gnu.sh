@@ -26,6 +26,16 @@ unpacked() {
 	if [ -z "$codec" ]; then "$@"; else "$codec" -q -d | "$@"; fi
 }
 
+# side_by_side runs two functions at once. The second one's output waits in dd until the first is done.
+side_by_side() {
+	{ statuses=$({
+		{ ("$2") 3>&- 4>&-; printf %s $? >&3; } |
+			{ dd bs=8M iflag=fullblock status=none; printf %s $? >&3; } |
+			{ ("$1") </dev/null 3>&- 4>&- && cat; printf %s $? >&3; } >&4
+	} 3>&1); } 4>&1
+	[ "$statuses" = 000 ]
+}
+
 # describe_root prints the clock, the root and its real path. It fails if there is no folder to enter.
 describe_root() {
 	printf '%s\0' "$(date +%s.%N)"
@@ -64,10 +74,11 @@ list_folders() {
 }
 
 # list_existing marks the folders that do not exist G, and leaves out those that their parent's listing marks X.
+# Only a folder that can be entered and read has a readable ".".
 list_existing() {
 	missing=
 	for folder; do
-		[ -d "$folder" ] && [ -r "$folder" ] && [ -x "$folder" ] || missing=yes
+		[ -r "$folder/." ] || missing=yes
 	done
 	if [ -z "$missing" ]; then
 		list_folders "$@"
@@ -77,7 +88,7 @@ list_existing() {
 	for folder; do
 		shift
 		[ -d "$folder" ] || printf 'G 0 0 0 0 0 %s\0\0' "$folder"
-		[ -d "$folder" ] && [ -r "$folder" ] && [ -x "$folder" ] && set -- "$@" "$folder"
+		[ -r "$folder/." ] && set -- "$@" "$folder"
 	done
 	[ $# = 0 ] || list_folders "$@"
 }
@@ -87,6 +98,13 @@ list_trees() {
 	find -H "$@" -readable -executable -printf "d $record" -prune \
 		-o -type d ! \( -readable -executable \) -printf "X $record" -prune \
 		-o -type d -printf "D $record" -o -printf "%y $record"
+}
+
+# list_apart is list_trees for one folder, which it marks L. If that is no longer a readable folder, it lists nothing.
+list_apart() {
+	[ -r "$1/." ] && [ ! -L "$1" ] || return 0
+	printf 'L 0 0 0 0 0 %s\0\0' "$1"
+	list_trees "$@"
 }
 
 list_only() {
@@ -104,6 +122,11 @@ send_files() {
 	archived=$?
 	describe "$@"
 	[ "$archived" -le 1 ]
+}
+
+# send_batch adds a record marked E if all went well, after which another batch may follow.
+send_batch() {
+	send_files "$@" && printf 'E 0 0 0 0 0 .\0\0'
 }
 
 # send_whole prints a file between two records of it. Its size may be a lie, as in /proc.
@@ -167,8 +190,9 @@ receive() {
 	exec 5<"$renames" 6<"$folders"
 	rm -f "$renames" "$folders"
 	trap - EXIT
-	extract - <&6 || exit
-	grep -azv "$temporary" <&5 | xargs -0 -r stat --printf 'f %a %s %.9Y %.9Z %i %n\0\0' 2>/dev/null || true
+	extract - <&6 &
+	grep -azv "$temporary" <&5 | xargs -0 -r stat --printf 'f %a %s %.9Y %.9Z %i %n\0\0' 2>/dev/null
+	wait $!
 }
 
 finish_folders() {

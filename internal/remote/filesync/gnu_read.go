@@ -32,19 +32,9 @@ func (t *gnuTree) list(ctx context.Context, q query) (l *listing, err error) {
 	case q.only != "":
 		lines, packing = commandLines("list_only", []string{q.only}, ""), ""
 	case q.deep:
-		tests := " -ignore_readdir_race -mindepth 1 -type d '(' -false"
-		for _, glob := range q.prune {
-			tests += " -o -name " + shell.Quote(glob)
-		}
-		if len(tests) > maxLine {
-			tests = " -ignore_readdir_race -mindepth 1 -type d '(' -true"
-		}
-		lines = commandLines("racing list_trees", q.folders, tests+" ')'")
+		lines = deepLines(q)
 	default:
-		// Short lines, since the shell sifts each in quadratic time.
-		for folders := range slices.Chunk(q.folders, 400) {
-			lines += commandLines("racing list_existing", folders, "")
-		}
+		lines = listingLines(q.folders)
 	}
 	if q.writers == beforeAndAfter {
 		lines = "list_writers\n" + lines
@@ -58,6 +48,53 @@ func (t *gnuTree) list(ctx context.Context, q query) (l *listing, err error) {
 		return err
 	})})
 	return l, vanished(err)
+}
+
+// manyFolders is from where a second process saves more time than it takes to start.
+const manyFolders = 100
+
+func listingLines(folders []string) string {
+	if len(folders) < manyFolders {
+		return existingLines(folders)
+	}
+	// They take turns, since folders of one depth tend to be of one size.
+	var halves [2][]string
+	for i, dir := range folders {
+		halves[i%2] = append(halves[i%2], dir)
+	}
+	return sideBySide(existingLines(halves[0]), existingLines(halves[1]))
+}
+
+func sideBySide(one, other string) string {
+	return "one_half() {\n" + one + "}\nother_half() {\n" + other + "}\nside_by_side one_half other_half || exit\n"
+}
+
+func deepLines(q query) string {
+	tests := " -ignore_readdir_race -mindepth 1 -type d '(' -false"
+	for _, glob := range q.prune {
+		tests += " -o -name " + shell.Quote(glob)
+	}
+	if len(tests) > maxLine {
+		tests = " -ignore_readdir_race -mindepth 1 -type d '(' -true"
+	}
+	var others, leftOut string
+	for _, dir := range q.apart {
+		others += "racing list_apart " + shell.Quote(dotted(dir)) + tests + " ')' || exit\n"
+		leftOut += " -o -path " + shell.Quote(dotted(dir))
+	}
+	lines := commandLines("racing list_trees", q.folders, tests+leftOut+" ')'")
+	if others == "" {
+		return lines
+	}
+	return sideBySide(lines, others)
+}
+
+func existingLines(folders []string) (lines string) {
+	// Short lines, since the shell sifts each in quadratic time.
+	for some := range slices.Chunk(folders, 600) {
+		lines += commandLines("racing list_existing", some, "")
+	}
+	return lines
 }
 
 func (t *gnuTree) stat(ctx context.Context, paths []string) (found map[string]*entry, err error) {
@@ -99,6 +136,33 @@ func (t *gnuTree) readFiles(ctx context.Context, files []*entry) (contents []con
 		return nil, err
 	}
 	return contents, nil
+}
+
+func (t *gnuTree) readStream(ctx context.Context, batches [][]*entry, got func([]content) error) error {
+	var size int64
+	var lines strings.Builder
+	for _, files := range batches {
+		lines.WriteString("send_batch")
+		for _, e := range files {
+			size += e.size
+			lines.WriteString(" " + shell.Quote(dotted(e.path)))
+		}
+		lines.WriteString(" || exit\n")
+	}
+	script := t.enter() + "batches() {\n" + lines.String() + "}\npacked batches"
+	return t.run(ctx, call{library: gnuLibrary(t.codec), lines: script, bulk: size >= bulkFrom, output: t.codec.reading(func(r *bufio.Reader) error {
+		var memory arena
+		for _, files := range batches {
+			contents, err := readBatch(r, files, &memory)
+			if err == nil {
+				err = got(contents)
+			}
+			if err != nil {
+				return err
+			}
+		}
+		return expectEnd(r)
+	})})
 }
 
 func onlyVanished(err error, files []*entry, contents []content) bool {

@@ -1,7 +1,6 @@
 package filesync
 
 import (
-	"archive/tar"
 	"bufio"
 	"bytes"
 	"context"
@@ -60,78 +59,103 @@ func (s step) command() (command, suffix string) {
 	}
 }
 
-func (t *gnuTree) put(ctx context.Context, files []payload, folders []*entry) (placed map[string]*entry, err error) {
-	if len(files) == 0 && len(folders) == 0 {
-		return nil, nil
+func (t *gnuTree) put(ctx context.Context, files []payload, folders []*entry) (map[string]*entry, error) {
+	if len(files) == 0 {
+		return nil, t.finishFolders(ctx, folders)
 	}
-	var folderArchive bytes.Buffer
-	if err := writeArchive(&folderArchive, folderMembers(folders)); err != nil {
-		return nil, err
+	s := shipment{pack: func(send func([]payload) error) ([]*entry, error) { return folders, send(files) }}
+	for _, file := range files {
+		s.moves, s.size = append(s.moves, move{file.temp, file.path}), s.size+int64(len(file.data))
 	}
-	c := call{lines: "finish_folders"}
-	write := func(w io.Writer) error { _, err := w.Write(folderArchive.Bytes()); return err }
-	size := folderArchive.Len() / 50 // headers shrink well
-	if len(files) > 0 {
-		// These two lie beside the first file, in a folder that is sure to be writable.
-		temp, _ := parseTemp(files[0].temp)
-		control := func(version string, data []byte) payload {
-			temp.version = tag(version + files[0].temp)
-			return payload{&entry{kind: regular, perm: 0o600}, temp.beside(files[0].path), data}
-		}
-		var pairs []byte
-		for _, file := range files {
-			pairs = fmt.Appendf(pairs, "%s\x00%s\x00", dotted(file.temp), dotted(file.path))
-			size += len(file.data) + 50
-		}
-		members := append([]payload{control("renames", pairs), control("folders", folderArchive.Bytes())}, files...)
-		renamer := "rename_with_mv"
-		if t.perl {
-			renamer = "rename_with_perl" // one process rather than one a file
-		}
-		c.lines = "receive " + shell.Join(renamer, dotted(members[0].temp), dotted(members[1].temp))
-		write = func(w io.Writer) error { return writeArchive(w, members) }
-		c.output = func(r *bufio.Reader) (err error) { placed, err = readRecords(r, len(files)); return err }
+	return t.putStream(ctx, s)
+}
+
+// packedHeader is about what a member's headers take once compressed.
+const packedHeader = 50
+
+func (t *gnuTree) finishFolders(ctx context.Context, folders []*entry) error {
+	if len(folders) == 0 {
+		return nil
 	}
-	c.library, c.lines, c.bulk = gnuLibrary(t.codec), t.enter()+c.lines, size >= bulkFrom
-	c.input = func(w io.Writer) error { return t.codec.compress(w, write) }
-	if err = t.run(ctx, c); err != nil {
-		for _, file := range files {
-			err = renamed(err, file.temp, file.path)
+	return t.run(ctx, call{
+		library: gnuLibrary(t.codec), lines: t.enter() + "finish_folders", bulk: len(folders)*packedHeader >= bulkFrom,
+		input: func(w io.Writer) error {
+			return t.codec.compress(w, func(w io.Writer) error { return writeFolders(w, folders) })
+		},
+	})
+}
+
+func (t *gnuTree) putStream(ctx context.Context, s shipment) (placed map[string]*entry, err error) {
+	// These two lie beside the first file, in a folder that is sure to be writable.
+	control := func(version string) string {
+		temp, _ := parseTemp(s.moves[0].temp)
+		temp.version = tag(version + s.moves[0].temp)
+		return temp.beside(s.moves[0].final)
+	}
+	renames, folders := control("renames"), control("folders")
+	renamer := "rename_with_mv"
+	if t.perl {
+		renamer = "rename_with_perl" // one process rather than one a file
+	}
+	err = t.run(ctx, call{
+		library: gnuLibrary(t.codec),
+		// The line comes once the folders exist.
+		lines: "read -r _ || exit\n" + t.enter() + "receive " + shell.Join(renamer, dotted(renames), dotted(folders)),
+		bulk:  s.size+int64(len(s.moves))*packedHeader >= bulkFrom,
+		input: func(w io.Writer) error {
+			held := &heldWriter{ctx: ctx, to: w, until: s.ready, held: []byte("\n")}
+			if err := t.codec.compress(held, func(w io.Writer) error { return writeShipment(w, s, renames, folders) }); err != nil {
+				return err
+			}
+			return held.release()
+		},
+		output: func(r *bufio.Reader) (err error) { placed, err = readRecords(r, len(s.moves)); return err },
+	})
+	if err != nil {
+		for _, m := range s.moves {
+			err = renamed(err, m.temp, m.final)
 		}
 	}
 	return placed, err
 }
 
-func folderMembers(folders []*entry) []payload {
-	members := make([]payload, len(folders))
-	for i, e := range folders {
-		members[i] = payload{entry: e, temp: e.path}
+// writeShipment writes the archive that gnu.sh's receive takes. The names come first, so that a failure can be cleared up.
+func writeShipment(w io.Writer, s shipment, renamesFile, foldersFile string) error {
+	archive := &archiveWriter{to: w}
+	control := func(name string, data []byte) error {
+		return archive.add([]payload{{entry: &entry{kind: regular, perm: 0o600}, temp: name, data: data}})
 	}
-	return members
-}
-
-// writeArchive stores each member under its temporary name.
-func writeArchive(w io.Writer, members []payload) error {
-	archive := tar.NewWriter(w)
-	for _, m := range members {
-		header := tar.Header{
-			Name: dotted(m.temp), Mode: int64(m.perm), Size: int64(len(m.data)), Linkname: m.link,
-			ModTime: time.Unix(0, m.mtime), Format: tar.FormatPAX, Typeflag: tar.TypeReg,
+	renames := func(moves []move) error {
+		var pairs []byte
+		for _, m := range moves {
+			pairs = fmt.Appendf(pairs, "./%s\x00./%s\x00", m.temp, m.final)
 		}
-		switch m.kind {
-		case folder:
-			header.Typeflag = tar.TypeDir
-		case symlink:
-			header.Typeflag = tar.TypeSymlink
-		}
-		if err := archive.WriteHeader(&header); err != nil {
-			return err
-		}
-		if _, err := archive.Write(m.data); err != nil {
-			return err
-		}
+		return control(renamesFile, pairs)
 	}
-	return archive.Close()
+	if err := renames(s.moves); err != nil {
+		return err
+	}
+	sent := make([]move, 0, len(s.moves))
+	folders, err := s.pack(func(files []payload) error {
+		for _, file := range files {
+			sent = append(sent, move{file.temp, file.path})
+		}
+		return archive.add(files)
+	})
+	if err == nil && len(sent) < len(s.moves) {
+		err = renames(sent)
+	}
+	if err != nil {
+		return err
+	}
+	var inner bytes.Buffer
+	if err := writeFolders(&inner, folders); err != nil {
+		return err
+	}
+	if err := control(foldersFile, inner.Bytes()); err != nil {
+		return err
+	}
+	return archive.end()
 }
 
 func (t *gnuTree) writeRange(ctx context.Context, path string, part span, data io.Reader) error {

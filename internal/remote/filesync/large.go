@@ -37,7 +37,7 @@ func (a *attempt) copyLarge(ctx context.Context, jobs []*job) error {
 		if j.size > maxFile {
 			return errs.Invalid("%q is larger than 16 TiB", j.path).Hint("exclude it")
 		}
-		temp := tempFor(j.to, j.stamp, a.token).beside(j.to)
+		temp := a.tempOf(j)
 		err := a.copyStripes(groupCtx, j, temp, channels)
 		if err == nil || groupCtx.Err() != nil || errors.Is(err, errs.ErrConnectionLost) {
 			return err // what has arrived stays, to go on from

@@ -55,15 +55,20 @@ func (s *Syncer) openLedger(key ...string) *ledger {
 			}
 		}
 	})
-	name := sha256.Sum256([]byte(s.config.Machine + "\x00" + strings.Join(key, "\x00")))
-	l.file = filepath.Join(s.config.LedgerDir, hex.EncodeToString(name[:16]))
+	l.file = s.ledgerFile(key...)
 	data, _ := os.ReadFile(l.file)
+	l.marks = make(map[mark]bool, len(data)/len(mark{}))
 	for record := range slices.Chunk(data, len(mark{})) {
 		if len(record) == len(mark{}) {
 			l.marks[mark(record)] = false
 		}
 	}
 	return l
+}
+
+func (s *Syncer) ledgerFile(key ...string) string {
+	name := sha256.Sum256([]byte(s.config.Machine + "\x00" + strings.Join(key, "\x00")))
+	return filepath.Join(s.config.LedgerDir, hex.EncodeToString(name[:16]))
 }
 
 func (l *ledger) has(path string, source, copied stamp) bool {

@@ -151,23 +151,27 @@ func openForReading(name string) (*os.File, error) {
 }
 
 func (t *localTree) readFiles(ctx context.Context, files []*entry) ([]content, error) {
+	return t.readInto(ctx, files, new(arena))
+}
+
+func (t *localTree) readInto(ctx context.Context, files []*entry, memory *arena) ([]content, error) {
+	memory.reset(files)
 	contents := make([]content, len(files))
 	for i, e := range files {
 		var err error
-		if contents[i], err = t.readFile(e); err != nil && !isAbsent(err) {
+		if contents[i], err = t.readFile(e, memory.take(e.size)); err != nil && !isAbsent(err) {
 			return nil, err
 		}
 	}
 	return contents, ctx.Err()
 }
 
-func (t *localTree) readFile(e *entry) (content, error) {
+func (t *localTree) readFile(e *entry, data []byte) (content, error) {
 	file, err := openForReading(t.full(e.path))
 	if err != nil {
 		return content{}, err
 	}
 	defer closeQuietly(file)
-	data := make([]byte, e.size)
 	n, err := file.ReadAt(data, 0)
 	if err != nil && !errors.Is(err, io.EOF) {
 		return content{}, err

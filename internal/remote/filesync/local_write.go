@@ -7,10 +7,15 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"sync"
+	"syscall"
 	"time"
 )
 
 // Everything that a download writes goes through os.Root, which no name or link can lead out of.
+
+// localWriters is for each batch, of which several run at once.
+const localWriters = 2
 
 func (t *localTree) inRoot(work func(root *os.Root) error) error {
 	root, err := os.OpenRoot(t.full("."))
@@ -62,32 +67,58 @@ func (t *localTree) applyStep(root *os.Root, s step) error {
 }
 
 func (t *localTree) put(ctx context.Context, files []payload, folders []*entry) (map[string]*entry, error) {
-	placed := make(map[string]*entry, len(files))
-	for len(files) > 0 {
-		// Each folder is opened once, since os.Root walks a path anew for every call.
-		dir, n := parent(files[0].path), 1
-		for n < len(files) && parent(files[n].path) == dir {
+	if len(files) == 0 {
+		return nil, t.apply(ctx, finishFolders(folders))
+	}
+	// Each folder is opened once, since os.Root walks a path anew for every call.
+	var groups [][]payload
+	for rest := files; len(rest) > 0; {
+		dir, n := parent(rest[0].path), 1
+		for n < len(rest) && parent(rest[n].path) == dir {
 			n++
 		}
-		err := t.inRoot(func(root *os.Root) error {
-			sub, err := root.OpenRoot(dir)
-			if err != nil {
-				return err
+		groups, rest = append(groups, rest[:n]), rest[n:]
+	}
+	var mu sync.Mutex
+	placed := make(map[string]*entry, len(files))
+	err := t.inRoot(func(root *os.Root) error {
+		return each(ctx, localWriters, groups, func(_ context.Context, group []payload) error {
+			copies, err := t.putTogether(root, group)
+			mu.Lock()
+			defer mu.Unlock()
+			for _, e := range copies {
+				placed[e.path] = e
 			}
-			defer closeQuietly(sub)
-			for _, file := range files[:n] {
-				if placed[file.path], err = t.putOne(sub, file); err != nil {
-					return renamed(err, file.temp, file.path)
-				}
-			}
-			return ctx.Err()
+			return err
 		})
-		if err != nil {
-			return nil, err
-		}
-		files = files[n:]
+	})
+	if err != nil {
+		return nil, err
 	}
 	return placed, t.apply(ctx, finishFolders(folders))
+}
+
+// putTogether places files of one folder.
+func (t *localTree) putTogether(root *os.Root, files []payload) ([]*entry, error) {
+	dir, err := root.OpenRoot(parent(files[0].path))
+	if err != nil {
+		return nil, err
+	}
+	defer closeQuietly(dir)
+	quick := newCreator(dir)
+	defer quick.close()
+	copies := make([]*entry, len(files))
+	for i, file := range files {
+		if file.isNew && file.kind == regular && !t.durable {
+			copies[i] = quick.create(file)
+		}
+		if copies[i] == nil {
+			if copies[i], err = t.putOne(dir, file); err != nil {
+				return nil, renamed(err, file.temp, file.path)
+			}
+		}
+	}
+	return copies, nil
 }
 
 func (t *localTree) putOne(dir *os.Root, p payload) (*entry, error) {
@@ -114,7 +145,8 @@ func (t *localTree) putOne(dir *os.Root, p payload) (*entry, error) {
 }
 
 func (t *localTree) writeTemp(dir *os.Root, temp string, p payload) error {
-	file, err := dir.OpenFile(temp, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	// O_NONBLOCK does nothing to a file, but spares Go four system calls to set and clear it.
+	file, err := dir.OpenFile(temp, os.O_WRONLY|os.O_CREATE|os.O_EXCL|syscall.O_NONBLOCK, 0o600)
 	if err != nil {
 		return err
 	}

@@ -40,7 +40,7 @@ type planner struct {
 }
 
 func (a *attempt) plan(ctx context.Context, found *listing) (*plan, error) {
-	p := &planner{attempt: a, found: found, existing: map[string]*entry{}, present: map[string]*entry{}, touched: map[string]bool{}}
+	p := &planner{attempt: a, found: found, existing: make(map[string]*entry, found.count), present: map[string]*entry{}, touched: map[string]bool{}}
 	if err := p.enter(found.root); err != nil {
 		return nil, err
 	}

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -120,6 +121,8 @@ func readListing(r *bufio.Reader, q query) (*listing, error) {
 		case err != nil:
 		case letter == 'G':
 			delete(l.folders, e.path)
+		case letter == 'L' && slices.Contains(q.apart, e.path):
+			l.listed(e.path)
 		case letter == 'V':
 			l.raced = true
 		case letter == 'W':
@@ -177,6 +180,41 @@ func skipPadding(r *bufio.Reader) {
 // readArchive takes the files that were asked for from an archive, and their
 // stamps from the records after it. No name in an archive reaches the disk.
 func readArchive(r *bufio.Reader, files []*entry) ([]content, error) {
+	contents, err := readMembers(r, files, new(arena))
+	if err != nil {
+		return nil, err
+	}
+	after, err := readRecords(r, len(files))
+	if err != nil {
+		return nil, err
+	}
+	return withStamps(contents, files, after), nil
+}
+
+// readBatch is readArchive for one archive of several. Only its end mark says that tar succeeded.
+func readBatch(r *bufio.Reader, files []*entry, memory *arena) ([]content, error) {
+	contents, err := readMembers(r, files, memory)
+	if err != nil {
+		return nil, err
+	}
+	after := make(map[string]*entry, len(files))
+	for range len(files) + 1 {
+		e, letter, err := readRecord(r)
+		if errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			return nil, err
+		}
+		if letter == 'E' {
+			return withStamps(contents, files, after), nil
+		}
+		after[e.path] = e
+	}
+	return nil, errs.Errorf("%w: a batch of files has no end", errProtocol)
+}
+
+func readMembers(r *bufio.Reader, files []*entry, memory *arena) ([]content, error) {
+	memory.reset(files)
 	wanted := make(map[string]int, len(files))
 	for i, e := range files {
 		wanted[dotted(e.path)] = i
@@ -199,17 +237,17 @@ func readArchive(r *bufio.Reader, files []*entry) ([]content, error) {
 			return nil, errs.Errorf("%q %w", files[i].path, ErrChanged)
 		}
 		if header.Typeflag == tar.TypeReg && header.Size >= files[i].size {
-			contents[i] = content{data: make([]byte, files[i].size), whole: true}
+			contents[i] = content{data: memory.take(files[i].size), whole: true}
 			if _, err := io.ReadFull(archive, contents[i].data); err != nil {
 				return nil, err
 			}
 		}
 	}
 	skipPadding(r)
-	after, err := readRecords(r, len(files))
-	if err != nil {
-		return nil, err
-	}
+	return contents, nil
+}
+
+func withStamps(contents []content, files []*entry, after map[string]*entry) []content {
 	for i, e := range files {
 		if now := after[e.path]; now != nil {
 			contents[i].after = now.stamp
@@ -217,5 +255,5 @@ func readArchive(r *bufio.Reader, files []*entry) ([]content, error) {
 			contents[i] = content{}
 		}
 	}
-	return contents, nil
+	return contents
 }

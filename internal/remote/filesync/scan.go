@@ -9,6 +9,8 @@ import (
 	"github.com/gpudev-go/gpudev/internal/project"
 )
 
+const largeScan = 500
+
 // scan decides what of the source is to be copied.
 type scan struct {
 	source   reader
@@ -18,6 +20,9 @@ type scan struct {
 	filter   *filter
 	pattern  pattern
 	writers  survey
+	apart    []string // for the first query
+	// provesLarge, if set, is called once the scan has taken largeScan entries.
+	provesLarge func()
 	// keepDangling keeps a link that leads nowhere, if it stays inside.
 	keepDangling bool
 
@@ -48,7 +53,7 @@ func (s *scan) query(folders []string) query {
 func (s *scan) run(ctx context.Context) (err error) {
 	level := []string{"."}
 	first := s.query(level)
-	first.writers = s.writers
+	first.writers, first.apart = s.writers, s.apart
 	if s.listing, err = s.source.list(ctx, first); err != nil || s.listing.root.kind != folder {
 		return err
 	}
@@ -161,6 +166,9 @@ func (s *scan) checkDenied(ctx context.Context, dir string) error {
 
 func (s *scan) take(e *entry, level []string) []string {
 	s.entries = append(s.entries, e)
+	if len(s.entries) == largeScan && s.provesLarge != nil {
+		s.provesLarge()
+	}
 	if e.kind == folder {
 		return append(level, e.path)
 	}

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"sync"
 )
 
 // Small files travel in batches, through memory, so that each is known to be
@@ -18,10 +17,31 @@ const (
 	batchNames    = 96 << 10 // bytes of paths, which become one command line
 )
 
-// batches get smaller with each lost connection, until they fit between the losses.
-func (a *attempt) batches(jobs []*job) [][]*job {
-	return inBatches(jobs, int64(batchBytes>>min(a.losses, 7)), func(j *job) *entry { return j.entry })
+// batch is files that get their names together, and folders that can be finished after them.
+type batch struct {
+	jobs    []*job
+	folders []*entry
 }
+
+// batchLimit gets smaller with each lost connection, until a batch fits between the losses.
+func (a *attempt) batchLimit() int64 { return batchBytes >> min(a.losses, 7) }
+
+// atOnce is higher on a distant link, where some batches are on their way while others are worked on.
+func (a *attempt) atOnce() int { return min(max(a.stripes, batchesAtOnce), mostBatches) }
+
+func (a *attempt) batches(jobs []*job) []batch {
+	groups := inBatches(jobs, a.batchLimit(), jobEntry)
+	if _, streams := a.dest.(streamWriter); streams && a.losses == 0 && len(groups) > 1 {
+		groups = inShares(jobs, min(len(groups), streamsAtOnce))
+	}
+	batches := make([]batch, len(groups))
+	for i, group := range groups {
+		batches[i].jobs = group
+	}
+	return batches
+}
+
+func jobEntry(j *job) *entry { return j.entry }
 
 func inBatches[T any](items []T, limit int64, file func(T) *entry) [][]T {
 	var batches [][]T
@@ -41,38 +61,63 @@ func inBatches[T any](items []T, limit int64, file func(T) *entry) [][]T {
 	return batches
 }
 
-// copyBatches reads the first batches while the destination takes the steps that must come before them.
-func (a *attempt) copyBatches(ctx context.Context, before []step, batches [][]*job, folders []*entry) error {
-	prepare := sync.OnceValue(func() error { return a.dest.apply(ctx, before) })
-	return both(ctx, func(context.Context) error { return prepare() }, func(ctx context.Context) error {
-		// On a distant link, more of them are on their way while others are worked on.
-		return each(ctx, min(max(a.stripes, batchesAtOnce), mostBatches), batches, func(ctx context.Context, batch []*job) error {
-			data, err := a.readSteady(ctx, batch)
-			if err = cmp.Or(prepare(), err); err != nil {
-				return err
+// shareFolders gives each batch the folders that no other writes in, which mostly saves a last round trip. It returns the rest.
+func shareFolders(batches []batch, folders []*entry) (rest []*entry) {
+	if len(batches) == 0 {
+		return folders
+	}
+	const several = -1
+	writers := map[string]int{}
+	for i, b := range batches {
+		for _, j := range b.jobs {
+			if other, written := writers[parent(j.to)]; !written {
+				writers[parent(j.to)] = i
+			} else if other != i {
+				writers[parent(j.to)] = several
 			}
-			return a.putSmall(ctx, batch, data, folders)
-		})
+		}
+	}
+	for _, e := range folders {
+		barsOthers := len(batches) > 1 && e.perm&0o500 != 0o500
+		if i := writers[e.path]; i == several || barsOthers {
+			rest = append(rest, e)
+		} else {
+			batches[i].folders = append(batches[i].folders, e)
+		}
+	}
+	return rest
+}
+
+// copyBatches reads the first batches while the destination takes the steps that must come before them.
+func (a *attempt) copyBatches(ctx context.Context, before []step, batches []batch) error {
+	ready := make(gate)
+	return both(ctx, func(ctx context.Context) error {
+		err := a.dest.apply(ctx, before)
+		if err == nil {
+			close(ready)
+		}
+		return err
+	}, func(ctx context.Context) error {
+		if dest, streams := a.dest.(streamWriter); streams {
+			return each(ctx, streamsAtOnce, batches, func(ctx context.Context, b batch) error { return a.streamTo(ctx, dest, b, ready) })
+		}
+		if source, streams := a.source.(streamReader); streams && len(batches) > a.atOnce() {
+			return each(ctx, streamsAtOnce, deal(batches), func(ctx context.Context, hand []batch) error {
+				return a.streamFrom(ctx, source, hand, ready)
+			})
+		}
+		return each(ctx, a.atOnce(), batches, func(ctx context.Context, b batch) error { return a.copyBatch(ctx, b, nil, ready) })
 	})
 }
 
-func (a *attempt) putSmall(ctx context.Context, batch []*job, data map[*job][]byte, folders []*entry) error {
-	var payloads []payload
-	var files []*job
-	for _, j := range batch {
-		content, steady := data[j]
-		if j.kind == regular && !steady {
-			a.leaveOut(j)
-			continue
-		}
-		copied := *j.entry
-		copied.path = j.to
-		payloads = append(payloads, payload{&copied, tempFor(j.to, j.stamp, a.token).beside(j.to), content})
-		if j.kind == regular {
-			files = append(files, j)
-		}
+// copyBatch takes the first reading of the batch's regular files, unless that is nil.
+func (a *attempt) copyBatch(ctx context.Context, b batch, first []content, ready gate) error {
+	data, err := a.readSteady(ctx, b.jobs, first)
+	if err = cmp.Or(ready.wait(ctx), err); err != nil {
+		return err
 	}
-	placed, err := a.dest.put(ctx, payloads, folders)
+	payloads, files := a.payloads(b.jobs, data)
+	placed, err := a.dest.put(ctx, payloads, b.folders)
 	if err != nil {
 		return err
 	}
@@ -83,17 +128,40 @@ func (a *attempt) putSmall(ctx context.Context, batch []*job, data map[*job][]by
 	return nil
 }
 
+// payloads leaves out the regular files that have no data, and returns the others' jobs too.
+func (a *attempt) payloads(jobs []*job, data map[*job][]byte) (payloads []payload, files []*job) {
+	for _, j := range jobs {
+		content, steady := data[j]
+		if j.kind == regular && !steady {
+			a.leaveOut(j)
+			continue
+		}
+		copied := *j.entry
+		copied.path = j.to
+		payloads = append(payloads, payload{entry: &copied, temp: a.tempOf(j), data: content, isNew: j.old == nil})
+		if j.kind == regular {
+			files = append(files, j)
+		}
+	}
+	return payloads, files
+}
+
+func (a *attempt) tempOf(j *job) string { return tempFor(j.to, j.stamp, a.token).beside(j.to) }
+
+func regularFiles(batch []*job) (jobs []*job, files []*entry) {
+	for _, j := range batch {
+		if j.kind == regular {
+			jobs, files = append(jobs, j), append(files, j.entry)
+		}
+	}
+	return jobs, files
+}
+
 // readSteady returns the content of those files that held still while they were read.
-func (a *attempt) readSteady(ctx context.Context, batch []*job) (map[*job][]byte, error) {
+func (a *attempt) readSteady(ctx context.Context, batch []*job, first []content) (map[*job][]byte, error) {
 	data := make(map[*job][]byte, len(batch))
 	for reading := 0; reading < 2; reading++ {
-		var jobs []*job
-		var files []*entry
-		for _, j := range batch {
-			if j.kind == regular {
-				jobs, files = append(jobs, j), append(files, j.entry)
-			}
-		}
+		jobs, files := regularFiles(batch)
 		if len(jobs) == 0 {
 			break
 		}
@@ -102,9 +170,12 @@ func (a *attempt) readSteady(ctx context.Context, batch []*job) (map[*job][]byte
 				return nil, err
 			}
 		}
-		contents, err := a.source.readFiles(ctx, files)
-		if err != nil {
-			return nil, err
+		contents := first
+		if reading > 0 || first == nil {
+			var err error
+			if contents, err = a.source.readFiles(ctx, files); err != nil {
+				return nil, err
+			}
 		}
 		batch = nil
 		for i, j := range jobs {

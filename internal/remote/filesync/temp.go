@@ -1,6 +1,8 @@
 package filesync
 
 import (
+	"encoding/binary"
+	"encoding/hex"
 	"fmt"
 	"hash/crc32"
 	"math/rand/v2"
@@ -18,13 +20,15 @@ type tempName struct{ file, version, token string }
 
 func newToken() string { return fmt.Sprintf("%08x", rand.Uint32()) }
 
-func tag(text string) string { return fmt.Sprintf("%08x", crc32.ChecksumIEEE([]byte(text))) }
+func tag(text string) string {
+	return hex.EncodeToString(binary.BigEndian.AppendUint32(nil, crc32.ChecksumIEEE([]byte(text))))
+}
 
 func tempFor(path string, source stamp, token string) tempName {
 	_, name := split(path)
 	source.ctime = 0 // a pin changes it, and what is kept of a partial copy is checked by hash
 	sum := fingerprint(name, source, stamp{})
-	return tempName{tag(name), fmt.Sprintf("%x", sum[:4]), token}
+	return tempName{tag(name), hex.EncodeToString(sum[:4]), token}
 }
 
 func (t tempName) beside(path string) string {

@@ -180,10 +180,13 @@ func (a *attempt) run(ctx context.Context) error {
 // survey scans the source, and lists what the destination holds in its place. That is nil if a pattern matched nothing.
 func (a *attempt) survey(ctx context.Context) (*listing, error) {
 	early := a.listEarly(ctx)
-	defer early.abandon()
+	defer func() { early.abandon() }()
 	a.source = a.from.at(a.from.path)
 	a.scan = newScan(a.source, a.options, a.from.system == "", a.to)
-	a.scan.writers = afterwards
+	a.scan.writers, a.scan.apart = afterwards, a.hintedHalf()
+	if early == nil {
+		a.scan.provesLarge = func() { early = a.listRootEarly(ctx) }
+	}
 	if err := a.scan.run(ctx); err != nil {
 		return nil, err
 	}
@@ -297,12 +300,11 @@ func (a *attempt) carryOut(ctx context.Context, p *plan) error {
 	}
 	a.meter.restart(done, done+total)
 
-	batches := a.batches(p.small)
-	if len(batches) == 1 && len(p.large) == 0 && len(p.deletions) == 0 {
-		// The usual small change: the folders travel with the files, which saves a round trip.
-		return a.copyBatches(ctx, p.before, batches, p.folders)
+	batches, last := a.batches(p.small), p.folders
+	if len(p.large) == 0 && len(p.deletions) == 0 {
+		last = shareFolders(batches, p.folders)
 	}
-	if err := a.copyBatches(ctx, p.before, batches, nil); err != nil {
+	if err := a.copyBatches(ctx, p.before, batches); err != nil {
 		return err
 	}
 	if err := a.copyLarge(ctx, p.large); err != nil {
@@ -313,7 +315,7 @@ func (a *attempt) carryOut(ctx context.Context, p *plan) error {
 			return err
 		}
 	}
-	_, err := a.dest.put(ctx, nil, p.folders)
+	_, err := a.dest.put(ctx, nil, last)
 	return err
 }
 

@@ -53,8 +53,9 @@ type content struct {
 // payload is a small file or a link on its way.
 type payload struct {
 	*entry
-	temp string
-	data []byte
+	temp  string
+	data  []byte
+	isNew bool // nothing had its name when the destination was listed
 }
 
 type action uint8
@@ -95,6 +96,8 @@ type query struct {
 	// deep allows a tree to list subfolders too, but none whose name matches a glob in prune.
 	deep  bool
 	prune []string
+	// apart names subfolders, none within another, that a deep listing may walk at the same time as the rest.
+	apart []string
 	// only replaces the above. It asks for this one name in the root, and the temporary files there.
 	only string
 	// writers says when to look for open files, if the tree can do so in the same round trip.
