@@ -119,7 +119,10 @@ func (a *app) eval(cmd *cobra.Command, f *evalFlags) error {
 
 func (a *app) evalLike(ctx context.Context, f *evalFlags) error {
 	earlier, err := a.findRun(ctx, "eval", []string{f.like})
-	if err != nil {
+	if errors.Is(err, gpudev.ErrNotFound) {
+		return fmt.Errorf("%w: no run %.80q is in this state folder, and --like needs the code that is kept there; "+
+			"to be ranked with a teammate's scores, evaluate with the same files and arguments", gpudev.ErrNotFound, f.like)
+	} else if err != nil {
 		return err
 	}
 	if earlier.Evaluates() == "" {

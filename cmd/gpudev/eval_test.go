@@ -61,6 +61,7 @@ func TestLikeScoresWithTheCodeOfAnEarlierEvaluation(t *testing.T) {
 	require.Equal(t, []string{"net@2 0.5", "net@1 1"}, ranking(t, u.ok("eval", "net@2", "--like", run)))
 
 	u.ok("run", "--name", "training", "true")
+	require.Contains(t, u.exits(exitOwnFailure, "eval", "net", "--like", "run-mate").stderr, "a teammate's scores")
 	require.Contains(t, u.exits(2, "eval", "net", "--like", "training").stderr, "--like takes an evaluation")
 }
 

@@ -173,7 +173,7 @@ func versionsOf(ctx context.Context, client *gpudev.Client, refs []string, all b
 	}
 	for _, ref := range refs {
 		switch numbered := strings.Contains(ref, "@"); {
-		case ref == "": // Models would list every name
+		case ref == "":
 			return nil, usagef("a model's name is empty")
 		case numbered && all:
 			return nil, usagef("--all takes a name alone, and %.80q has a version", ref)
@@ -181,15 +181,15 @@ func versionsOf(ctx context.Context, client *gpudev.Client, refs []string, all b
 			add(ref)
 			continue
 		}
-		models, err := client.Models(ctx, ref)
+		numbers, err := client.ModelVersions(ctx, ref)
 		if err != nil {
 			return nil, err
 		}
 		if !all {
-			models = models[max(len(models)-1, 0):]
+			numbers = numbers[max(len(numbers)-1, 0):]
 		}
-		for _, model := range models {
-			add(model.String())
+		for _, number := range numbers {
+			add(gpudev.Model{Name: ref, Version: number}.String())
 		}
 	}
 	return versions, nil

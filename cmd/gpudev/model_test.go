@@ -65,6 +65,15 @@ func TestGetReplacesADifferentFileOnlyWithForce(t *testing.T) {
 	require.Contains(t, u.exits(1, "model", "get", "net@3", "weights").stderr, "net@3")
 }
 
+func TestDeletingAllVersionsTakesADamagedOneToo(t *testing.T) {
+	u := newUser(t)
+	u.publish("net", "1")
+	u.publish("net", "2")
+	require.NoError(t, os.WriteFile(filepath.Join(u.StateDir(), "artifacts", "versions", "model", "net", "00000001"), []byte("{"), 0o600))
+	u.ok("model", "delete", "--all", "net")
+	require.Empty(t, u.records("model", "list"))
+}
+
 func TestDeleteTakesTheNewestVersionOrAll(t *testing.T) {
 	u := newUser(t)
 	for _, name := range strings.Fields("net net net net other") {

@@ -107,7 +107,7 @@ func libraryNames() map[string]string {
 		"Sweep.Stop":          "`gpudev sweeps stop`",
 		"Sandbox.Detach":      "detaching",
 		"Sandbox.Extend":      "`gpudev extend`",
-		"Sandbox.Cancel":      "`gpudev cancel`",
+		"Sandbox.Cancel":      "`gpudev cancel --force`",
 		"Sandbox.DialContext": "a forwarded port",
 
 		"Config.Providers":        "--provider",

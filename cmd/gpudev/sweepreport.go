@@ -88,7 +88,7 @@ func sweepFailure(results []gpudev.RunResult, err error) error {
 			parts = append(parts, eachPart(brief(result.ID, result.Err), func(part error) error { return fmt.Errorf("%s: %w", result.Name, part) }))
 		}
 	}
-	if len(failed) > 0 && failed[0].Attempts > 0 {
+	if len(failed) > 0 && failed[0].ID != "" && failed[0].Attempts > 0 {
 		parts = append(parts, fmt.Errorf("`gpudev logs %s` prints its output", failed[0].ID))
 	}
 	if i := slices.IndexFunc(failed, func(r gpudev.RunResult) bool { return r.ID == "" }); i > 0 {

@@ -70,7 +70,7 @@ func (c collector) keepMachine(ctx context.Context, cause error) error {
 			until = errs.Sprintf("for {RunSpec.CollectWithin}, and at most %v", until)
 		}
 		err = errs.Errorf("%s: the outputs could not be fetched: %w. Sandbox %s is kept, and billed, %v", c.id, cause, id, until).
-			Hint("collect them with `gpudev result %s` or {Run.Wait}, or give them up with `gpudev cancel %s`", c.id, id)
+			Hint("collect them with `gpudev result %s` or {Run.Wait}, or give them up with `gpudev cancel --force %s`", c.id, id)
 	}
 	if EndOf(ctx, c.machine) != nil || c.lock.Lost() {
 		return cause
