@@ -43,7 +43,7 @@ type request struct {
 
 	err         error
 	handle      string
-	unread      int
+	unread      int64
 	stamp       stamp
 	mostHandles uint64
 }
@@ -77,9 +77,9 @@ func (r *request) take(kind byte, f *fields) (err error) {
 		}
 	case kind == fxpData:
 		data := f.bytes()
-		if f.require(len(data) > 0 && len(data) <= r.unread) {
+		if f.require(len(data) > 0 && int64(len(data)) <= r.unread) {
 			r.got(data)
-			r.unread -= len(data)
+			r.unread -= int64(len(data))
 		}
 	case kind == fxpAttrs:
 		r.stamp = f.attributes().stamp

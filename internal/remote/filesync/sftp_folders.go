@@ -34,8 +34,8 @@ type folderRead struct {
 }
 
 func (l *folderLister) list(ctx context.Context, dirs []string) error {
-	if len(dirs) > filesAtOnce && l.tree.hash == "" {
-		l.tree.sftp.expectBatches() // the files will cross the link, whether they differ or not
+	if len(dirs) > filesAtOnce {
+		l.tree.sftp.expectBatches()
 	}
 	return inGroups(ctx, l.session, dirs, func(ctx context.Context, dirs []string) error {
 		group := make([]*folderRead, len(dirs))

@@ -57,50 +57,50 @@ func evenParts(files []*entry, count int64) [][]*entry {
 type runningHash struct {
 	file   *entry
 	hash   hash.Hash
-	hashed int
+	hashed int64
 }
 
 // hashByReading takes two round trips. It leaves out a file with any answer that fails, is short or comes out of turn.
 func (t *sftpTree) hashByReading(ctx context.Context, files []*entry) (map[string]digest, error) {
-	s, err := t.sftp.forBatch(totalSize(files))
-	if err != nil {
-		return nil, err
-	}
 	all := make([]*runningHash, len(files))
 	for i, e := range files {
 		all[i] = &runningHash{file: e, hash: sha256.New()}
 	}
-	err = inGroups(ctx, s, all, func(_ context.Context, group []*runningHash) error {
-		v, opened := s.volley(), make([]*request, len(group))
-		for i, h := range group {
-			opened[i] = v.open(t.full(h.file.path))
-		}
-		v.wait()
-		for i, h := range group {
-			if opened[i].err == nil {
-				h.readAll(v, opened[i].handle)
-				v.close(opened[i].handle)
-			}
-		}
-		v.wait()
-		return s.check("read", t.root, nil)
+	err := t.sftp.withBatch(totalSize(files), func(s *sftpSession) error {
+		return inGroups(ctx, s, all, func(_ context.Context, group []*runningHash) error { return t.hashGroup(s, group) })
 	})
 	sums := map[string]digest{}
 	for _, h := range all {
-		if h.hashed > 0 && int64(h.hashed) == h.file.size {
+		if h.hashed > 0 && h.hashed == h.file.size {
 			sums[h.file.path] = digest(h.hash.Sum(nil))
 		}
 	}
 	return sums, err
 }
 
+func (t *sftpTree) hashGroup(s *sftpSession, group []*runningHash) error {
+	v, opened := s.volley(), make([]*request, len(group))
+	for i, h := range group {
+		opened[i] = v.open(t.full(h.file.path))
+	}
+	v.wait()
+	for i, h := range group {
+		if opened[i].err == nil {
+			h.readAll(v, opened[i].handle)
+			v.close(opened[i].handle)
+		}
+	}
+	v.wait()
+	return s.check("read", t.root, nil)
+}
+
 func (h *runningHash) readAll(v *volley, handle string) {
-	size := int(h.file.size)
-	for offset := 0; offset < size; offset += packetSize {
-		v.read(handle, offset, min(size-offset, packetSize), func(data []byte) {
+	size := h.file.size
+	for offset := int64(0); offset < size; offset += packetSize {
+		v.read(handle, span{offset, min(size-offset, packetSize)}, func(data []byte) {
 			if offset == h.hashed {
 				h.hash.Write(data)
-				h.hashed += len(data)
+				h.hashed += int64(len(data))
 			}
 		})
 	}

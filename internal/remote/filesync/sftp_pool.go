@@ -20,7 +20,6 @@ const (
 	filesAtOnce    = 128      // open handles that any server has
 	foldersAtOnce  = 4096     // in one volley
 	mostHandles    = 2048
-	batchSessions  = 4
 	requestsAtOnce = 512 // of those that need no handle
 )
 
@@ -34,10 +33,13 @@ type sftpPool struct {
 	small   func() (*sftpSession, error)
 	bulk    []func() (*sftpSession, error)
 	turn    atomic.Uint32
+
+	mu      sync.Mutex
+	batches []int // how many each of the first bulk sessions is working on
 }
 
 func newSFTPPool(ctx context.Context, remote Remote, bulk int) *sftpPool {
-	p := new(sftpPool)
+	p := &sftpPool{batches: make([]int, min(bulk, mostBatches))}
 	p.ctx, p.cancel = context.WithCancel(ctx)
 	p.small = sync.OnceValues(func() (*sftpSession, error) { return p.open(remote, false) })
 	for range bulk {
@@ -54,22 +56,31 @@ func (p *sftpPool) session(size int64) (*sftpSession, error) {
 	return p.bulk[int(p.turn.Add(1))%len(p.bulk)]()
 }
 
-// forBatch is session for small files, which a few sessions serve as fast as many.
-func (p *sftpPool) forBatch(size int64) (*sftpSession, error) {
-	if size < bulkFrom {
-		return p.small()
+// withBatch lends the least busy session to a batch of small files, so that a slow one holds up no others.
+func (p *sftpPool) withBatch(size int64, work func(*sftpSession) error) error {
+	start := p.small
+	if size >= bulkFrom {
+		p.mu.Lock()
+		i := slices.Index(p.batches, slices.Min(p.batches))
+		p.batches[i]++
+		p.mu.Unlock()
+		defer func() {
+			p.mu.Lock()
+			defer p.mu.Unlock()
+			p.batches[i]--
+		}()
+		start = p.bulk[i]
 	}
-	sessions := p.forBatches()
-	return sessions[int(p.turn.Add(1))%len(sessions)]()
-}
-
-func (p *sftpPool) forBatches() []func() (*sftpSession, error) {
-	return p.bulk[:min(len(p.bulk), batchSessions)]
+	s, err := start()
+	if err != nil {
+		return err
+	}
+	return work(s)
 }
 
 // expectBatches starts their sessions, which takes three round trips, beside other work.
 func (p *sftpPool) expectBatches() {
-	for _, start := range p.forBatches() {
+	for _, start := range p.bulk[:len(p.batches)] {
 		p.closing.Go(func() { _, _ = start() }) // whoever needs it gets the failure
 	}
 }

@@ -6,88 +6,90 @@ import (
 	"errors"
 	"io"
 	"io/fs"
-	"slices"
 	"sync"
 
 	"github.com/pkg/sftp"
 )
 
 func (t *sftpTree) readFiles(ctx context.Context, files []*entry) ([]content, error) {
-	s, err := t.sftp.forBatch(totalSize(files))
-	if err != nil {
-		return nil, err
-	}
 	contents, all := make([]content, len(files)), make([]*fileRead, len(files))
 	for i, e := range files {
-		contents[i].data = make([]byte, e.size)
-		all[i] = &fileRead{name: t.full(e.path), content: &contents[i]}
+		all[i] = newFileRead(t.full(e.path), e.size, &contents[i])
 	}
-	return contents, inGroups(ctx, s, all, func(_ context.Context, group []*fileRead) error { return s.readGroup(group) })
+	return contents, t.sftp.withBatch(totalSize(files), func(s *sftpSession) error {
+		return inGroups(ctx, s, all, func(ctx context.Context, group []*fileRead) (err error) {
+			for len(group) > 0 && err == nil {
+				group, err = s.readGroup(group)
+				err = cmp.Or(err, ctx.Err())
+			}
+			return err
+		})
+	})
 }
 
 // fileRead is a small file on its way.
 type fileRead struct {
-	*content
 	name         string
+	into         *content
+	data         []byte
+	missing      []span // a packet each, at most
 	opened, stat *request
-	reads        []*request // one for each packet
+	reads        []*request // of what is missing
 }
 
-// readGroup takes three round trips, unless the server answers a read only in part.
-func (s *sftpSession) readGroup(files []*fileRead) error {
+func newFileRead(name string, size int64, into *content) *fileRead {
+	f := &fileRead{name: name, into: into, data: make([]byte, size)}
+	for offset := int64(0); offset < size; offset += packetSize {
+		f.missing = append(f.missing, span{offset, min(size-offset, packetSize)})
+	}
+	return f
+}
+
+// readGroup takes two round trips, and returns the files of which the server answered a read only in part.
+func (s *sftpSession) readGroup(files []*fileRead) (unfinished []*fileRead, err error) {
 	v := s.volley()
 	for _, f := range files {
-		f.opened = v.open(f.name)
-	}
-	v.wait()
-	open := slices.DeleteFunc(slices.Clone(files), func(f *fileRead) bool { return f.opened.err != nil })
-	for _, f := range open {
-		for offset := 0; offset < len(f.data); offset += packetSize {
-			f.reads = append(f.reads, f.read(v, offset, min(offset+packetSize, len(f.data))))
-		}
-	}
-	for more := true; more; {
-		v.wait()
-		more = false
-		for _, f := range open {
-			more = f.readRest(v) || more
-		}
-	}
-	for _, f := range open {
-		v.close(f.opened.handle)
-		f.stat = v.stat(f.name)
+		f.opened, f.reads = v.open(f.name), nil
 	}
 	v.wait()
 	for _, f := range files {
-		err := cmp.Or(f.opened.err, firstFailure(f.reads))
-		if err == nil && f.stat.err == nil {
-			f.whole, f.after = true, f.stat.stamp
-			continue
-		}
-		if errors.Is(err, io.EOF) || errors.Is(err, fs.ErrNotExist) {
-			err = nil
-		}
-		if err := s.check("read", f.name, err); err != nil {
-			return err
-		}
-		f.data = nil
-	}
-	return nil
-}
-
-func (f *fileRead) read(v *volley, from, to int) *request {
-	return v.read(f.opened.handle, from, to-from, func(data []byte) { copy(f.data[from:], data) })
-}
-
-// readRest asks for what short answers have left out, and reports whether there was any.
-func (f *fileRead) readRest(v *volley) (asked bool) {
-	for i, r := range f.reads {
-		if r.err == nil && r.unread > 0 {
-			end := min((i+1)*packetSize, len(f.data))
-			f.reads[i], asked = f.read(v, end-r.unread, end), true
+		if f.opened.err == nil {
+			f.ask(v)
 		}
 	}
-	return asked
+	v.wait()
+	for _, f := range files {
+		switch err := cmp.Or(f.opened.err, firstFailure(f.reads)); {
+		case errors.Is(err, io.EOF), errors.Is(err, fs.ErrNotExist): // it has shrunk, or is gone
+		case err != nil:
+			return nil, s.check("read", f.name, err)
+		case f.stillMissing():
+			unfinished = append(unfinished, f)
+		case f.stat.err == nil:
+			*f.into = content{data: f.data, whole: true, after: f.stat.stamp}
+		}
+	}
+	return unfinished, s.check("read", files[0].name, nil)
+}
+
+func (f *fileRead) ask(v *volley) {
+	for _, part := range f.missing {
+		f.reads = append(f.reads, v.read(f.opened.handle, part, func(data []byte) { copy(f.data[part.offset:], data) }))
+	}
+	// The stamp must be from after the reads. Every server keeps the close behind them.
+	v.close(f.opened.handle)
+	f.stat = v.stat(f.name)
+}
+
+func (f *fileRead) stillMissing() bool {
+	var missing []span
+	for i, part := range f.missing {
+		if unread := f.reads[i].unread; unread > 0 {
+			missing = append(missing, span{part.offset + part.length - unread, unread})
+		}
+	}
+	f.missing = missing
+	return len(missing) > 0
 }
 
 func (t *sftpTree) readRange(ctx context.Context, name string, part span) (io.ReadCloser, error) {

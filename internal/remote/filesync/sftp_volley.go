@@ -91,9 +91,9 @@ func (v *volley) text(text string) {
 	v.grown(append(v.packets, text...))
 }
 
-func (v *volley) extent(offset, length int) {
-	v.grown(binary.BigEndian.AppendUint64(v.packets, uint64(offset)))
-	v.number(uint32(length))
+func (v *volley) extent(part span) {
+	v.grown(binary.BigEndian.AppendUint64(v.packets, uint64(part.offset)))
+	v.number(uint32(part.length))
 }
 
 func (v *volley) mode(perm fs.FileMode) {
@@ -123,15 +123,15 @@ func (v *volley) openFolder(name string) *request {
 func (v *volley) close(handle string) *request { return v.begin(fxpClose, handle, new(request)) }
 
 // read lends the data to got, which must not block. The request's unread says how much the server left out.
-func (v *volley) read(handle string, offset, length int, got func(data []byte)) *request {
-	r := v.begin(fxpRead, handle, &request{expects: fxpData, got: got, unread: length})
-	v.extent(offset, length)
+func (v *volley) read(handle string, part span, got func(data []byte)) *request {
+	r := v.begin(fxpRead, handle, &request{expects: fxpData, got: got, unread: part.length})
+	v.extent(part)
 	return r
 }
 
 func (v *volley) write(handle string, data []byte, offset int) *request {
 	r := v.begin(fxpWrite, handle, new(request))
-	v.extent(offset, len(data))
+	v.extent(span{int64(offset), int64(len(data))})
 	v.grown(append(v.packets, data...))
 	return r
 }

@@ -113,23 +113,26 @@ func (t *sftpTree) applyAtOnce(ctx context.Context, s *sftpSession, steps []step
 }
 
 func (t *sftpTree) put(ctx context.Context, files []payload, folders []*entry) (map[string]*entry, error) {
-	if len(files) == 0 {
-		return nil, t.finish(ctx, folders)
-	}
 	var size int64
+	for _, file := range files {
+		size += file.size
+	}
+	if err := t.sftp.withBatch(size, func(s *sftpSession) error { return t.putFiles(ctx, s, files) }); err != nil {
+		return nil, err
+	}
+	return nil, t.finish(ctx, folders)
+}
+
+func (t *sftpTree) putFiles(ctx context.Context, s *sftpSession, files []payload) error {
 	var plain, links []payload
 	for _, file := range files {
-		if size += file.size; file.kind == symlink {
+		if file.kind == symlink {
 			links = append(links, file)
 		} else {
 			plain = append(plain, file)
 		}
 	}
-	s, err := t.sftp.forBatch(size)
-	if err != nil {
-		return nil, err
-	}
-	err = both(ctx, func(ctx context.Context) error {
+	return both(ctx, func(ctx context.Context) error {
 		return inGroups(ctx, s, plain, func(_ context.Context, group []payload) error { return t.putGroup(s, group) })
 	}, func(ctx context.Context) error {
 		return each(ctx, requestsAtOnce, links, func(_ context.Context, link payload) error {
@@ -137,10 +140,6 @@ func (t *sftpTree) put(ctx context.Context, files []payload, folders []*entry) (
 			return t.place(s, []payload{link}, []error{s.check("link", temp, s.Symlink(link.link, temp))})
 		})
 	})
-	if err != nil {
-		return nil, err
-	}
-	return nil, t.finish(ctx, folders)
 }
 
 // putGroup takes three round trips: to create the files, to fill them, and to name them.
