@@ -19,6 +19,7 @@ type comparison struct {
 	// The saves of each pattern, oldest first.
 	copiedSteps, listedSteps map[string][]save
 	previous                 map[string]int64 // see history.previousWrites
+	restoredAt               int64            // by the machine's clock; 0 unless this copier restored the checkpoint
 }
 
 func compare(last generation, listed saves) comparison {

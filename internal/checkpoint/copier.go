@@ -35,6 +35,7 @@ type Copier struct {
 	period  time.Duration
 	history *history
 
+	restoredAt   int64 // by the machine's clock
 	copiedAt     time.Time
 	waitingSince map[string]time.Time // by the pattern of a save that is not copied; zero once that has been said
 	gone         map[string]time.Time // copied saves that the trainer has deleted
@@ -66,7 +67,7 @@ func (c *Copier) compare(ctx context.Context, maxAge time.Duration) (comparison,
 		return comparison{}, err
 	}
 	found := compare(last, c.history.observe(listing, last.saves))
-	found.previous = c.history.previousWrites()
+	found.previous, found.restoredAt = c.history.previousWrites(), c.restoredAt
 	return found, nil
 }
 

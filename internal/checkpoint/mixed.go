@@ -15,10 +15,11 @@ import (
 // mostRenewals bounds the work for a save of very many files.
 const mostRenewals = 16
 
-// renewal is a file that has been written again: when, and when the time before.
+// renewal is a file that has been written again.
 type renewal struct {
-	previous, latest, size int64
-	again                  bool // the last save replaced it too
+	copied, previous, latest int64 // when it was written: as it is in the copy, before its latest version, and last
+	size                     int64
+	again                    bool // the last save replaced it too
 }
 
 // isMixed reports whether some files of s are from one save, and others still from the save before.
@@ -38,7 +39,10 @@ func (c comparison) isMixed(s save, period int64) bool {
 			together := 2*apart < r.latest-r.previous && apart < patience(period)
 			// One that came first, and has never been replaced, is the likes of a config.
 			inEachSave := file.Modified >= r.previous || r.again && c.last.rewritten[file.Path]
-			return together && inEachSave && (was == versionOf(file) || r.latest-file.Modified >= period)
+			// One that is new too has been overtaken only if it used to come second.
+			behind := was == versionOf(file) || was.modified >= r.copied && r.latest-file.Modified >= period
+			sameAttempt := r.previous > c.restoredAt || file.Modified <= c.restoredAt
+			return together && inEachSave && behind && sameAttempt
 		})
 	})
 }
@@ -60,7 +64,10 @@ func (c comparison) renewals(s, copied save) (found []renewal, succeeded map[str
 			was.modified, succeeded[role] = newest[role], true
 		}
 		if was.modified > 0 {
-			found = append(found, renewal{cmp.Or(c.previous[file.Path], was.modified), file.Modified, file.Size, c.last.rewritten[file.Path]})
+			found = append(found, renewal{
+				copied: was.modified, previous: cmp.Or(c.previous[file.Path], was.modified), latest: file.Modified,
+				size: file.Size, again: c.last.rewritten[file.Path],
+			})
 		}
 	}
 	slices.SortFunc(found, func(x, y renewal) int { return cmp.Compare(y.size, x.size) })

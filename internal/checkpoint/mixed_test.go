@@ -54,3 +54,31 @@ func TestAFileThatIsNotPartOfEachSaveHoldsUpOneAtMost(t *testing.T) {
 		})
 	}
 }
+
+// As when a large model is saved for a preemption, right after its regular save.
+func TestASlowSaveThatFollowsAnotherAtOnceIsWhole(t *testing.T) {
+	onBench(t, func(b *bench) {
+		for _, step := range []string{"1", "2", "3"} {
+			b.begin("model", step)
+			b.after(1)
+			b.write("model", step)
+			b.begin("optimizer", step)
+			b.after(8)
+			b.write("optimizer", step)
+			assert.Equal(t, content{"model": step, "optimizer": step}, b.after(2))
+		}
+	})
+}
+
+func TestAFileFromTheStartOfARestartHoldsUpNoSave(t *testing.T) {
+	onBench(t, func(b *bench) {
+		b.write("model", "1")
+		b.after(2)
+		b.replaceMachine(0)
+		b.after(1)
+		b.write("args.json", "{}")
+		b.after(20)
+		b.write("model", "2")
+		assert.Equal(t, b.content(), b.after(2))
+	})
+}

@@ -43,6 +43,7 @@ func (c *Copier) Restore(ctx context.Context, mirror bool) (restored bool, _ err
 	if err != nil {
 		return false, err
 	}
+	c.restoredAt = listing.Now
 	sent := versions(listing.Files)
 	for _, s := range newest.saves {
 		for i, file := range s.files {
