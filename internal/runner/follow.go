@@ -10,7 +10,6 @@ import (
 	"github.com/gpudev-go/gpudev/internal/base/wait"
 	"github.com/gpudev-go/gpudev/internal/remote"
 	"github.com/gpudev-go/gpudev/internal/runner/runscript"
-	"github.com/gpudev-go/gpudev/internal/state/runstore"
 )
 
 // noExitStatus is why a command that is over has no exit status.
@@ -111,7 +110,7 @@ func (d *driver) supervise(ctx context.Context) (over bool, err error) {
 			defer d.repeat(ctx, "checkpoint", d.record.Plan.CheckpointEvery/10, d.lookAtCheckpoint)()
 		}
 		if d.needsInterimCopy() {
-			defer d.repeat(ctx, "outputs so far", interimEvery, interimCopy{d, map[string]runstore.Stamp{}}.update)()
+			defer d.repeat(ctx, "outputs so far", interimEvery, d.newInterimCopy().update)()
 		}
 	}
 

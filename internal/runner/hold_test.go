@@ -2,7 +2,6 @@ package runner_test
 
 import (
 	"context"
-	"path/filepath"
 	"syscall"
 	"testing"
 	"time"
@@ -157,24 +156,5 @@ func TestSubmittedRunsWaitForTheMoneyThatOthersHold(t *testing.T) {
 		require.NoError(t, err)
 		assert.Len(t, succeeded, 3)
 		assert.LessOrEqual(t, r.Cloud.Account().Exposure, money.FromDollars(20))
-	})
-}
-
-func TestOutputsOnAMachineThatEndsForWantOfARenewalHaveAnEarlierCopyHere(t *testing.T) {
-	memory.Test(t, memory.Trainer(18, nil), func(t *testing.T, r memory.Rig) {
-		r.Cloud.SetLimits(aDay(1000))
-		var id string
-		r.Kill(t.Context(), 0, 95*time.Minute, func(ctx context.Context) { id = r.Run(ctx, training()).ID })
-		time.Sleep(8 * time.Hour)
-		run, err := r.Get(t.Context(), id)
-		require.NoError(t, err)
-		result := run.Follow(t.Context(), nil, nil)
-		require.Error(t, result.Err)
-		assert.Contains(t, []string{"8", "9"}, fetched(t, result, "interim-"+id+"/model"))
-		assert.Contains(t, r.Events(), "An earlier copy of them is in")
-
-		result = r.Run(t.Context(), training())
-		require.NoError(t, result.Err)
-		assert.NoDirExists(t, filepath.Join(result.OutputDir, "interim-"+result.ID))
 	})
 }

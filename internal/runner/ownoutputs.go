@@ -15,6 +15,7 @@ import (
 	"github.com/gpudev-go/gpudev/internal/checkpoint"
 	"github.com/gpudev-go/gpudev/internal/remote/filesync"
 	"github.com/gpudev-go/gpudev/internal/state/runstore"
+	"github.com/gpudev-go/gpudev/internal/store/blob"
 )
 
 // stamps holds local files by their paths from the working folder.
@@ -38,7 +39,11 @@ func (c collector) fetchAndNoteOutputs(ctx context.Context) (missing []string, e
 	if plan.OutputRoot != "" {
 		before = localOutputs(plan, plan.Outputs...)
 	}
-	if missing, err = c.fetchOutputs(ctx); err != nil {
+	missing, err = c.fetchOutputs(ctx)
+	if blob.IsFull(err) && c.dropInterimCopy() {
+		missing, err = c.fetchOutputs(ctx)
+	}
+	if err != nil {
 		return missing, err
 	}
 	own := []stampedFile{}
@@ -124,7 +129,7 @@ func IsOutput(plan runstore.Plan, name string) bool {
 func (r *Run) OwnOutputs(under string) (files []string, noted bool, _ error) {
 	record := r.Record()
 	plan := record.Plan
-	own, noted := r.notedOutputs(plan)
+	own, noted := r.notedOutputs(&record)
 	for name, stamp := range savedBy(&record) {
 		own[path.Join(plan.Checkpoint, name)] = stamp
 	}
@@ -152,10 +157,13 @@ func (r *Run) OwnOutputs(under string) (files []string, noted bool, _ error) {
 	return files, noted, nil
 }
 
-func (r *Run) notedOutputs(plan runstore.Plan) (_ stamps, noted bool) {
+func (r *Run) notedOutputs(record *runstore.Record) (_ stamps, noted bool) {
 	var list []stampedFile
 	if text, err := os.ReadFile(r.ownOutputsFile()); err != nil || json.Unmarshal(text, &list) != nil {
-		return localOutputs(plan, plan.Outputs...), len(plan.Outputs) == 0
+		if record.OutputsLost {
+			return stamps{}, true // what lies under their names may be another run's
+		}
+		return localOutputs(record.Plan, record.Plan.Outputs...), len(record.Plan.Outputs) == 0
 	}
 	own := stamps{}
 	for _, file := range list {

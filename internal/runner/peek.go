@@ -20,7 +20,7 @@ func (r *Run) LocalOutputs() map[string]runstore.Stamp {
 	if !record.Ended() {
 		return nil
 	}
-	own, _ := r.notedOutputs(record.Plan)
+	own, _ := r.notedOutputs(&record)
 	for name, stamp := range savedBy(&record) {
 		own[path.Join(record.Plan.Checkpoint, name)] = stamp
 	}

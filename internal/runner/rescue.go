@@ -74,7 +74,7 @@ func (c collector) rescue(ctx context.Context, startedAt int64) (errs.Text, erro
 	}
 	written := slices.DeleteFunc(listing.Files, func(file filesync.File) bool {
 		// A second's slack is for machines that tell only seconds.
-		return file.Link != "" || file.Changed < startedAt || file.Modified < startedAt-startedAt%1e9 || isOutput(plan, file.Path)
+		return file.Link != "" || file.Changed < startedAt || file.Modified < startedAt-startedAt%1e9 || IsOutput(plan, file.Path)
 	})
 	if len(written) == 0 {
 		return errs.Plain("All that it wrote in its working folder has been fetched"), nil
@@ -100,10 +100,6 @@ func rescueOptions(plan runstore.Plan) filesync.Options {
 		return filesync.Options{Exclude: notRescued}
 	}
 	return filesync.Options{Exclude: append(slices.Clone(notRescued), LiteralPattern(plan.Checkpoint))}
-}
-
-func isOutput(plan runstore.Plan, path string) bool {
-	return slices.ContainsFunc(plan.Outputs, func(output string) bool { return output == "." || filesync.Selects(output, path) })
 }
 
 // newestThatFit chooses files within the limits on what is fetched unasked.
