@@ -59,10 +59,12 @@ type RunSpec struct {
 	// stored log, though not in the machine's own copy. They are masked in the result and metrics too, unless they are numbers or
 	// shorter than 6 bytes.
 	Secrets []string
-	// Outputs are paths under the working folder, or patterns such as "out/*.pt" and "**/best.*", which match hidden names too.
-	// They are fetched to the same paths under OutputDir before the release, after a failure or a stop too. A link to something
-	// that is not fetched arrives as what it leads to. If one matches nothing, the error is [io/fs.ErrNotExist], and names a
-	// folder with the newest 10 GiB and 10,000 files that the command wrote.
+	// Outputs are paths under the working folder, or patterns. In a pattern *, ? and [a-z] match within one name, hidden ones
+	// too, and ** matches any number of folders. They are fetched to the same paths under OutputDir before the release, after a
+	// failure or a stop too. A folder comes whole, and a link to something that is not fetched arrives as what it leads to.
+	//
+	// If one matches nothing, the error is [io/fs.ErrNotExist]. It names a folder with the newest files that the command wrote,
+	// up to 10 GiB and 10,000 of them.
 	Outputs []string
 	// OutputDir is a local folder. "" means one in the state folder: see RunResult.OutputDir.
 	//

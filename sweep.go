@@ -56,8 +56,9 @@ type SweepSpec struct {
 	//
 	// Setup's output goes only to the writers, behind "[setup ID]". If it fails on all of the first machines, the sweep ends.
 	Reuse bool
-	// TrialGPUs is each trial's part of Run.Spec.GPUCount: a whole number, or a share of one GPU from 0.01. It implies Reuse.
-	// 0 means the whole machine. A trial that logs an out-of-memory error on a shared GPU is started again with twice the room.
+	// TrialGPUs is each trial's part of Run.Spec.GPUCount: a whole number, or a share of one GPU from 0.01. It implies Reuse. 0
+	// means the whole machine. If Spec.GPU lists several counts, every machine is divided as if it had the lowest. A trial that
+	// logs an out-of-memory error on a shared GPU is started again with twice the room.
 	TrialGPUs float64
 
 	// Metric is the objective, and Order says which end of it is best. "" means
