@@ -234,7 +234,7 @@ func (c *Client) Login(ctx context.Context, p Provider) (StoredKey, error) {
 }
 
 // Dashboard is a web page of the state folder: what is billing, with a button to stop
-// each thing, and its runs, sweeps, models and spend. It shows no value of Env or a secret.
+// each thing, and its runs, sweeps, models and spend. It hides secrets and the values of Env, except short ones and numbers.
 //
 // As an [http.Handler] it refuses a request that lacks its token, whose Host is no
 // loopback name, or that comes from another site. It works under [http.StripPrefix].
