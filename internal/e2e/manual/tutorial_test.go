@@ -6,6 +6,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"math"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -28,6 +30,7 @@ type learner struct {
 	*newcomer.User
 	t       *testing.T
 	bin     string
+	proxy   string
 	outputs []string // of each program that has been run
 }
 
@@ -71,14 +74,14 @@ func (l *learner) insertAbove(mark, code string) {
 
 // enter runs a shell line.
 func (l *learner) enter(line string) {
-	program := filepath.Join(l.bin, strconv.Itoa(len(l.outputs)))
+	program := filepath.Join(l.bin, "gpudev")
 	switch {
 	case line == "go run .":
+		program = filepath.Join(l.bin, strconv.Itoa(len(l.outputs)))
 		l.goCommand("go run -exec=cp . " + program)
 		line = program
-	case strings.Contains(line, "go tool gpudev "):
-		l.goCommand(`cp "$(go tool -n gpudev)" ` + program)
-		line = strings.Replace(line, "go tool gpudev", program, 1)
+	case strings.Contains(line, " gpudev "):
+		line = strings.Replace(line, "gpudev", program, 1)
 	default:
 		l.goCommand(line)
 		return
@@ -95,9 +98,22 @@ func (l *learner) goCommand(line string) {
 	require.NoError(l.t, err)
 	cmd := exec.CommandContext(l.t.Context(), "sh", "-ec", strings.ReplaceAll(line, "/path/to/gpudev", `"$1"`), "sh", clone)
 	cmd.Dir = l.Home
-	cmd.Env = append(os.Environ(), "GOPROXY=off", "GOSUMDB=off", "GOWORK=off", "GOTOOLCHAIN=local", "GOFLAGS=-buildvcs=false")
+	cmd.Env = append(os.Environ(), "GOPROXY="+l.proxy, "GONOPROXY=none", "GOBIN="+l.bin,
+		"GOSUMDB=off", "GOWORK=off", "GOTOOLCHAIN=local", "GOFLAGS=-buildvcs=false")
 	output, err := cmd.CombinedOutput()
 	require.NoError(l.t, err, "%s: %s", line, output)
+}
+
+// emptyProxy is a module proxy that has nothing. gpudev is not published, so a
+// step that asks for it fails for some readers, though it passes with GOPROXY=off.
+func emptyProxy(t *testing.T) string {
+	t.Helper()
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		assert.NotContains(t, r.URL.Path, "gpudev")
+		http.NotFound(w, r)
+	}))
+	t.Cleanup(server.Close)
+	return server.URL
 }
 
 var numeral = regexp.MustCompile(`-?\d[\d.]*(e[-+]\d+)?`)
@@ -135,7 +151,7 @@ func TestTheTutorialWorksAsWritten(t *testing.T) {
 	testkit.Program(t, "go")
 	testkit.Program(t, "python3")
 	page := pages(t)[tutorial]
-	l := &learner{User: newcomer.NonRoot(t), t: t, bin: newcomer.New(t).Home}
+	l := &learner{User: newcomer.NonRoot(t), t: t, bin: newcomer.New(t).Home, proxy: emptyProxy(t)}
 	// This cloud has no key here, so a step that turned to it would fail.
 	l.Env = append(l.Env, "GPUDEV_PROVIDER=runpod")
 	for _, b := range blocks(page) {
