@@ -42,11 +42,12 @@ func (u USD) checkLimit(field errs.Name) error {
 // every client dies. If less is left, it gets an earlier deadline and a warning. If nothing is,
 // that is [ErrSpendLimit]. An unknown price is refused, and so is a machine that cannot end itself.
 //
-// A sandbox holds its whole Duration. So does a run with a MaxSpend or Duration of its own. Where a
-// provider can move a deadline, which RunPod and OSDC cannot, a machine of a detached sweep without a
-// limit for each trial holds an equal part of what is unspent, and then an hour at a time.
-// One that is billed for traffic and has no MaxSpend also holds 100 GB in and 20 GB out; more comes off
-// its time. A request whose answer was lost counts as a machine that ran.
+// A sandbox holds its whole Duration, and so does a run that is left going or has a MaxSpend or Duration of its own. An
+// attached run with neither holds an hour at a time. The machines of a detached sweep with no limit for each trial begin with
+// equal parts of what is unspent, and then do the same. RunPod and OSDC cannot move a deadline, so there all is held at once.
+//
+// A machine that is billed for traffic and has no MaxSpend also holds the price of 100 GB in and 20 GB out, and more traffic
+// shortens its life. A request whose answer was lost counts as a machine that ran.
 type Limits struct {
 	Day, Month USD // each ends at local midnight; a clock that is set back opens no new one
 	// GPUs is the most at once. A sandbox waits for room up to its ReadyTimeout, and a run until it is stopped,
@@ -136,7 +137,8 @@ type UsageQuery struct {
 }
 
 // Usage is what a state folder's machines have cost. A machine's cost is spread evenly over its
-// time, and a live one counts until now or its deadline. Runs that share a machine split its cost.
+// time. A live one counts until now or its deadline, though [Client.Reap] may find that it ended sooner.
+// Runs that share a machine split its cost.
 type Usage struct {
 	Rows  []UsageRow // days or months in order, and others with the dearest first
 	Total UsageRow   // the same for every grouping

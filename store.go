@@ -128,7 +128,8 @@ func (c *Client) version(ctx context.Context, get func(context.Context) (artifac
 func (m Model) String() string { return fmt.Sprintf("%s@%d", m.Name, m.Version) }
 
 // Origin describes the run that made or scored a model. It holds no value of RunSpec.Env or Secrets. Where one stood in the
-// command or an argument, it is replaced by "$NAME", unless it is a number or under 6 bytes.
+// command or an argument, it is replaced by "$NAME". Values that a text may have by chance are left: those under 4 bytes and,
+// unless the variable is a secret or named like one, numbers and those under 6.
 type Origin struct {
 	Run, RunName, Sweep string
 	Code                Code

@@ -28,7 +28,9 @@ results so far, until --trials or --max-spend is reached. On a free machine, onl
 --trials can end it.
 
 Each trial gets a folder of its own for its outputs. To resume a sweep, give its
-command again with the same --name; it goes on with the code that it started with.
+command again with the same --name; it goes on with the code that it started with,
+and its outputs join the earlier ones. To end a sweep from elsewhere, use "sweeps stop";
+after "cancel" of one of its machines, it goes on with another.
 
 The quote's last line is for the whole sweep. Reused machines are also billed between
 trials, so with --reuse only --max-spend gives a total.
