@@ -98,7 +98,7 @@ func (l *learner) goCommand(line string) {
 	require.NoError(l.t, err)
 	cmd := exec.CommandContext(l.t.Context(), "sh", "-ec", strings.ReplaceAll(line, "/path/to/gpudev", `"$1"`), "sh", clone)
 	cmd.Dir = l.Home
-	cmd.Env = append(os.Environ(), "GOPROXY="+l.proxy, "GONOPROXY=none", "GOBIN="+l.bin,
+	cmd.Env = append(os.Environ(), "GOPROXY="+l.proxy, "GONOPROXY=", "GOPRIVATE=", "GOBIN="+l.bin,
 		"GOSUMDB=off", "GOWORK=off", "GOTOOLCHAIN=local", "GOFLAGS=-buildvcs=false")
 	output, err := cmd.CombinedOutput()
 	require.NoError(l.t, err, "%s: %s", line, output)
