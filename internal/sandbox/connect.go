@@ -198,6 +198,22 @@ func (s *Sandbox) openLink(access provider.Access) (connection, error) {
 	return s.link.open(s.lease.life, func() connection { return s.newConnection(access) })
 }
 
+// runsUnvisited is true of a machine that is still up, and that this handle has never logged in to.
+func (s *Sandbox) runsUnvisited() bool {
+	return !s.link.isReady() && !s.record.isGone() && s.State().Status() == provider.Active
+}
+
+// visit runs work over a connection of its own, since an ended handle opens no link.
+func (s *Sandbox) visit(ctx context.Context, work func(connection) error) error {
+	access, err := s.findAccess(ctx)
+	if err != nil {
+		return err
+	}
+	conn := s.newConnection(access)
+	defer func() { _ = conn.host.Close() }()
+	return work(conn)
+}
+
 // newConnection touches no network.
 func (s *Sandbox) newConnection(access provider.Access) connection {
 	host := remote.New(remote.Config{

@@ -8,7 +8,6 @@ import (
 
 	"github.com/gpudev-go/gpudev/internal/base/errs"
 	"github.com/gpudev-go/gpudev/internal/base/event"
-	"github.com/gpudev-go/gpudev/internal/provider"
 	"github.com/gpudev-go/gpudev/internal/state/journal"
 )
 
@@ -20,17 +19,11 @@ const (
 
 // flushRemote is for a handle that has never logged in, such as Reap's.
 func (s *Sandbox) flushRemote() {
-	if s.record.requester || s.link.isReady() || s.record.isGone() || s.State().Status() != provider.Active {
+	if s.record.requester || !s.runsUnvisited() {
 		return
 	}
 	s.flush(func(ctx context.Context, progress io.Writer) error {
-		access, err := s.findAccess(ctx)
-		if err != nil {
-			return err
-		}
-		conn := s.newConnection(access)
-		defer func() { _ = conn.host.Close() }()
-		return conn.flush(ctx, progress)
+		return s.visit(ctx, func(conn connection) error { return conn.flush(ctx, progress) })
 	})
 }
 

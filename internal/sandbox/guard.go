@@ -167,7 +167,7 @@ func needsLogin(entry journal.Entry) bool {
 	if len(entry.Jobs) > 0 {
 		return entry.LimitsTraffic() && !servesRuns(entry) // whoever follows a run is logged in
 	}
-	return entry.Owner == "" && (!entry.ReadyBy.IsZero() || entry.LimitsTraffic())
+	return entry.Spared && (!entry.ReadyBy.IsZero() || entry.LimitsTraffic())
 }
 
 // logIn ends nothing if it fails, since the fault may be this computer's key or network.

@@ -22,8 +22,10 @@ func TestAGuardLooksOftenAtWhatIsQueuedOrMetered(t *testing.T) {
 	}
 }
 
-func TestAGuardCountsTheTrafficOfAJobButNotOfARun(t *testing.T) {
+func TestAGuardCountsTheTrafficOfWhatOutlivesItsOwnerButNotOfARun(t *testing.T) {
 	entry := metered(time.Now())
+	entry.Owner = "dead"
+	assert.True(t, needsLogin(entry))
 	entry.Jobs = []string{"job-1"}
 	assert.True(t, needsLogin(entry))
 	entry.Run = "run-k4t9"

@@ -59,19 +59,12 @@ func (s *Sandbox) readMeter(exact bool) error {
 
 // countRemote logs in for a last reading of a machine that this handle has not followed, since the bill may lag.
 func (s *Sandbox) countRemote() {
-	counted := s.record.snapshot().Traffic.CountedAt
-	if !s.billsTraffic() || counted.IsZero() || s.link.isReady() || s.record.isGone() || s.State().Status() != provider.Active {
+	if !s.billsTraffic() || s.record.snapshot().Traffic.CountedAt.IsZero() || !s.runsUnvisited() {
 		return
 	}
 	ctx, cancel := context.WithTimeout(s.alive(), billTimeout)
 	defer cancel()
-	access, err := s.findAccess(ctx)
-	if err == nil {
-		conn := s.newConnection(access)
-		defer func() { _ = conn.host.Close() }()
-		err = s.readMeterOver(ctx, conn, true)
-	}
-	if err != nil {
+	if err := s.visit(ctx, func(conn connection) error { return s.readMeterOver(ctx, conn, true) }); err != nil {
 		s.manager.logger.Debug("could not count the traffic", "sandbox", s.id, "error", err)
 	}
 }
@@ -117,7 +110,8 @@ func countBill(e *journal.Entry, billed money.Micros, now time.Time) {
 	traffic := e.Traffic
 	traffic.Cost = billed - e.Rate.Upfront
 	e.Count(traffic)
-	if e.Overdue(now.Add(-billLag)) {
+	// Not Overdue at an earlier time, since the entry's clock never goes back.
+	if deadline := e.Deadline(); !deadline.IsZero() && e.Clock(now).Sub(deadline) >= billLag {
 		e.Traffic.CountedAt = now
 	}
 }

@@ -23,6 +23,7 @@ func TestABillThatMayStillLagDoesNotSettleAnUnwatchedMachine(t *testing.T) {
 	for after, want := range map[time.Duration]float64{time.Minute: 9, billLag + time.Minute: 3} {
 		entry := metered(start)
 		now := entry.ExpiresAt.Add(after)
+		entry.MeteredTo = now // as every write to a running entry has it
 		countBill(&entry, money.FromDollars(2), now)
 		entry.EndedAt, entry.End, entry.Released = entry.ExpiresAt, &journal.End{Time: now}, true
 		assert.Equal(t, money.FromDollars(want), entry.Spent(now), after)
