@@ -1,6 +1,7 @@
 package osdc_test
 
 import (
+	"context"
 	"path/filepath"
 	"testing"
 	"time"
@@ -98,4 +99,27 @@ func TestACancelWaitsForAClonesFirstSnapshotOfItsDisk(t *testing.T) {
 	hold.Release()
 	require.NoError(t, <-cloned)
 	require.NoError(t, base.Cancel())
+}
+
+func TestAnInterruptedCloneDoesNotKeepItsOwnHelperForTheFirstSnapshot(t *testing.T) {
+	r := start(t, osdctest.Config{})
+	r.Pace.Allocation = time.Hour
+	client := r.Client(gpudev.Config{StateDir: r.stateDir})
+	_, err := client.CreateDisk(t.Context(), "base")
+	require.NoError(t, err)
+	hold := r.Hold(osdctest.BackingUp)
+	defer hold.Release()
+	ctx, interrupt := context.WithCancel(t.Context())
+	defer interrupt()
+	cloned := inBackground(func() error {
+		_, err := client.CloneDisk(ctx, "base", "copy")
+		return err
+	})
+	<-hold.Reached
+
+	interrupt()
+	r.eventually(func() bool { return len(r.Calls("cancellation")) > 0 })
+	hold.Release()
+	require.ErrorIs(t, <-cloned, context.Canceled)
+	r.requireNothingLeft()
 }
