@@ -44,7 +44,7 @@ func eachAccount(t *testing.T, test func(t *testing.T, a account)) {
 		{vast.Server, gpudev.VastAI(gpudev.VastAIConfig{}), []string{"VAST_API_KEY"}, map[string][]string{
 			".config/vastai/vast_api_key": {"KEY", "KEY\n\n"}, ".vast_api_key": {"\"KEY\" \n"},
 		}, "my key is KEY"},
-		{hotAisle.Server, gpudev.HotAisle(gpudev.HotAisleConfig{}), []string{"HOTAISLE_API_TOKEN", "HOTAISLE_API_KEY"}, map[string][]string{
+		{hotAisle.Server, gpudev.HotAisle(gpudev.HotAisleConfig{NoWatchdog: true}), []string{"HOTAISLE_API_TOKEN", "HOTAISLE_API_KEY"}, map[string][]string{
 			".hotaisle/config.json": {"{\n\"api_token\": \"Token KEY\",\n\"default_team\": \"research\"\n}\n", `{"api_token": "KEY"}`},
 		}, `{"api_token": KEY}`},
 	} {
