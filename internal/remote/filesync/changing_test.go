@@ -17,7 +17,6 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/gpudev-go/gpudev/internal/testkit"
 	"github.com/gpudev-go/gpudev/internal/testkit/folders"
 )
 
@@ -252,10 +251,7 @@ func TestSFTPListsAllLevelsAtOnceButNoneThatIsPruned(t *testing.T) {
 
 func TestRoundTripsAreFew(t *testing.T) {
 	t.Parallel()
-	r := direct(t, false)
-	if !r.tools.gnu {
-		testkit.Skip(t, "needs GNU find, tar and coreutils")
-	}
+	r := directGNU(t)
 	content := folders.Content{}
 	for i := range 300 {
 		content[fmt.Sprintf("a%d/b%d/f%d", i%5, i%30, i)] = fmt.Sprint(i)

@@ -176,7 +176,7 @@ func (a *attempt) streamFrom(ctx context.Context, source streamReader, batches [
 			streamed = streamed[1:]
 			return copyErr
 		})
-		if copyErr != nil || ctx.Err() != nil || sshconn.Transient(err) {
+		if copyErr != nil || ctx.Err() != nil || sshconn.Transient(err) || err != nil && len(streamed) == 0 {
 			return cmp.Or(copyErr, err, ctx.Err())
 		}
 	}

@@ -2,6 +2,7 @@ package filesync
 
 import (
 	"archive/tar"
+	"bufio"
 	"bytes"
 	"context"
 	"fmt"
@@ -125,6 +126,29 @@ func TestAnUploadThatFailsInMidStreamLeavesNothingPartial(t *testing.T) {
 	_, err := r.copyThrough(t, w, Options{}, func(source tree) tree { return unreadable{source, "b"} })
 	require.ErrorIs(t, err, fs.ErrPermission)
 	require.Empty(t, folders.Read(t, w.to))
+}
+
+func TestAFileThatAppearsAfterTheListingIsReplacedAndNotWrittenThrough(t *testing.T) {
+	t.Parallel()
+	r := directGNU(t)
+	for _, w := range r.ways(t, folders.Content{"f": "source"}) {
+		folders.Write(t, w.to, folders.Content{"other": "kept"})
+		_, err := r.copyMeddled(t, w, Options{}, sync.OnceFunc(func() { folders.Write(t, w.to, folders.Content{"f": "-> other"}) }))
+		require.NoError(t, err)
+		require.Equal(t, folders.Content{"f": "source", "other": "kept"}, folders.Read(t, w.to), w.name)
+	}
+}
+
+func TestABatchWithoutItsEndMarkIsNotTrusted(t *testing.T) {
+	t.Parallel()
+	read := func(text string) error {
+		_, err := readBatch(bufio.NewReader(strings.NewReader(text)), []*entry{{path: "x", stamp: stamp{size: 4}}}, new(arena))
+		return err
+	}
+	sent, end := archiveOf(evilFile("./x"))+record("f", "./x", ""), record("E", ".", "")
+	require.NoError(t, read(sent+end))
+	require.ErrorIs(t, read(sent), errProtocol)
+	require.ErrorIs(t, read(sent+record("f", "./y", "")+end), errProtocol)
 }
 
 func TestATreeListedInHalvesIsSeenWhole(t *testing.T) {

@@ -301,7 +301,9 @@ func (a *attempt) carryOut(ctx context.Context, p *plan) error {
 	a.meter.restart(done, done+total)
 
 	batches, last := a.batches(p.small), p.folders
-	if len(p.large) == 0 && len(p.deletions) == 0 {
+	// Over SFTP, its folders would cost each batch a round trip.
+	_, overSFTP := a.dest.(*sftpTree)
+	if len(p.large) == 0 && len(p.deletions) == 0 && (!overSFTP || len(batches) == 1) {
 		last = shareFolders(batches, p.folders)
 	}
 	if err := a.copyBatches(ctx, p.before, batches); err != nil {
