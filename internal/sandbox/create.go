@@ -51,7 +51,7 @@ func (m *Manager) create(ctx context.Context, r request, from candidate, limit m
 		ID: req.ID, Provider: from.backend.name, Owner: owner.Token, Spared: spared, Grace: r.spec.grace, ReadyBy: time.Now().Add(r.spec.ReadyTimeout),
 		Name: req.Name, GPU: cmp.Or(from.offer.GPU, req.GPU), GPUCount: from.offer.GPUCount, Disk: req.Disk, Home: req.KeepHome, Image: req.Image, Spot: req.Spot,
 		Rate: from.offer.Rate, Unpriced: !from.offer.Priced, MaxSpend: limit, Duration: req.Duration, MaxDuration: req.MaxDuration, CreatedAt: time.Now(),
-		AskedImage: req.Image, Ref: req.Ref, Run: r.spec.Run, Sweep: r.spec.Sweep,
+		Free: from.offer.Priced && from.offer.Rate.Hourly == 0, AskedImage: req.Image, Ref: req.Ref, Run: r.spec.Run, Sweep: r.spec.Sweep,
 	}
 	if entry, err = m.admit(ctx, r, from.backend, entry); err != nil {
 		return nil, err

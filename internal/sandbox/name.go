@@ -78,8 +78,8 @@ func (m *Manager) takeUp(ctx context.Context, s *Sandbox, r request) (*Sandbox, 
 			entry.Name, human.ShortID(s.id), catalog.Describe(entry.GPU, entry.GPUCount), s.backend.name, disk).Hint("cancel it, or give another name")
 	}
 	if field := r.unmetBy(s.backend, entry); field != "" {
-		return nil, errs.Invalid("%s does not hold for %q, which is the live sandbox %s", field, entry.Name, human.ShortID(s.id)).
-			Hint("cancel it, or give another name")
+		return nil, errs.Invalid("%s is not known to hold for %q, which is the live sandbox %s", field, entry.Name, human.ShortID(s.id)).
+			Hint("change that to use the sandbox as it is, or else cancel it or give another name")
 	}
 	m.leaveAttendant(s.backend, r.spec.OnEvent) // the first may have gone with a reboot
 	if !r.spec.NoWait {
@@ -108,14 +108,15 @@ func (r *request) metBy(b *backend, entry journal.Entry) bool {
 	})
 }
 
-// unmetBy names a setting, beside those of metBy, that a live sandbox would break. It is "" if there is none.
+// unmetBy names a setting, beside those of metBy, that a live sandbox may break. It is "" if there is none.
+// Of one from another state folder, only what its provider says is known.
 func (r *request) unmetBy(b *backend, live journal.Entry) errs.Name {
 	spec, entry := r.spec, live.Unheld()
-	free := !entry.Unpriced && entry.Rate.Hourly == 0
+	free := entry.Rate.Hourly == 0 && (entry.Free || b.name == LocalName)
 	switch {
 	case spec.MaxSpend > 0 && !free && (entry.MaxSpend == 0 || entry.MaxSpend > spec.MaxSpend):
 		return "Spec.MaxSpend"
-	case spec.MaxHourlyPrice > 0 && (entry.Unpriced || entry.Rate.Hourly > spec.MaxHourlyPrice):
+	case spec.MaxHourlyPrice > 0 && !free && (entry.Rate.Hourly == 0 || entry.Rate.Hourly > spec.MaxHourlyPrice):
 		return "Spec.MaxHourlyPrice"
 	case b.name == LocalName: // it rehearses the rest
 	case !slices.Contains([]string{"", entry.Image, entry.AskedImage}, spec.Image):

@@ -21,3 +21,12 @@ func TestALiveSandboxMustHaveTheImageRefAndMarketThatWereAskedFor(t *testing.T) 
 		assert.Equal(t, want, r.unmetBy(&backend{name: "cloud"}, live))
 	}
 }
+
+func TestALiveSandboxIsTakenForFreeOnlyIfItsEntrySaysSo(t *testing.T) {
+	for want, spec := range map[errs.Name]journal.MachineSpec{"Spec.MaxSpend": {MaxSpend: 1}, "Spec.MaxHourlyPrice": {MaxHourlyPrice: 1}} {
+		r, cloud := request{spec: Spec{MachineSpec: spec}}, &backend{name: "cloud"}
+		assert.Equal(t, want, r.unmetBy(cloud, journal.Entry{}), "as from another state folder, or format 1")
+		assert.Empty(t, r.unmetBy(cloud, journal.Entry{Free: true}))
+		assert.Empty(t, r.unmetBy(&backend{name: LocalName}, journal.Entry{}))
+	}
+}

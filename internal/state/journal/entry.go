@@ -43,6 +43,7 @@ type Entry struct {
 	MaxDuration time.Duration `json:"max_duration,omitzero"` // what MaxSpend affords; 0: no limit
 	Traffic     Traffic       `json:"traffic,omitzero"`
 	Unpriced    bool          `json:"unpriced,omitzero"` // Rate is unknown, not free
+	Free        bool          `json:"free,omitzero"`     // Rate is known to be 0; with neither, the offer was not recorded
 	Hold        Hold          `json:"hold,omitzero"`
 
 	CreatedAt time.Time `json:"created_at"`
