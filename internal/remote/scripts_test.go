@@ -50,7 +50,7 @@ func TestBashReadsItsLoginWholeOrNotAtAll(t *testing.T) {
 	for name, version := range map[string]string{"today's": "", "macOS's": `read() { [ "$2" != -N ] && builtin read "$@"; }; `} {
 		run := func(input string) (string, error) {
 			cmd := exec.Command("bash", "-c", version+bashReader(len(login))+"; cat")
-			cmd.Stdin = strings.NewReader(input)
+			cmd.Env, cmd.Stdin = append(cmd.Environ(), "LC_ALL=C.UTF-8"), strings.NewReader(input)
 			out, err := cmd.Output()
 			return string(out), err
 		}
