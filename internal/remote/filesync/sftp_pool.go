@@ -35,11 +35,11 @@ type sftpPool struct {
 	turn    atomic.Uint32
 
 	mu      sync.Mutex
-	batches []int // how many each of the first bulk sessions is working on
+	batches []int // how many each bulk session is working on
 }
 
 func newSFTPPool(ctx context.Context, remote Remote, bulk int) *sftpPool {
-	p := &sftpPool{batches: make([]int, min(bulk, mostBatches))}
+	p := &sftpPool{batches: make([]int, bulk)}
 	p.ctx, p.cancel = context.WithCancel(ctx)
 	p.small = sync.OnceValues(func() (*sftpSession, error) { return p.open(remote, false) })
 	for range bulk {
@@ -80,7 +80,7 @@ func (p *sftpPool) withBatch(size int64, work func(*sftpSession) error) error {
 
 // expectBatches starts their sessions, which takes three round trips, beside other work.
 func (p *sftpPool) expectBatches() {
-	for _, start := range p.bulk[:len(p.batches)] {
+	for _, start := range p.bulk {
 		p.closing.Go(func() { _, _ = start() }) // whoever needs it gets the failure
 	}
 }

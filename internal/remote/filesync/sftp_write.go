@@ -14,6 +14,9 @@ import (
 )
 
 func (t *sftpTree) apply(ctx context.Context, steps []step) error {
+	if len(steps) > filesAtOnce && steps[len(steps)-1].action == makeFolder {
+		t.sftp.expectBatches()
+	}
 	for len(steps) > 0 {
 		s, err := t.sftp.small()
 		if err != nil {
@@ -45,9 +48,6 @@ func leading(steps []step, alike func(step) bool) int {
 
 // makeFolders asks for all levels at once, parents first. What fails, be it only for a server's own order, is tried by itself.
 func (t *sftpTree) makeFolders(ctx context.Context, s *sftpSession, steps []step) error {
-	if len(steps) > filesAtOnce {
-		t.sftp.expectBatches()
-	}
 	for part := range slices.Chunk(steps, foldersAtOnce) {
 		v, made := s.volley(), make([]*request, len(part))
 		for i, one := range part {

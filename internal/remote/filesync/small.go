@@ -27,7 +27,17 @@ type batch struct {
 func (a *attempt) batchLimit() int64 { return batchBytes >> min(a.losses, 7) }
 
 // atOnce is higher on a distant link, where some batches are on their way while others are worked on.
-func (a *attempt) atOnce() int { return min(max(a.stripes, batchesAtOnce), mostBatches) }
+func (a *attempt) atOnce() int {
+	if a.writesOverSFTP() {
+		return max(a.stripes, batchesAtOnce) // each takes more round trips, and has a session to itself
+	}
+	return min(max(a.stripes, batchesAtOnce), mostBatches)
+}
+
+func (a *attempt) writesOverSFTP() bool {
+	_, is := a.dest.(*sftpTree)
+	return is
+}
 
 func (a *attempt) batches(jobs []*job) []batch {
 	groups := inBatches(jobs, a.batchLimit(), jobEntry)

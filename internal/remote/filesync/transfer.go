@@ -301,9 +301,8 @@ func (a *attempt) carryOut(ctx context.Context, p *plan) error {
 	a.meter.restart(done, done+total)
 
 	batches, last := a.batches(p.small), p.folders
-	// Over SFTP, its folders would cost each batch a round trip.
-	_, overSFTP := a.dest.(*sftpTree)
-	if len(p.large) == 0 && len(p.deletions) == 0 && (!overSFTP || len(batches) == 1) {
+	// Over SFTP, folders cost each batch that has any a round trip.
+	if len(p.large) == 0 && len(p.deletions) == 0 && !a.writesOverSFTP() {
 		last = shareFolders(batches, p.folders)
 	}
 	if err := a.copyBatches(ctx, p.before, batches); err != nil {
