@@ -69,7 +69,7 @@ func (r *rig) bareBurst(over link) contender {
 	return func() (time.Duration, error) {
 		start := time.Now()
 		keys := sshkeys.NewRing([]ssh.Signer{r.server.Key}, "")
-		defer keys.Close()
+		defer keys.Close() //nolint:errcheck // it has reached no agent
 		pool := sshconn.New(sshconn.Config{Access: r.server.Access(r.links.Addrs[over]), Keys: keys})
 		defer pool.Close()
 		_, err := echoAtOnce(func(script string) (string, error) {
