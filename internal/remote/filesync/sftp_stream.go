@@ -41,7 +41,10 @@ func newSharedStream(stream io.ReadWriteCloser) *sharedStream {
 func (s *sharedStream) Read(p []byte) (int, error) {
 	for s.unread == 0 {
 		if err := s.route(); err != nil {
-			return 0, s.fail(err)
+			_ = s.fail(err)
+			// A server whose answers go unread blocks its writers, and pkg/sftp would wait for those.
+			closeQuietly(s.stream)
+			return 0, err
 		}
 	}
 	n, err := s.in.Read(p[:min(len(p), s.unread)])

@@ -7,6 +7,7 @@ import (
 	"io"
 	"io/fs"
 	"maps"
+	"net"
 	"os"
 	"slices"
 	"strings"
@@ -180,4 +181,42 @@ func TestAnSFTPPacketOfAnImpossibleLengthFailsAllThatWait(t *testing.T) {
 		require.ErrorIs(t, err, errProtocol)
 		require.ErrorIs(t, r.err, errProtocol)
 	}
+}
+
+func TestAMalformedSFTPPacketFreesABlockedWriter(t *testing.T) {
+	t.Parallel()
+	near, far := net.Pipe()
+	defer closeQuietly(far)
+	s := newSharedStream(near)
+	go func() { _, _ = io.WriteString(far, "no packet") }()
+	_, err := s.Read(make([]byte, 1))
+	require.ErrorIs(t, err, errProtocol)
+	// Nothing reads the far end, so on an open stream the write would last until its deadline.
+	_ = near.SetWriteDeadline(time.Now())
+	_, err = near.Write([]byte("request"))
+	require.ErrorIs(t, err, io.ErrClosedPipe)
+}
+
+func TestAFolderThatCannotBeEnteredDoesNotPassForEmpty(t *testing.T) {
+	t.Parallel()
+	r := overSSH(t, servers["no tools"])
+	content := folders.Content{"sub/result": "precious"}
+	w := r.ways(t, content)[1]
+	folders.Write(t, w.to, content)
+	require.NoError(t, os.Chmod(w.from+"/sub", 0o644))
+	defer func() { require.NoError(t, os.Chmod(w.from+"/sub", 0o755)) }()
+	_, err := w.copy(t.Context(), r.Syncer, Options{Mirror: true})
+	require.Equal(t, content, folders.Read(t, w.to))
+	require.ErrorIs(t, err, fs.ErrPermission)
+}
+
+func TestNewFoldersArePrivateUntilTheyGetTheirModes(t *testing.T) {
+	t.Parallel()
+	r := overSSH(t, servers["no tools"])
+	require.NoError(t, r.newTransfer(Options{}).visit(t.Context(), ".", func(there place, _ *visit) error {
+		return there.at(there.path).apply(t.Context(), []step{{action: makeFolder, path: "keys"}})
+	}))
+	info, err := os.Stat(r.path("keys"))
+	require.NoError(t, err)
+	require.Equal(t, fs.FileMode(0o700), info.Mode().Perm())
 }

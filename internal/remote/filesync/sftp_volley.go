@@ -116,8 +116,9 @@ func (v *volley) create(name string) *request {
 	return r
 }
 
+// openFolder is refused for a folder that can be read but not entered, which OpenSSH would list as empty.
 func (v *volley) openFolder(name string) *request {
-	return v.begin(fxpOpendir, name, &request{expects: fxpHandle})
+	return v.begin(fxpOpendir, name+"/.", &request{expects: fxpHandle})
 }
 
 func (v *volley) close(handle string) *request { return v.begin(fxpClose, handle, new(request)) }
@@ -164,7 +165,7 @@ func wholeSeconds(mtime int64) uint32 { return uint32(min(max(mtime/second, 0), 
 
 func (v *volley) makeFolder(name string) *request {
 	r := v.begin(fxpMkdir, name, new(request))
-	v.number(0)
+	v.mode(0o700)
 	return r
 }
 
