@@ -281,3 +281,30 @@ func TestFullDiskKeepsTheOldFile(t *testing.T) {
 		}
 	}
 }
+
+func TestATreeSentToAFullDiskLeavesNothingBehind(t *testing.T) {
+	t.Parallel()
+	content := folders.Content{}
+	for i := range batchFiles + 100 {
+		content[fmt.Sprint("f", i)] = "new"
+	}
+	for name, config := range map[string]sshd.Config{"gnu": {SmallDisk: 1 << 20}, "busybox": {Busybox: true, SmallDisk: 1 << 20}} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := overSSH(t, config)
+			require.NoError(t, r.WriteFile(t.Context(), "small/f1", []byte("old"), 0o644))
+			require.NoError(t, r.newTransfer(Options{}).visit(t.Context(), "small", func(there place, v *visit) error {
+				require.Error(t, v.run(t.Context(), call{lines: "cat /dev/zero >small/filler"}))
+				_, err := r.Upload(t.Context(), folders.New(t, content), "small", Options{})
+				require.ErrorContains(t, err, "disk is full")
+				left, err := there.at(there.path).list(t.Context(), query{folders: []string{"."}})
+				require.NoError(t, err)
+				require.Equal(t, 2, left.count)
+				return nil
+			}))
+			data, err := r.ReadFile(t.Context(), "small/f1")
+			require.NoError(t, err)
+			require.Equal(t, "old", string(data))
+		})
+	}
+}

@@ -111,10 +111,13 @@ func (t *gnuTree) putStream(ctx context.Context, s shipment) (placed map[string]
 		},
 		output: func(r *bufio.Reader) (err error) { placed, err = readRecords(r, len(s.moves)); return err },
 	})
-	if err != nil {
-		for _, m := range s.moves {
-			err = renamed(err, m.temp, m.final)
+	if _, failed := errors.AsType[*toolError](err); failed {
+		// A full disk had no room for the list by which the script clears up.
+		leftovers := make([]step, len(s.moves))
+		for i, m := range s.moves {
+			leftovers[i], err = step{action: removeFile, path: m.temp}, renamed(err, m.temp, m.final)
 		}
+		_ = t.apply(ctx, leftovers)
 	}
 	return placed, err
 }

@@ -109,7 +109,10 @@ func (a *attempt) copyBatches(ctx context.Context, before []step, batches []batc
 		return err
 	}, func(ctx context.Context) error {
 		if dest, streams := a.dest.(streamWriter); streams {
-			return each(ctx, streamsAtOnce, batches, func(ctx context.Context, b batch) error { return a.streamTo(ctx, dest, b, ready) })
+			// One stream's failure ends the others without cutting them off, so that each can clear up after itself.
+			return each(ctx, streamsAtOnce, batches, func(group context.Context, b batch) error {
+				return a.streamTo(ctx, dest, b, ready, group.Err)
+			})
 		}
 		if source, streams := a.source.(streamReader); streams && len(batches) > a.atOnce() {
 			return each(ctx, streamsAtOnce, deal(batches), func(ctx context.Context, hand []batch) error {

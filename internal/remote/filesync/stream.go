@@ -87,10 +87,13 @@ func inShares(jobs []*job, atOnce int) (shares [][]*job) {
 	return append(shares, jobs[start:])
 }
 
-// streamTo sends a batch of any size, in as many streams as its time calls for.
-func (a *attempt) streamTo(ctx context.Context, dest streamWriter, b batch, ready gate) error {
+// streamTo sends a batch of any size, in as many streams as its time calls for. It reads no further piece once stopped fails.
+func (a *attempt) streamTo(ctx context.Context, dest streamWriter, b batch, ready gate, stopped func() error) error {
 	var memory arena
 	for pieces := inBatches(b.jobs, pieceBytes, jobEntry); len(pieces) > 0; {
+		if err := stopped(); err != nil {
+			return err
+		}
 		s := shipment{ready: ready}
 		for _, piece := range pieces {
 			for _, j := range piece {
@@ -114,7 +117,7 @@ func (a *attempt) streamTo(ctx context.Context, dest streamWriter, b batch, read
 				}
 				if sent, pieces = append(sent, files...), pieces[1:]; len(pieces) == 0 {
 					return b.folders, nil
-				} else if time.Since(began) >= a.streamTime {
+				} else if time.Since(began) >= a.streamTime || stopped() != nil {
 					return nil, nil
 				}
 			}
