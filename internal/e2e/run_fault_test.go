@@ -183,7 +183,7 @@ func TestAClientThatCannotRestartARunLeavesItToOneThatCan(t *testing.T) {
 func TestACommandThatCannotStartGivesItsMachineBack(t *testing.T) {
 	b := newRunBench(t, 0)
 	leftRun(b, func(spec *gpudev.RunSpec) {
-		spec.Dir, spec.Checkpoint, spec.CollectWithin = folders.New(t, folders.Content{"ckpt": "a file"}), "ckpt", time.Second
+		spec.Dir, spec.Checkpoint, spec.CollectWithin = folders.New(t, folders.Content{"ckpt": "a file"}), "ckpt/last", time.Second
 	})
 	b.until("the release", func() bool { return len(b.live()) == 0 })
 }
