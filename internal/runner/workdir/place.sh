@@ -18,6 +18,12 @@ placed() {
 		[ "$(device "$source")" = "$(device "$target")" ] &&
 		listed=$(inodes "$source") && [ -n "$listed" ] && [ "$listed" = "$(inodes "$target")" ]
 } 2>/dev/null
+# Another Place may be between its own two moves. Only mv can say so: a moment later the target is back.
+move_aside() {
+	why=$(LC_ALL=C mv -f "$target" "$stage/old" 2>&1) && return
+	printf '%s\n' "$why" >&2
+	case $why in *': No such file or directory') [ -d "$stage" ] ;; *) false ;; esac
+}
 build() {
 	new=$stage/new/$name
 	mkdir "$stage/new" || return
@@ -31,8 +37,7 @@ build() {
 	placed && return
 	if exists "$target"; then
 		[ -L "$target" ] || [ ! -d "$target" ] || chmod u+w "$target"
-		# Twice, since another Place may be just between its own two moves.
-		mv -f "$target" "$stage/old" || mv -f "$target" "$stage/old" || ! exists "$target" || return
+		move_aside || return
 	fi
 	publish "$stage/new"
 }
