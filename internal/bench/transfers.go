@@ -159,7 +159,7 @@ func (r *rig) treeAgain() error {
 			}
 			return unchanged[0]()
 		}}, unchanged[1:]...)
-		if err := r.raceEntrants("The tree again, 1% changed, "+string(way), 5, changed); err != nil {
+		if err := r.raceEntrants("The tree again, 1% changed, "+string(way), 6, changed); err != nil {
 			return err
 		}
 	}
