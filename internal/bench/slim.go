@@ -61,13 +61,14 @@ func (r *rig) slimTree() error {
 }
 
 func (r *rig) slimFile() error {
-	s, err := r.newSlimRace()
-	if err != nil {
-		return err
-	}
+	// It is written first, since a file that changed a moment ago is also hashed.
 	source := r.newPath(r.dir)
 	defer discard(source)
 	if err := writeRandom(source, largeSize); err != nil {
+		return err
+	}
+	s, err := r.newSlimRace()
+	if err != nil {
 		return err
 	}
 	const work = "512 MiB of random data"
