@@ -1,5 +1,3 @@
-// Bench measures gpudev beside ssh, rsync, cp and rclone, and prints Markdown tables.
-// It needs Linux, root, OpenSSH, rsync, Python, SeaweedFS and rclone. docs/performance.md has the method.
 package main
 
 import (
